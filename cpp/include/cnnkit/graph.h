@@ -1,0 +1,102 @@
+// Symbolic values and the variables that they read. A graph is whatever its outputs reach.
+#pragma once
+
+#include <atomic>
+#include <map>
+#include <memory>
+#include <optional>
+#include <string>
+#include <string_view>
+#include <variant>
+#include <vector>
+
+#include "cnnkit/tensor.h"
+
+namespace cnnkit {
+
+/// A weight or statistic. Copies are handles to the same storage.
+class Variable {
+ public:
+  explicit Variable(const Tensor& initial, std::string name = "");
+
+  const std::string& name() const { return state_->name; }
+  const Shape& shape() const { return state_->tensor.shape(); }
+  const Tensor& tensor() const { return state_->tensor; }
+  void assign(const Tensor& values) const;
+
+  /// Grows with each change, so that packed copies know when they are stale.
+  uint64_t version() const { return state_->version; }
+  /// Storage to write in place. Call mark_changed() afterwards.
+  float* mutable_data() const { return state_->tensor.data(); }
+  void mark_changed() const { ++state_->version; }
+
+  const void* id() const { return state_.get(); }
+  bool operator==(const Variable&) const = default;
+
+ private:
+  struct State {
+    Tensor tensor;
+    std::string name;
+    std::atomic<uint64_t> version = 1;
+  };
+  std::shared_ptr<State> state_;
+};
+
+using Integers = std::vector<int64_t>;
+using Attribute = std::variant<int64_t, double, std::string, Integers>;
+
+/// An op's options. A getter throws if the option has another type, or is absent with no fallback.
+class Attributes : public std::map<std::string, Attribute, std::less<>> {
+ public:
+  using map::map;
+  int64_t integer(std::string_view name, std::optional<int64_t> fallback = {}) const;
+  double real(std::string_view name, std::optional<double> fallback = {}) const;
+  std::string text(std::string_view name, std::optional<std::string> fallback = {}) const;
+  Integers integers(std::string_view name, std::optional<Integers> fallback = {}) const;
+  bool flag(std::string_view name) const { return integer(name, 0) != 0; }
+};
+
+struct Node;
+
+/// The float32 result of one op. Immutable, and cheap to copy.
+class Value {
+ public:
+  Value() = default;
+  /// A scalar constant, so that `x * 0.5` reads naturally.
+  Value(double scalar);
+  explicit Value(std::shared_ptr<const Node> node) : node_(std::move(node)) {}
+
+  std::string_view op() const;
+  const std::vector<Value>& inputs() const;
+  const Value& input(size_t index) const { return inputs()[index]; }
+  const Attributes& attributes() const;
+  const Shape& shape() const;
+  int rank() const { return static_cast<int>(shape().size()); }
+  /// The elements of a "constant"; otherwise null.
+  const Tensor* constant() const;
+  /// What a "variable" reads; otherwise null.
+  const Variable* variable() const;
+
+  const Node* node() const { return node_.get(); }
+  explicit operator bool() const { return node_ != nullptr; }
+  bool operator==(const Value& other) const { return node_ == other.node_; }
+
+ private:
+  friend struct Node;
+  std::shared_ptr<const Node> node_;
+};
+
+using Values = std::vector<Value>;
+
+/// A placeholder for data. The first axis is the batch, and should be kUnknown.
+Value input(Shape shape, std::string name = "input");
+Value constant(const Tensor& values);
+Value read(const Variable& variable);
+
+/// Adds the op with this name (docs/ops.md lists them), checking its shapes and options.
+Value apply_op(std::string_view op, Values inputs, Attributes attributes = {});
+
+/// Every value that `outputs` reach, each after its inputs.
+Values topological_order(const Values& outputs);
+
+}  // namespace cnnkit

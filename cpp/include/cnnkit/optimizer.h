@@ -1,0 +1,58 @@
+// Update rules and their state, with Keras's formulas.
+#pragma once
+
+#include <string_view>
+#include <unordered_map>
+#include <vector>
+
+#include "cnnkit/graph.h"
+
+namespace cnnkit {
+
+enum class UpdateRule : uint8_t { kSgd, kRmsprop, kAdagrad, kAdadelta, kAdam, kAdamax, kNadam };
+
+/// A rule reads only the options that Keras's optimizer of that name has. Zero turns a clip off.
+struct OptimizerOptions {
+  UpdateRule rule = UpdateRule::kAdam;
+  double learning_rate = 0.001;
+  double momentum = 0.0;
+  bool nesterov = false;
+  double rho = 0.9;
+  bool centered = false;
+  double beta_1 = 0.9;
+  double beta_2 = 0.999;
+  bool amsgrad = false;
+  double epsilon = 1e-7;
+  double initial_accumulator_value = 0.1;
+  double weight_decay = 0.0;
+  double clipnorm = 0.0;
+  double global_clipnorm = 0.0;
+  double clipvalue = 0.0;
+};
+
+class Optimizer {
+ public:
+  explicit Optimizer(const OptimizerOptions& initial = {}) : options(initial) {}
+
+  /// The rule's state for one variable, made on first use, in this order:
+  /// SGD: momentum (if any). RMSprop: velocity, momentum (if any), mean gradient (if centered).
+  /// Adagrad: sum. Adadelta: squared gradients, squared steps. Adam, Adamax and Nadam: first
+  /// moment, second moment, maximum (AMSGrad).
+  const std::vector<Variable>& slots(const Variable& variable);
+
+  OptimizerOptions options;
+  int64_t iterations = 0;
+  /// Nadam's running product of momentum factors.
+  float momentum_product = 1.0F;
+  /// Variables that weight decay leaves alone.
+  std::vector<Variable> undecayed;
+
+ private:
+  struct State {
+    Variable owner;  // held so that its id cannot be reused
+    std::vector<Variable> slots;
+  };
+  std::unordered_map<const void*, State> state_;
+};
+
+}  // namespace cnnkit
