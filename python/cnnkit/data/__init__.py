@@ -1,0 +1,7 @@
+"""Data of any size: lazy arrays over files, and streams of samples."""
+
+from cnnkit.data.lazy_array import LazyArray
+from cnnkit.data.streams import Stream, batch, map, shuffle
+from cnnkit.data.views import concatenate, stack
+
+__all__ = ["LazyArray", "Stream", "batch", "concatenate", "map", "shuffle", "stack"]

@@ -1,0 +1,81 @@
+"""The unit of data that the engine runs in one call."""
+
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+
+from cnnkit.data.lazy_array import Rows
+from cnnkit.data.structure import leaves, map_leaves
+
+
+@dataclass(frozen=True)
+class Block:
+    """Some whole batches in host memory. Only the last batch of a pass may be short.
+
+    Attributes:
+        x: A NumPy array, or lists, tuples and dicts of them, as the caller gave them.
+        y: The same, or None.
+        sample_weight: The same, or None.
+        batch_size: The rows in each batch.
+        order: The rows of the arrays to visit, perhaps not all of them. None is all, in order.
+    """
+
+    x: Any
+    y: Any
+    sample_weight: Any
+    batch_size: int
+    order: Rows | None = None
+
+    @property
+    def rows(self) -> int:
+        """The number of rows to visit."""
+        return len(leaves(self.x)[0] if self.order is None else self.order)
+
+    @property
+    def steps(self) -> int:
+        """The number of batches."""
+        return -(-self.rows // self.batch_size)
+
+    def batches(self, start: int, stop: int | None = None) -> "Block":
+        """Returns the batches from `start` up to `stop`, without copying the arrays."""
+        rows = range(self.rows)[start * self.batch_size : stop and stop * self.batch_size]
+        if len(rows) == self.rows:
+            return self
+        if self.order is None:
+            return replace(self, order=np.arange(rows.start, rows.stop))
+        return replace(self, order=self.order[rows.start : rows.stop])
+
+
+def numeric_arrays(name: str, structure: Any, convert: Any) -> Any:
+    """Converts each array of an argument, and checks that it holds rows of real numbers."""
+
+    def checked(value: Any) -> Any:
+        try:
+            array = convert(value)
+        except ValueError as error:
+            raise ValueError(f"`{name}` cannot be read as an array: {error}") from error
+        if array.dtype.kind not in "biuf":
+            raise ValueError(
+                f"`{name}` must hold real numbers, but got a {type(value).__name__} "
+                f"of dtype {array.dtype}. Encode it as numbers first."
+            )
+        if not array.shape:
+            raise ValueError(f"`{name}` needs an axis of samples, but got the scalar {value!r}.")
+        return array
+
+    return map_leaves(checked, structure)
+
+
+def common_rows(x: Any, y: Any, sample_weight: Any) -> int:
+    """Returns the number of rows that all the arrays have, and raises if there is none."""
+    named = {"x": x, "y": y, "sample_weight": sample_weight}
+    counts = [(name, len(array)) for name, part in named.items() for array in leaves(part)]
+    if not leaves(x):
+        raise ValueError(f"`x` must hold at least one array, but got {x!r}.")
+    if len({count for _, count in counts}) > 1:
+        found = ", ".join(f"{name} has {count}" for name, count in counts)
+        raise ValueError(f"All arrays must have the same number of rows, but {found}.")
+    if counts[0][1] == 0:
+        raise ValueError("`x` has no rows. Expected at least one sample.")
+    return counts[0][1]

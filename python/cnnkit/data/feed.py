@@ -1,0 +1,259 @@
+"""The one path by which data reaches `fit`, `evaluate` and `predict`."""
+
+from collections.abc import Generator, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from cnnkit import _core
+from cnnkit.data.block import Block, common_rows, numeric_arrays
+from cnnkit.data.lazy_array import LazyArray
+from cnnkit.data.prefetch import read_ahead
+from cnnkit.data.py_dataset import PyDataset, batch_numbers, load_batches
+from cnnkit.data.stored import Resident, as_lazy, is_lazy
+from cnnkit.data.streams import Stream, positive
+from cnnkit.data.structure import leaves, map_leaves
+from cnnkit.data.windows import plan_windows
+
+DEFAULT_BATCH_SIZE = 32
+
+
+class Feed:
+    """Turns a source of data into blocks, an epoch at a time.
+
+    Attributes:
+        steps: The batches in one pass over the source, or None if that is not known yet.
+        rows: The rows in one pass, or None if the source makes its own batches.
+    """
+
+    steps: int | None = None
+    rows: int | None = None
+    _restartable = True
+    _depth = 0  # How many blocks a thread makes ahead of their use.
+
+    def __init__(self) -> None:
+        self._blocks: Iterator[Block] = iter(())
+        self._unused: Block | None = None
+        self._next_epoch: int | None = None
+        self._next_pass = 0
+
+    def epoch(
+        self, seed: int, epoch: int, steps: int | None = None
+    ) -> Generator[Block, None, None]:
+        """Yields one pass over the source or, given `steps`, exactly that many batches.
+
+        With `steps`, each epoch goes on where the one before it stopped, and the source is started
+        again when it ends. Close the generator to stop early.
+        """
+        if steps is None:
+            blocks = self._checked_pass(seed, epoch)
+        else:
+            blocks = self._counted(seed, epoch, positive("The number of steps", steps))
+        yield from read_ahead(blocks, self._depth) if self._depth else blocks
+
+    def _one_pass(self, seed: int, number: int) -> Iterator[Block]:
+        raise NotImplementedError
+
+    def _checked_pass(self, seed: int, number: int) -> Iterator[Block]:
+        steps = 0
+        for block in self._one_pass(seed, number):
+            steps += block.steps
+            yield block
+        if steps == 0 and self._restartable:
+            raise ValueError(
+                "The data gave no batches. It is empty, or it cannot be iterated a second time."
+            )
+        if steps == 0:
+            raise ValueError(
+                "The generator ran out of batches, and a generator cannot be started again. Pass "
+                "the generator function itself or a PyDataset, make it loop for ever and give "
+                "steps_per_epoch, or ask for fewer steps and epochs."
+            )
+        self.steps = steps
+
+    def _counted(self, seed: int, epoch: int, steps: int) -> Iterator[Block]:
+        skip = 0
+        if epoch != self._next_epoch:
+            self._blocks, self._unused, self._next_pass = iter(()), None, epoch
+            if self.rows and self.steps:  # A resumed run goes on just as an unbroken one would.
+                self._next_pass, skip = divmod(epoch * steps, self.steps)
+        self._next_epoch = None
+        for _ in self._next_batches(seed, skip):
+            pass
+        yield from self._next_batches(seed, steps)
+        self._next_epoch = epoch + 1
+
+    def _next_batches(self, seed: int, steps: int) -> Iterator[Block]:
+        while steps:
+            block = self._unused or next(self._blocks, None)
+            if block is None:
+                self._blocks = self._checked_pass(seed, self._next_pass)
+                self._next_pass += 1
+                continue
+            self._unused = block.batches(steps) if block.steps > steps else None
+            block = block.batches(0, steps)
+            steps -= block.steps
+            yield block
+
+
+class _MemoryFeed(Feed):
+    rows: int
+
+    def __init__(self, arrays: tuple[Any, Any, Any], batch_size: int, shuffle: bool) -> None:
+        super().__init__()
+        self._arrays, self._batch_size, self._shuffle = arrays, batch_size, shuffle
+        self.rows = common_rows(*arrays)
+        self.steps = -(-self.rows // batch_size)
+
+    def _one_pass(self, seed: int, number: int) -> Iterator[Block]:
+        order = _core.shuffled_order(self.rows, seed, number) if self._shuffle else None
+        yield Block(*self._arrays, self._batch_size, order)
+
+
+class _StorageFeed(_MemoryFeed):
+    _depth = 1
+
+    def _one_pass(self, seed: int, number: int) -> Iterator[Block]:
+        arrays = leaves(self._arrays)
+        # The engine computes in float32, so wider floats would only fill the window sooner.
+        dtypes = [np.dtype("f4") if a.dtype.kind == "f" else a.dtype for a in arrays]
+        row_bytes = sum(a.size // len(a) * t.itemsize for a, t in zip(arrays, dtypes, strict=True))
+        key = (seed, number) if self._shuffle else None
+        # Rows that did not fill a batch wait for the next window, instead of being read again.
+        waiting = [np.empty((0, *a.shape[1:]), t) for a, t in zip(arrays, dtypes, strict=True)]
+        unread = self.rows
+        for window in plan_windows(arrays, max(1, row_bytes), self._batch_size, key):
+            unread -= len(window)
+            rows, places = np.unique(window, return_inverse=True)
+            order = np.concatenate([np.arange(len(waiting[0])), places + len(waiting[0])])
+            loaded = [_read_after(w, a, rows) for w, a in zip(waiting, arrays, strict=True)]
+            used = len(order) - (len(order) % self._batch_size if unread else 0)
+            waiting = [array[order[used:]] for array in loaded]
+            if used:
+                x, y, sample_weight = _arranged_like(self._arrays, loaded)
+                yield Block(x, y, sample_weight, self._batch_size, order[:used])
+
+
+class _StreamFeed(Feed):
+    _depth = 4
+
+    def __init__(self, stream: Stream, in_order: bool) -> None:
+        super().__init__()
+        self._stream, self._in_order = stream, in_order
+        self.steps, self._restartable = stream.count, stream.restartable
+
+    def _one_pass(self, seed: int, number: int) -> Iterator[Block]:
+        return map(_batch_as_block, self._stream.items(self._in_order))
+
+
+class _PyDatasetFeed(Feed):
+    def __init__(self, dataset: PyDataset, shuffle: bool) -> None:
+        super().__init__()
+        self._dataset, self._shuffle = dataset, shuffle
+        self.steps = dataset.num_batches
+        self._depth = dataset.max_queue_size if dataset.workers == 1 else min(1, dataset.workers)
+
+    def epoch(
+        self, seed: int, epoch: int, steps: int | None = None
+    ) -> Generator[Block, None, None]:
+        if steps is None and self._dataset.num_batches is None:
+            raise ValueError(
+                f"{type(self._dataset).__name__} has no end. Define its __len__, "
+                f"or give the number of steps."
+            )
+        return super().epoch(seed, epoch, steps)
+
+    def _one_pass(self, seed: int, number: int) -> Iterator[Block]:
+        self._dataset.on_epoch_begin()
+        count, numbers = self._dataset.num_batches, batch_numbers(self._dataset)
+        if self._shuffle and count:
+            numbers = _core.shuffled_order(count, seed, number).tolist()
+        for done, batch in enumerate(load_batches(self._dataset, numbers), start=1):
+            block = _batch_as_block(batch)
+            if done == count:  # With a count of steps, nothing asks for more after the last batch.
+                self._dataset.on_epoch_end()
+            yield block
+
+
+def is_batched(x: Any) -> bool:
+    """Whether `x` makes its own batches, rather than being an array or a structure of arrays."""
+    if isinstance(x, list) and x and isinstance(x[0], tuple):
+        return len(leaves(x[0])) > 1 or hasattr(leaves(x[0])[0], "shape")
+    if hasattr(x, "shape") or isinstance(x, list | tuple | Mapping | str | bytes | range):
+        return False
+    return isinstance(x, Iterable) or callable(x)
+
+
+def make_feed(
+    x: Any,
+    y: Any = None,
+    sample_weight: Any = None,
+    batch_size: int | None = None,
+    shuffle: bool = False,
+    *,
+    in_order: bool = False,
+) -> Feed:
+    """Checks the data that a model was given, and returns its feed.
+
+    Args:
+        x: Arrays, lazy or in memory, perhaps in lists and dicts; or a source of batches.
+        y: The targets, if `x` is arrays.
+        sample_weight: The weights, if `x` is arrays.
+        batch_size: 32 by default. A source of batches keeps its own.
+        shuffle: Whether to shuffle the rows of arrays, or the batches of a PyDataset.
+        in_order: Turns off a stream's own shuffling too, as `evaluate` and `predict` do.
+    """
+    size = DEFAULT_BATCH_SIZE if batch_size is None else positive("batch_size", batch_size)
+    if is_batched(x):
+        if y is not None or sample_weight is not None:
+            raise ValueError(
+                f"`x` is a {type(x).__name__}, which gives whole batches, so `y` and "
+                f"`sample_weight` must be left out. Have it give (x, y) or (x, y, sample_weight)."
+            )
+        if isinstance(x, PyDataset):
+            return _PyDatasetFeed(x, shuffle)
+        return _StreamFeed(Stream(x), in_order)
+
+    named = {"x": x, "y": y, "sample_weight": sample_weight}
+    x, y, sample_weight = (numeric_arrays(name, part, _unread) for name, part in named.items())
+    if any(is_lazy(array) for array in leaves((x, y, sample_weight))):
+        return _StorageFeed(map_leaves(as_lazy, (x, y, sample_weight)), size, shuffle)
+    return _MemoryFeed((x, y, sample_weight), size, shuffle)
+
+
+def _unread(array: Any) -> Any:
+    if isinstance(array, Resident):
+        array = array.values
+    return array if is_lazy(array) else np.asarray(array)
+
+
+def _read_after(head: Any, array: LazyArray, rows: Any) -> Any:
+    out = np.empty((len(head) + len(rows), *head.shape[1:]), head.dtype)
+    out[: len(head)] = head
+    array.read_into(rows, out[len(head) :])
+    return out
+
+
+def _arranged_like(structure: Any, arrays: list[Any]) -> Any:
+    remaining = iter(arrays)
+    return map_leaves(lambda _: next(remaining), structure)
+
+
+def _batch_as_block(batch: Any) -> Block:
+    parts = batch if isinstance(batch, tuple | list) else (batch,)
+    if not 1 <= len(parts) <= 3:
+        raise ValueError(
+            f"A batch must be x, (x, y) or (x, y, sample_weight), but got {len(parts)} items. "
+            f"Put several inputs in a tuple or dict of their own."
+        )
+    try:
+        # Copied, because loaders often fill the same arrays again for the next batch.
+        x, y, sample_weight = (
+            numeric_arrays(name, part, lambda value: np.asarray(value).copy())
+            for name, part in zip(("x", "y", "sample_weight"), (*parts, None, None), strict=False)
+        )
+        return Block(x, y, sample_weight, common_rows(x, y, sample_weight))
+    except ValueError as error:
+        raise ValueError(
+            f"The data gave a bad batch. {error} If it gives single samples, use data.batch."
+        ) from error

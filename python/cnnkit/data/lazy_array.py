@@ -1,0 +1,139 @@
+"""The base of arrays whose rows are read only when asked for."""
+
+import math
+import operator
+from collections.abc import Callable, Iterator
+from typing import Any
+
+import numpy as np
+from numpy.typing import DTypeLike, NDArray
+
+Rows = NDArray[np.int64]
+
+_ITERATION_BYTES = 16 << 20
+
+
+class LazyArray:
+    """A read-only array, samples first, that stays where it is until it is indexed.
+
+    Indexing and `np.asarray` give NumPy arrays. `fit`, `evaluate` and `predict` read it piece by
+    piece.
+
+    Attributes:
+        shape: The extents, with the samples first.
+        dtype: The type of the elements.
+        run_rows: How many neighbouring rows must be read together for reading to be fast.
+        chunk_starts: The rows at which the storage's chunks begin, or None if it has none.
+    """
+
+    shape: tuple[int, ...]
+    dtype: np.dtype[Any]
+    run_rows: int = 1
+    chunk_starts: Rows | None = None
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        """Copies `rows`, which are in range and strictly increasing, to `out`."""
+        raise NotImplementedError
+
+    def read(self, rows: Rows, dtype: DTypeLike | None = None) -> NDArray[Any]:
+        """Returns `rows`, which are in range and strictly increasing."""
+        out = np.empty((len(rows), *self.shape[1:]), self.dtype if dtype is None else dtype)
+        if out.size:
+            self.read_into(rows, out)
+        return out
+
+    def map(self, function: Callable[[NDArray[Any]], Any]) -> "LazyArray":
+        """Returns `data.map(function, self)`."""
+        from cnnkit.data.views import Mapped  # It derives from this class.
+
+        return Mapped(function, self)
+
+    @property
+    def ndim(self) -> int:
+        """The number of axes."""
+        return len(self.shape)
+
+    @property
+    def size(self) -> int:
+        """The number of elements."""
+        return math.prod(self.shape)
+
+    @property
+    def row_bytes(self) -> int:
+        """The size of one sample in memory."""
+        return max(1, math.prod(self.shape[1:]) * self.dtype.itemsize)
+
+    def __len__(self) -> int:
+        return self.shape[0]
+
+    def __repr__(self) -> str:
+        return f"<LazyArray shape={self.shape} dtype={self.dtype}>"
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> NDArray[Any]:
+        if copy is False:
+            raise ValueError("A lazy array cannot become a NumPy array without a copy.")
+        return self.read(np.arange(len(self)), dtype)
+
+    def __iter__(self) -> Iterator[Any]:
+        count = max(1, _ITERATION_BYTES // self.row_bytes)
+        for start in range(0, len(self), count):
+            yield from self[start : start + count]
+
+    def __eq__(self, other: object) -> Any:
+        # By identity, `labels == 1` would quietly be False.
+        return np.asarray(self) == other
+
+    def __ne__(self, other: object) -> Any:
+        return np.asarray(self) != other
+
+    def __getitem__(self, key: Any) -> Any:
+        first, *rest = key if isinstance(key, tuple) and key else (key,)
+        if isinstance(first, slice):
+            rows = np.arange(*first.indices(len(self)))
+            step = -1 if operator.index(first.step or 1) < 0 else 1
+            return self.read(rows[::step])[(slice(None, None, step), *rest)]
+        index = np.asarray(first)
+        if (
+            index.dtype == object
+            or isinstance(first, tuple)
+            or (index.dtype == bool and index.ndim != 1)
+        ):
+            return np.asarray(self)[key]  # An ellipsis, a new axis or a mask over several axes.
+        index = self._row_numbers(index)
+        rows, places = np.unique(index, return_inverse=True)
+        return self.read(rows)[(places.reshape(index.shape), *rest)]
+
+    def _row_numbers(self, index: NDArray[Any]) -> Rows:
+        if index.dtype == bool:
+            if len(index) != len(self):
+                raise IndexError(f"The mask has {len(index)} entries for {len(self)} rows.")
+            return np.flatnonzero(index)
+        if index.size and index.dtype.kind not in "iu":
+            raise IndexError(f"Rows are chosen by integers, a slice or a mask; got {index.dtype}.")
+        outside = index[(index < -len(self)) | (index >= len(self))]
+        if outside.size:
+            raise IndexError(f"Row {outside[0]} is out of range for {len(self)} rows.")
+        return index.astype(np.int64) % max(1, len(self))
+
+
+def pieces(rows: Rows, keys: Rows, apart: NDArray[np.bool_] | None = None) -> Iterator[slice]:
+    """Cuts `rows` wherever `keys` changes, and between neighbours marked as `apart`."""
+    changes = keys[1:] != keys[:-1]
+    cuts = (np.flatnonzero(changes if apart is None else changes | apart) + 1).tolist()
+    return map(slice, [0, *cuts], [*cuts, len(rows)])
+
+
+def run_starts(count: int, chunk_starts: Rows | None, wanted: int, longest: int) -> Rows:
+    """Divides rows into runs of about `wanted`, cutting only chunks longer than `longest`."""
+    if chunk_starts is None:
+        return np.arange(0, count, min(wanted, longest))
+    _, firsts = np.unique(chunk_starts // min(wanted, longest), return_index=True)
+    starts = chunk_starts[firsts]
+    lengths = np.diff(chunk_starts, append=count)
+    too_long = lengths > longest
+    inner = [
+        start + np.arange(parts) * length // parts
+        for start, length in zip(chunk_starts[too_long], lengths[too_long], strict=True)
+        for parts in [-(-length // longest)]
+    ]
+    return np.unique(np.concatenate([starts, *inner]))

@@ -1,0 +1,83 @@
+"""Runs an iterator ahead of its consumer, on a thread."""
+
+import atexit
+import queue
+import threading
+import weakref
+from collections import deque
+from collections.abc import Callable, Generator, Iterable, Iterator
+from typing import TYPE_CHECKING, Any, TypeVar
+
+if TYPE_CHECKING:
+    from concurrent.futures import Executor, Future
+
+Item = TypeVar("Item")
+
+_END = object()
+_STOP_SECONDS = 0.1
+_EXIT_SECONDS = 5.0
+_readers: "weakref.WeakKeyDictionary[threading.Thread, Callable[[], None]]" = (
+    weakref.WeakKeyDictionary()
+)
+
+
+def read_ahead(items: Iterator[Item], depth: int) -> Generator[Item, None, None]:
+    """Yields `items`, making at most `depth` beyond the one in use. Errors keep their traceback."""
+    results: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
+    room = threading.Semaphore(depth)
+    stopped = threading.Event()
+
+    def produce() -> None:
+        try:
+            while room.acquire() and not stopped.is_set():
+                results.put((next(items), None))
+        except StopIteration:
+            results.put((_END, None))
+        except BaseException as error:
+            results.put((_END, error))
+
+    def stop() -> None:
+        stopped.set()
+        room.release()
+
+    # A daemon, so that a loader that is stuck cannot keep the process alive.
+    reader = threading.Thread(target=produce, name="cnnkit-reader", daemon=True)
+    _readers[reader] = stop
+    reader.start()
+    try:
+        while True:
+            item, error = results.get()
+            if error is not None:
+                raise error
+            if item is _END:
+                return
+            room.release()
+            yield item
+    finally:
+        stop()
+        if reader is not threading.current_thread():
+            reader.join(_STOP_SECONDS)
+
+
+def map_ahead(
+    pool: "Executor", function: Callable[[Any], Item], arguments: Iterable[Any], depth: int
+) -> Iterator[Item]:
+    """Like `pool.map`, with at most `depth` calls under way. Shuts the pool down at the end."""
+    pending: deque[Future[Item]] = deque()
+    try:
+        for argument in arguments:
+            pending.append(pool.submit(function, argument))
+            if len(pending) >= depth:
+                yield pending.popleft().result()
+        while pending:
+            yield pending.popleft().result()
+    finally:
+        pool.shutdown(wait=False, cancel_futures=True)
+
+
+@atexit.register
+def _finish_readers() -> None:
+    # A thread that is cut off inside h5py would leave its lock held for h5py's own clean-up.
+    for reader, stop in list(_readers.items()):
+        stop()
+        reader.join(_EXIT_SECONDS)

@@ -1,0 +1,178 @@
+"""Sources that are read from start to end: shuffling through a buffer, batching and mapping."""
+
+import itertools
+import operator
+import random
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from cnnkit.data.lazy_array import LazyArray
+from cnnkit.data.stored import as_lazy
+from cnnkit.data.views import Mapped
+
+Source = Iterable[Any] | Callable[[], Iterable[Any]]
+
+
+class Stream:
+    """Samples or batches that can be iterated, and passed to `fit`, `evaluate` and `predict`.
+
+    Args:
+        source: An iterable, or a function that returns one, such as a generator function. A
+            generator object lasts for one pass; anything else is started again for each.
+
+    Attributes:
+        count: The number of items in a pass, or None if that is unknown.
+        restartable: Whether there can be more than one pass.
+    """
+
+    def __init__(self, source: Source) -> None:
+        if not isinstance(source, Iterable) and not callable(source):
+            raise TypeError(
+                f"Expected an iterable or a function that returns one, "
+                f"but got {type(source).__name__}."
+            )
+        self._source = source
+        self.restartable = getattr(source, "restartable", not isinstance(source, Iterator))
+        try:
+            self.count: int | None = len(source)  # type: ignore[arg-type]
+        except TypeError:
+            self.count = None
+
+    def items(self, in_order: bool = False) -> Iterator[Any]:
+        """Starts a pass. With `in_order`, nothing is shuffled."""
+        if isinstance(self._source, Stream):
+            return self._source.items(in_order)
+        return iter(self._source if isinstance(self._source, Iterable) else self._source())
+
+    def __iter__(self) -> Iterator[Any]:
+        return self.items()
+
+    def __len__(self) -> int:
+        if self.count is None:
+            raise TypeError("The length of this stream is unknown.")
+        return self.count
+
+    def __bool__(self) -> bool:
+        return True
+
+    def shuffle(self, buffer_size: int, seed: int | None = None) -> "Stream":
+        """Draws items at random from a buffer of `buffer_size`, in a new order for each pass.
+
+        No item comes more than `buffer_size` places early, so a source that is sorted by class
+        needs a buffer as large as itself.
+        """
+        size = positive("buffer_size", buffer_size)
+        seeds = random.Random(random.getrandbits(64) if seed is None else operator.index(seed))
+
+        def start(in_order: bool) -> Iterator[Any]:
+            items = self.items(in_order)
+            if in_order:
+                return items
+            return _shuffled(items, size, random.Random(seeds.getrandbits(64)))
+
+        return _Derived(self, start, self.count)
+
+    def batch(self, batch_size: int, drop_remainder: bool = False) -> "Stream":
+        """Stacks samples, which may be tuples or dicts of arrays, into batches."""
+        size = positive("batch_size", batch_size)
+
+        def start(in_order: bool) -> Iterator[Any]:
+            samples = (_copied(sample) for sample in self.items(in_order))
+            while group := list(itertools.islice(samples, size)):
+                if len(group) == size or not drop_remainder:
+                    yield _stacked(group)
+
+        spare = 0 if drop_remainder else size - 1
+        return _Derived(self, start, None if self.count is None else (self.count + spare) // size)
+
+    def map(self, function: Callable[..., Any]) -> "Stream":
+        """Applies a function to each item. A tuple such as `(x, y)` is passed as its parts."""
+
+        def start(in_order: bool) -> Iterator[Any]:
+            for item in self.items(in_order):
+                yield function(*item) if isinstance(item, tuple | list) else function(item)
+
+        return _Derived(self, start, self.count)
+
+    def take(self, count: int) -> "Stream":
+        """Ends each pass after `count` items."""
+        count = positive("count", count)
+        known = None if self.count is None else min(count, self.count)
+        return _Derived(self, lambda in_order: itertools.islice(self.items(in_order), count), known)
+
+
+class _Derived(Stream):
+    def __init__(
+        self, source: Stream, start: Callable[[bool], Iterator[Any]], count: int | None
+    ) -> None:
+        super().__init__(source)
+        self._start, self.count = start, count
+
+    def items(self, in_order: bool = False) -> Iterator[Any]:
+        return self._start(in_order)
+
+
+def shuffle(source: Source, buffer_size: int, seed: int | None = None) -> Stream:
+    """Returns `Stream(source).shuffle(buffer_size, seed)`."""
+    return Stream(source).shuffle(buffer_size, seed)
+
+
+def batch(source: Source, batch_size: int, drop_remainder: bool = False) -> Stream:
+    """Returns `Stream(source).batch(batch_size, drop_remainder)`."""
+    return Stream(source).batch(batch_size, drop_remainder)
+
+
+def map(function: Callable[..., Any], source: Any) -> LazyArray | Stream:
+    """Applies a function to batches as they are read.
+
+    An array gives a lazy array. Its function gets any number of rows at a time and returns as
+    many, so it should treat each row on its own. Any other source gives `Stream.map`.
+    """
+    if not callable(function):
+        raise TypeError(f"data.map takes the function first, but got {type(function).__name__}.")
+    if hasattr(source, "shape"):
+        return Mapped(function, as_lazy(source))
+    return Stream(source).map(function)
+
+
+def positive(name: str, value: Any) -> int:
+    """Returns `value` if it is a whole number above zero, and raises otherwise."""
+    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
+        raise ValueError(f"{name} must be a positive integer, but got {value!r}.")
+    return int(value)
+
+
+def _shuffled(items: Iterator[Any], size: int, chance: random.Random) -> Iterator[Any]:
+    buffer = [_copied(item) for item in itertools.islice(items, size)]
+    for item in items:
+        place = chance.randrange(size)
+        chosen, buffer[place] = buffer[place], _copied(item)
+        yield chosen
+    chance.shuffle(buffer)
+    yield from buffer
+
+
+def _copied(item: Any) -> Any:
+    """Generators often fill one array again and again."""
+    if isinstance(item, Mapping):
+        return {key: _copied(part) for key, part in item.items()}
+    if isinstance(item, tuple):
+        return tuple([_copied(part) for part in item])
+    if isinstance(item, list):
+        return [_copied(part) for part in item]
+    return item.copy() if isinstance(item, np.ndarray) else item
+
+
+def _stacked(samples: list[Any]) -> Any:
+    first = samples[0]
+    if isinstance(first, Mapping):
+        return {key: _stacked([sample[key] for sample in samples]) for key in first}
+    if isinstance(first, tuple) or (isinstance(first, list) and getattr(first[0], "shape", ())):
+        return tuple(_stacked(list(parts)) for parts in zip(*samples, strict=True))
+    try:
+        return np.array(samples)
+    except ValueError as error:
+        shapes = sorted({np.shape(sample) for sample in samples})
+        raise ValueError(f"The samples of a batch need one shape, but have {shapes}.") from error

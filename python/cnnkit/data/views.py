@@ -1,0 +1,169 @@
+"""Lazy arrays made of other arrays."""
+
+import operator
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cnnkit.data.lazy_array import LazyArray, Rows, pieces, run_starts
+from cnnkit.data.stored import as_lazy, is_lazy
+
+_MAP_BYTES = 4 << 20
+_MAP_CHUNK_BYTES = 128 << 20
+
+
+def storage_layout(arrays: Sequence[LazyArray]) -> tuple[int, Rows | None]:
+    """Returns the `run_rows` and `chunk_starts` that suit arrays whose rows are read together.
+
+    The widest arrays decide: labels are cheap to read however they are stored.
+    """
+    widest = max(array.row_bytes for array in arrays)
+    wide = [array for array in arrays if 8 * array.row_bytes >= widest]
+    chunked = [array.chunk_starts for array in wide if array.chunk_starts is not None]
+    return max(array.run_rows for array in wide), min(chunked, key=len, default=None)
+
+
+class Joined(LazyArray):
+    """Arrays side by side within each sample. Each fills its `places` entry of the result."""
+
+    def __init__(
+        self, parts: list[LazyArray], shape: list[int], axis: int, places: Iterable[int | slice]
+    ) -> None:
+        self._parts = parts
+        self._places = [(*[slice(None)] * axis, place) for place in places]
+        self.shape, self.dtype = tuple(shape), np.result_type(*(part.dtype for part in parts))
+        self.run_rows, self.chunk_starts = storage_layout(parts)
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        for part, place in zip(self._parts, self._places, strict=True):
+            if part.size:
+                part.read_into(rows, out[place])
+
+
+class Chained(LazyArray):
+    """The samples of one array after those of another."""
+
+    def __init__(self, parts: list[LazyArray]) -> None:
+        self._parts = parts
+        self._starts = np.cumsum([0, *map(len, parts)])
+        self.shape = (int(self._starts[-1]), *parts[0].shape[1:])
+        self.dtype = np.result_type(*(part.dtype for part in parts))
+        self.run_rows = max(part.run_rows for part in parts)
+        if any(part.chunk_starts is not None for part in parts):
+            own = [np.arange(len(p)) if p.chunk_starts is None else p.chunk_starts for p in parts]
+            self.chunk_starts = np.concatenate(list(map(np.add, own, self._starts)))
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        owners = np.searchsorted(self._starts, rows, side="right") - 1
+        for piece in pieces(rows, owners):
+            owner = owners[piece.start]
+            self._parts[owner].read_into(rows[piece] - self._starts[owner], out[piece])
+
+
+class Subset(LazyArray):
+    """Some rows of an array, in their stored order so that neighbours are still read together."""
+
+    def __init__(self, source: LazyArray, rows: Rows) -> None:
+        self._source, self._rows = source, rows
+        self.shape, self.dtype = (len(rows), *source.shape[1:]), source.dtype
+        self.run_rows = source.run_rows
+        if source.chunk_starts is not None:
+            starts = np.unique(np.searchsorted(rows, source.chunk_starts))
+            self.chunk_starts = starts[starts < len(rows)]
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        self._source.read_into(self._rows[rows], out)
+
+
+class Mapped(LazyArray):
+    """A function of an array's rows, applied as they are read."""
+
+    def __init__(self, function: Callable[[NDArray[Any]], Any], source: LazyArray) -> None:
+        self._function, self._source = function, source
+        probe = self._apply(np.arange(min(2, len(source))))
+        self.shape, self.dtype = (len(source), *probe.shape[1:]), probe.dtype
+        self.run_rows, self.chunk_starts = source.run_rows, source.chunk_starts
+
+    def _apply(self, rows: Rows) -> NDArray[Any]:
+        result = np.asarray(self._function(self._source.read(rows)))
+        if result.shape[:1] != (len(rows),):
+            raise ValueError(
+                f"data.map: the function must return a row for each row of its batch. "
+                f"It got {len(rows)} rows and returned shape {result.shape}."
+            )
+        return result
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        row_bytes = max(self.row_bytes, self._source.row_bytes)
+        chunks = self.chunk_starts
+        if chunks is not None:  # Counted among the rows to be read.
+            chunks = np.unique(np.searchsorted(rows, chunks))
+            chunks = chunks[chunks < len(rows)]
+        wanted = max(self.run_rows, _MAP_BYTES // row_bytes)
+        starts = run_starts(len(rows), chunks, wanted, max(1, _MAP_CHUNK_BYTES // row_bytes))
+        for piece in map(slice, starts, [*starts[1:], len(rows)]):
+            result = self._apply(rows[piece])
+            if result.shape[1:] != self.shape[1:] or not np.can_cast(result.dtype, self.dtype):
+                raise ValueError(
+                    f"data.map: the function first returned {self.dtype} rows of shape "
+                    f"{self.shape[1:]}, and now {result.dtype} rows of shape {result.shape[1:]}."
+                )
+            out[piece] = result
+
+
+def take(array: Any, rows: Rows | slice) -> Any:
+    """Returns increasing `rows` of any array. The result is lazy if the array is."""
+    if is_lazy(array):
+        return Subset(as_lazy(array), np.arange(len(array))[rows])
+    if hasattr(array, "iloc"):
+        return array.iloc[rows]
+    return np.asarray(array)[rows]
+
+
+def stack(arrays: Iterable[Any], axis: int = -1) -> LazyArray:
+    """Joins arrays of one shape along a new axis, such as the channels, without reading them."""
+    parts = _lazy_parts("stack", arrays)
+    shape = list(parts[0].shape)
+    axis = _positive_axis("stack", axis, len(shape) + 1)
+    if axis == 0:
+        raise ValueError(
+            "data.stack: axis 0 holds the samples. Stack along another, or use data.concatenate."
+        )
+    if any(part.shape != parts[0].shape for part in parts):
+        raise ValueError(f"data.stack needs equal shapes, but got {[p.shape for p in parts]}.")
+    shape.insert(axis, len(parts))
+    return Joined(parts, shape, axis, range(len(parts)))
+
+
+def concatenate(arrays: Iterable[Any], axis: int = 0) -> LazyArray:
+    """Joins arrays along an axis that they have, by default the samples, without reading them."""
+    parts = _lazy_parts("concatenate", arrays)
+    axis = _positive_axis("concatenate", axis, parts[0].ndim)
+    if len({(p.ndim, p.shape[:axis], p.shape[axis + 1 :]) for p in parts}) > 1:
+        raise ValueError(
+            f"data.concatenate needs shapes that differ only on axis {axis}, "
+            f"but got {[part.shape for part in parts]}."
+        )
+    if axis == 0:
+        return Chained(parts)
+    edges = np.cumsum([0, *(part.shape[axis] for part in parts)]).tolist()
+    shape = list(parts[0].shape)
+    shape[axis] = edges[-1]
+    return Joined(parts, shape, axis, map(slice, edges, edges[1:]))
+
+
+def _lazy_parts(caller: str, arrays: Iterable[Any]) -> list[LazyArray]:
+    if hasattr(arrays, "shape"):
+        raise TypeError(f"data.{caller} takes a list of arrays, but got a single array.")
+    parts = [as_lazy(array) for array in arrays]
+    if not parts:
+        raise ValueError(f"data.{caller} needs at least one array.")
+    return parts
+
+
+def _positive_axis(caller: str, axis: int, rank: int) -> int:
+    if not -rank <= operator.index(axis) < rank:
+        raise ValueError(f"data.{caller}: axis {axis} is out of range for a result of {rank} axes.")
+    return axis % rank
