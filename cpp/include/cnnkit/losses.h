@@ -28,8 +28,9 @@ Value sparse_categorical_crossentropy(const Value& labels, const Value& y_pred,
                                       std::optional<int64_t> ignore_class = {});
 
 struct FocalOptions {
-  /// Weighs class 1 (and 1 - alpha, class 0) in the binary loss, and every class in the other.
-  std::optional<double> alpha = {};
+  /// In the binary loss, the weight of class 1; class 0 gets 1 - alpha. In the other, one weight or
+  /// one for each class. When empty, classes are not weighed.
+  Value alpha = {};
   double gamma = 2.0;
   CrossentropyOptions crossentropy = {};
 };

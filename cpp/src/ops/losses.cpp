@@ -251,9 +251,7 @@ Value binary_focal_crossentropy(const Value& y_true, const Value& y_pred,
   // The floor keeps the gradient finite at a perfect prediction when gamma is below 1.
   const Value miss = ops::maximum(target + probability * (1.0 - 2.0 * target), kEpsilon);
   Value terms = ops::power(miss, options.gamma) * binary_terms(target, output, logits);
-  if (options.alpha) {
-    terms = terms * (target * (2.0 * *options.alpha - 1.0) + (1.0 - *options.alpha));
-  }
+  if (options.alpha) terms = terms * (target * (2.0 * options.alpha - 1.0) + (1.0 - options.alpha));
   return mean_over(terms, base.axis);
 }
 
@@ -267,7 +265,7 @@ Value categorical_focal_crossentropy(const Value& y_true, const Value& y_pred,
   const bool is_raw = logits_of(output, base.from_logits) == output;
   const Value probability = clipped(is_raw ? ops::softmax(output) : normalized(output));
   const Value terms = ops::power(1.0 - probability, options.gamma) * target * ops::log(probability);
-  return ops::sum(terms, {-1}) * -options.alpha.value_or(1.0);
+  return -ops::sum(options.alpha ? terms * options.alpha : terms, {-1});
 }
 
 Value mean_squared_error(const Value& y_true, const Value& y_pred) {
@@ -397,13 +395,15 @@ constexpr Op crossentropy(std::string_view name) {
 
 template <auto Function>
 constexpr Op focal(std::string_view name) {
-  return macro(name, "alpha gamma from_logits label_smoothing axis",
-               [](const Values& in, const Attributes& options) {
-                 losses::FocalOptions settings = {.gamma = options.real("gamma", 2.0),
-                                                  .crossentropy = crossentropy_options(options)};
-                 if (options.contains("alpha")) settings.alpha = options.real("alpha");
-                 return Function(in[0], in[1], settings);
-               });
+  Op op = macro(name, "gamma from_logits label_smoothing axis",
+                [](const Values& in, const Attributes& options) {
+                  return Function(in[0], in[1],
+                                  {.alpha = in.size() > 2 ? in[2] : Value(),
+                                   .gamma = options.real("gamma", 2.0),
+                                   .crossentropy = crossentropy_options(options)});
+                });
+  op.max_inputs = 3;
+  return op;
 }
 
 template <auto Function>

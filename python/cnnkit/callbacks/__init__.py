@@ -1,0 +1,20 @@
+"""Objects that `fit`, `evaluate` and `predict` call as they go."""
+
+from cnnkit.callbacks.callback import Callback, CallbackList, History, LambdaCallback
+from cnnkit.callbacks.csv_logger import CSVLogger
+from cnnkit.callbacks.learning_rate import LearningRateScheduler, ReduceLROnPlateau
+from cnnkit.callbacks.stopping import EarlyStopping, TerminateOnNaN
+from cnnkit.callbacks.tensorboard import TensorBoard
+
+__all__ = [
+    "CSVLogger",
+    "Callback",
+    "CallbackList",
+    "EarlyStopping",
+    "History",
+    "LambdaCallback",
+    "LearningRateScheduler",
+    "ReduceLROnPlateau",
+    "TensorBoard",
+    "TerminateOnNaN",
+]

@@ -1,0 +1,137 @@
+"""Losses as functions of `(y_true, y_pred)`. Each gives a value for each sample or pixel."""
+
+from typing import Any
+
+from cnnkit._arguments import to_axes
+from cnnkit.ops.operation import Function, operation
+from cnnkit.ops.tensor import apply, to_tensor
+
+
+def _plain(name: str, doc: str) -> Function:
+    def function(y_true: Any, y_pred: Any) -> Any:
+        return apply(name, y_true, y_pred)
+
+    function.__doc__ = doc
+    function.__qualname__ = name
+    return operation(2, name=name)(function)
+
+
+mean_squared_error = _plain("mean_squared_error", "The mean of the squared errors.")
+mean_absolute_error = _plain("mean_absolute_error", "The mean size of the errors.")
+mean_absolute_percentage_error = _plain(
+    "mean_absolute_percentage_error", "The mean size of the errors, in percent of the targets."
+)
+mean_squared_logarithmic_error = _plain(
+    "mean_squared_logarithmic_error", "The mean squared error of log(1 + y)."
+)
+log_cosh = _plain("log_cosh", "The mean of log(cosh(error)).")
+poisson = _plain("poisson", "The mean of y_pred - y_true log(y_pred).")
+kl_divergence = _plain("kl_divergence", "The sum of y_true log(y_true / y_pred).")
+hinge = _plain("hinge", "The mean of max(1 - y_true y_pred, 0). A target of 0 counts as -1.")
+squared_hinge = _plain("squared_hinge", "`hinge` with each term squared.")
+categorical_hinge = _plain(
+    "categorical_hinge", "How far the true class is from leading the others by 1."
+)
+
+
+@operation(2)
+def huber(y_true: Any, y_pred: Any, delta: float = 1.0) -> Any:
+    """The mean of a cost that is quadratic for errors up to `delta`, and linear beyond."""
+    return apply("huber", y_true, y_pred, delta=float(delta))
+
+
+@operation(2)
+def dice(y_true: Any, y_pred: Any, axis: Any = None) -> Any:
+    """1 minus the Dice overlap along `axis`; by default over everything, the batch included."""
+    axes = None if axis is None else to_axes(axis, to_tensor(y_pred).ndim)
+    return apply("dice", y_true, y_pred, axes=axes)
+
+
+def _crossentropy(from_logits: bool, label_smoothing: float, axis: int) -> dict[str, Any]:
+    return {
+        "from_logits": int(from_logits),
+        "label_smoothing": float(label_smoothing),
+        "axis": axis,
+    }
+
+
+@operation(2)
+def binary_crossentropy(
+    y_true: Any,
+    y_pred: Any,
+    from_logits: bool = False,
+    label_smoothing: float = 0.0,
+    axis: int = -1,
+) -> Any:
+    """The mean cross-entropy of independent yes-or-no outputs."""
+    options = _crossentropy(from_logits, label_smoothing, axis)
+    return apply("binary_crossentropy", y_true, y_pred, **options)
+
+
+@operation(2)
+def categorical_crossentropy(
+    y_true: Any,
+    y_pred: Any,
+    from_logits: bool = False,
+    label_smoothing: float = 0.0,
+    axis: int = -1,
+) -> Any:
+    """The cross-entropy with one-hot or soft targets, whose classes lie along `axis`."""
+    options = _crossentropy(from_logits, label_smoothing, axis)
+    return apply("categorical_crossentropy", y_true, y_pred, **options)
+
+
+@operation(2)
+def sparse_categorical_crossentropy(
+    y_true: Any,
+    y_pred: Any,
+    from_logits: bool = False,
+    ignore_class: int | None = None,
+    axis: int = -1,
+    label_smoothing: float = 0.0,
+) -> Any:
+    """The cross-entropy with class numbers. Those equal to `ignore_class` cost nothing."""
+    options = _crossentropy(from_logits, label_smoothing, axis)
+    return apply(
+        "sparse_categorical_crossentropy", y_true, y_pred, ignore_class=ignore_class, **options
+    )
+
+
+@operation(2)
+def binary_focal_crossentropy(
+    y_true: Any,
+    y_pred: Any,
+    apply_class_balancing: bool = False,
+    alpha: float = 0.25,
+    gamma: float = 2.0,
+    from_logits: bool = False,
+    label_smoothing: float = 0.0,
+    axis: int = -1,
+) -> Any:
+    """`binary_crossentropy` with each term scaled by its error to the power `gamma`.
+
+    With `apply_class_balancing`, class 1 weighs `alpha` and class 0 weighs 1 - `alpha`.
+    """
+    options = _crossentropy(from_logits, label_smoothing, axis)
+    inputs = (y_true, y_pred, alpha) if apply_class_balancing else (y_true, y_pred)
+    return apply("binary_focal_crossentropy", *inputs, gamma=float(gamma), **options)
+
+
+@operation(2)
+def categorical_focal_crossentropy(
+    y_true: Any,
+    y_pred: Any,
+    alpha: Any = 0.25,
+    gamma: float = 2.0,
+    from_logits: bool = False,
+    label_smoothing: float = 0.0,
+    axis: int = -1,
+) -> Any:
+    """`categorical_crossentropy` with each term scaled by its error to the power `gamma`.
+
+    `alpha` is one factor, or a factor for each class.
+    """
+    options = _crossentropy(from_logits, label_smoothing, axis)
+    return apply(
+        "categorical_focal_crossentropy", y_true, y_pred, alpha, gamma=float(gamma), **options
+    )

@@ -1,0 +1,165 @@
+"""The base class of losses: weighting and reduction."""
+
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+from cnnkit import ops
+from cnnkit._arguments import check_choice, check_float32
+from cnnkit._naming import snake_case
+from cnnkit.ops.operation import operation
+from cnnkit.ops.tensor import Tensor, apply, to_tensor
+from cnnkit.serialization import (
+    Configurable,
+    constructor_arguments,
+    deserialize_keras_object,
+    is_built_in,
+    serialize_keras_object,
+)
+
+_REDUCTIONS = ("sum_over_batch_size", "mean", "mean_with_sample_weight", "sum", "none")
+
+
+def stored_arguments(item: Any, *inherited: str) -> dict[str, Any]:
+    """The constructor's arguments that `item` keeps as attributes, `inherited` ones included."""
+    names = constructor_arguments(type(item))
+    if inspect.getfullargspec(type(item).__init__).varkw:
+        names = (*inherited, *names)
+    return {
+        name: serialize_keras_object(getattr(item, name)) for name in names if hasattr(item, name)
+    }
+
+
+def name_of(function: Any) -> str:
+    """The name under which a function or callable object is logged."""
+    function = getattr(function, "func", function)
+    name = getattr(function, "name", None) or getattr(function, "__name__", None)
+    return name.strip("<>") if name else snake_case(type(function).__name__)
+
+
+def with_trailing_one_aligned(y_true: Any, y_pred: Any) -> Tensor:
+    """`y_true` in the shape of `y_pred` if only a trailing 1 parts them, and otherwise as it is."""
+    try:
+        return apply("aligned_targets", y_true, y_pred)
+    except ValueError:
+        return to_tensor(y_true)
+
+
+def call_on_targets(function: Any, y_true: Any, y_pred: Any, options: Mapping[str, Any]) -> Tensor:
+    """Traces a loss or metric function, so that it gives a value for each sample if it can."""
+    y_pred = to_tensor(y_pred)
+    if y_pred.shape == (None,) and is_built_in(function):
+        y_pred = ops.expand_dims(y_pred, -1)
+    values = function(with_trailing_one_aligned(y_true, y_pred), y_pred, **options)
+    if values is None:
+        raise TypeError(f"{name_of(function)} must return a tensor, but returned None.")
+    return to_tensor(values)
+
+
+def aligned_weights(sample_weight: Any, values: Tensor) -> Tensor:
+    """`sample_weight` with the rank of `values`. Its axes are the leading ones."""
+    weights = given = to_tensor(sample_weight)
+    while weights.ndim > values.ndim and weights.shape[-1] == 1:
+        weights = ops.squeeze(weights, -1)
+    pairs = zip(weights.shape, values.shape, strict=False)
+    if weights.ndim > values.ndim or any(
+        None not in pair and pair[0] not in (1, pair[1]) for pair in pairs
+    ):
+        raise ValueError(
+            f"Weights of shape {given.shape} do not fit values of shape {values.shape}. "
+            + (
+                "Give one weight for each sample, or for each pixel."
+                if values.ndim
+                else "The function reduces the whole batch to one number, so weights could not "
+                "act. Have it keep the first axis, such as by reducing with `axis=-1`."
+            )
+        )
+    while weights.ndim < values.ndim:
+        weights = ops.expand_dims(weights, -1)
+    return weights
+
+
+def total_weight(weights: Tensor, values: Tensor) -> Tensor:
+    """The sum of aligned weights, each counted once for each value that it weighs."""
+    return ops.sum(
+        weights if weights.shape == values.shape else apply("broadcast", weights, values)
+    )
+
+
+class Loss(Configurable):
+    """The base of losses. A subclass defines `call(y_true, y_pred)` in `ops`.
+
+    Args:
+        reduction: "sum_over_batch_size" (or "mean") divides the weighted sum by the number of
+            values, and "mean_with_sample_weight" by the sum of weights. "sum" does not divide, and
+            None (or "none") keeps each value.
+    """
+
+    def __init__(
+        self,
+        name: str | None = None,
+        reduction: str | None = "sum_over_batch_size",
+        dtype: Any = None,
+    ) -> None:
+        check_float32(dtype)
+        self.name = name or snake_case(type(self).__name__)
+        # Files from before Keras 3 call the default "auto".
+        reduction = "sum_over_batch_size" if reduction == "auto" else reduction
+        self.reduction = reduction and check_choice(reduction, "reduction", _REDUCTIONS)
+
+    def call(self, y_true: Any, y_pred: Any) -> Any:
+        """The loss of each sample, or of each pixel."""
+        raise NotImplementedError(f"{type(self).__name__} must define `call(y_true, y_pred)`.")
+
+    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+        """The weighted and reduced loss, of tensors or of arrays."""
+        return operation(3, name=self.name)(self._reduced)(y_true, y_pred, sample_weight)
+
+    def _counted(self, y_true: Tensor, values: Tensor) -> Tensor | None:
+        """1 for each of `values` that counts towards the mean, or None if they all do."""
+        return None
+
+    def _reduced(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
+        values = to_tensor(self.call(with_trailing_one_aligned(y_true, y_pred), to_tensor(y_pred)))
+        weights = None if sample_weight is None else aligned_weights(sample_weight, values)
+        terms = values if weights is None else values * weights
+        if self.reduction in (None, "none"):
+            return terms
+        if self.reduction == "sum":
+            return ops.sum(terms)
+        divisors = self._counted(to_tensor(y_true), values)
+        if self.reduction == "mean_with_sample_weight" and weights is not None:
+            divisors = weights if divisors is None else divisors * weights
+        if divisors is None:
+            return ops.mean(terms)
+        return ops.divide_no_nan(ops.sum(terms), total_weight(divisors, values))
+
+    def get_config(self) -> dict[str, Any]:
+        """The arguments from which `from_config` makes a like loss."""
+        return stored_arguments(self, "name", "reduction")
+
+
+class LossFunctionWrapper(Loss):
+    """A loss made of a function of `(y_true, y_pred, **kwargs)`."""
+
+    def __init__(
+        self,
+        fn: Callable[..., Any],
+        reduction: str | None = "sum_over_batch_size",
+        name: str | None = None,
+        dtype: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(name or name_of(fn), reduction, dtype)
+        self.fn = fn
+        self._options = kwargs
+
+    def call(self, y_true: Any, y_pred: Any) -> Any:
+        return call_on_targets(self.fn, y_true, y_pred, self._options)
+
+    def get_config(self) -> dict[str, Any]:
+        return {**super().get_config(), **serialize_keras_object(self._options)}
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> Any:
+        return cls(**deserialize_keras_object(dict(config)))

@@ -1,0 +1,230 @@
+"""Metrics made of the counts of true and false positives and negatives."""
+
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cnnkit import ops
+from cnnkit._arguments import check_choice, check_integer, check_number
+from cnnkit.losses.loss import aligned_weights
+from cnnkit.metrics.head import Head
+from cnnkit.metrics.metric import EngineMetric, Measurement
+from cnnkit.ops.tensor import Tensor
+
+
+class Counts(NamedTuple):
+    """Weighted counts, each an array over thresholds or classes."""
+
+    true_positives: Any
+    predicted: Any
+    actual: Any
+
+
+def ratio(numerator: Any, denominator: Any) -> Any:
+    """The quotient, or 0 where the denominator is."""
+    return numerator / np.where(denominator == 0, np.inf, denominator)
+
+
+def one_column(x: Tensor, class_id: int) -> Tensor:
+    """One class of the last axis, which is kept."""
+    if x.ndim < 2 or class_id >= (x.shape[-1] or 0):
+        raise ValueError(f"`class_id` {class_id} is no column of predictions of shape {x.shape}.")
+    return x[..., class_id : class_id + 1]
+
+
+def _top_k_mask(scores: Tensor, k: int) -> Tensor:
+    """1 at the `k` highest scores along the last axis. Ties go to the first."""
+    classes = scores.shape[-1] or 0
+    mask = ops.zeros_like(scores)
+    for _ in range(min(k, classes)):
+        mask = mask + ops.one_hot(ops.argmax(ops.where(mask, -np.inf, scores), -1), classes)
+    return mask
+
+
+class _Thresholded(EngineMetric):
+    """Counts at each of `thresholds`, which default to 0.5."""
+
+    top_k: int | None = None
+    class_id: int | None = None
+    _needs_total = False
+
+    def __init__(self, thresholds: Any = None, name: str | None = None, dtype: Any = None) -> None:
+        super().__init__(name, dtype)
+        self._given = None if thresholds is None else np.asarray(thresholds).tolist()
+        listed = np.ravel(0.5 if thresholds is None else thresholds).tolist()
+        self.thresholds = [check_number(each, "thresholds", 0, 1) for each in listed]
+
+    def _measure(self, y_true: Tensor, y_pred: Tensor, weights: Any, head: Head) -> Measurement:
+        y_true, y_pred = head.classes_last(y_true, y_pred)
+        class_id = self.class_id
+        if class_id is None and self.top_k is None and head.is_two_class(y_pred):
+            class_id = 1
+        actual = ops.not_equal(head.indicators(y_true, y_pred, class_id is not None), 0)
+        scores = head.scores(y_pred, self.thresholds)
+        if self.top_k is not None:
+            mask = _top_k_mask(y_pred, self.top_k)
+            scores = mask if self._given is None else ops.where(mask, scores, -np.inf)
+        if class_id is not None:
+            actual, scores = one_column(actual, class_id), one_column(scores, class_id)
+        weights = None if weights is None else aligned_weights(weights, scores)
+        if weights is not None:
+            actual = actual * weights
+
+        axes = list(range(scores.ndim))
+        if len(self.thresholds) == 1:
+            predicted, hits = ops.greater(scores, self.thresholds[0]), actual
+        else:
+            predicted = ops.greater(ops.expand_dims(scores, -1), self.thresholds)
+            hits = ops.expand_dims(actual, -1)
+        weighted = predicted if weights is None else predicted * aligned_weights(weights, predicted)
+        totals = [ops.sum(predicted * hits, axes), ops.sum(weighted, axes), ops.sum(actual)]
+        if self._needs_total:
+            totals.append(ops.sum(ops.ones_like(scores) * (1.0 if weights is None else weights)))
+        return Measurement(totals)
+
+    def _of_counts(self, counts: Counts, *total: Any) -> Any:
+        raise NotImplementedError
+
+    def _value(self, state: Any) -> Any:
+        values = self._of_counts(Counts(*state[:3]), *state[3:])
+        return values.item() if len(values) == 1 else values
+
+    def get_config(self) -> dict[str, Any]:
+        config = super().get_config()
+        return {**config, "thresholds": self._given} if "thresholds" in config else config
+
+
+class TruePositives(_Thresholded):
+    """The weighted count of positives that score above the threshold."""
+
+    _direction = "up"
+
+    def _of_counts(self, counts: Counts, *total: Any) -> Any:
+        return counts.true_positives
+
+
+class FalsePositives(_Thresholded):
+    """The weighted count of negatives that score above the threshold."""
+
+    _direction = "down"
+
+    def _of_counts(self, counts: Counts, *total: Any) -> Any:
+        return counts.predicted - counts.true_positives
+
+
+class FalseNegatives(_Thresholded):
+    """The weighted count of positives that do not score above the threshold."""
+
+    _direction = "down"
+
+    def _of_counts(self, counts: Counts, *total: Any) -> Any:
+        return counts.actual - counts.true_positives
+
+
+class TrueNegatives(_Thresholded):
+    """The weighted count of negatives that do not score above the threshold."""
+
+    _direction = "up"
+    _needs_total = True
+
+    def _of_counts(self, counts: Counts, *total: Any) -> Any:
+        return total[0] - counts.actual - counts.predicted + counts.true_positives
+
+
+class _Rate(_Thresholded):
+    _direction = "up"
+
+    def __init__(
+        self,
+        thresholds: Any = None,
+        top_k: int | None = None,
+        class_id: int | None = None,
+        name: str | None = None,
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(thresholds, name, dtype)
+        self.top_k = None if top_k is None else check_integer(top_k, "top_k")
+        self.class_id = None if class_id is None else check_integer(class_id, "class_id", 0)
+
+
+class Precision(_Rate):
+    """The share of predicted positives that are right.
+
+    With `top_k`, only each sample's k highest scores are predictions. With `class_id`, only that
+    class counts; on a two-unit softmax it defaults to 1.
+    """
+
+    def _of_counts(self, counts: Counts, *total: Any) -> Any:
+        return ratio(counts.true_positives, counts.predicted)
+
+
+class Recall(_Rate):
+    """The share of positives that are found. The options are those of `Precision`."""
+
+    def _of_counts(self, counts: Counts, *total: Any) -> Any:
+        return ratio(counts.true_positives, counts.actual)
+
+
+class FBetaScore(EngineMetric):
+    """A harmonic mean of precision and recall, in which recall weighs `beta` times as much.
+
+    Args:
+        average: None gives a score for each class; or "micro", "macro" or "weighted".
+        threshold: Scores above it are predictions. By default, each sample's highest class is;
+            with one unit or independent sigmoid units, the default is 0.5.
+    """
+
+    _direction = "up"
+
+    def __init__(
+        self,
+        average: str | None = None,
+        beta: float = 1.0,
+        threshold: float | None = None,
+        name: str = "fbeta_score",
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(name, dtype)
+        self.average = average and check_choice(average, "average", ("micro", "macro", "weighted"))
+        self.beta = check_number(beta, "beta", 0)
+        self.threshold = None if threshold is None else check_number(threshold, "threshold", 0, 1)
+
+    def _measure(self, y_true: Tensor, y_pred: Tensor, weights: Any, head: Head) -> Measurement:
+        y_true, y_pred = head.classes_last(y_true, y_pred)
+        if y_pred.ndim == 1:
+            y_pred = ops.expand_dims(y_pred, -1)
+        actual = head.indicators(y_true, y_pred)
+        if self.threshold is None and y_pred.shape[-1] != 1 and not head.independent:
+            predicted = ops.greater_equal(y_pred, ops.max(y_pred, -1, keepdims=True))
+            if not head.exclusive:
+                predicted = predicted * ops.greater(ops.absolute(y_pred), 1e-9)
+        else:
+            threshold = 0.5 if self.threshold is None else self.threshold
+            predicted = ops.greater(head.scores(y_pred, [threshold]), threshold)
+        counts = [predicted * actual, predicted, actual]
+        if weights is not None:
+            counts = [each * aligned_weights(weights, each) for each in counts]
+        return Measurement([ops.sum(each, list(range(y_pred.ndim - 1))) for each in counts])
+
+    def _value(self, state: Any) -> Any:
+        counts = Counts(*(each.sum() if self.average == "micro" else each for each in state))
+        factor = self.beta**2
+        scores = ratio(
+            (1 + factor) * counts.true_positives, factor * counts.actual + counts.predicted
+        )
+        if self.average == "weighted":
+            return float(ratio(scores @ counts.actual, counts.actual.sum()))
+        return float(np.mean(scores)) if self.average else scores
+
+
+class F1Score(FBetaScore):
+    """The harmonic mean of precision and recall. The options are those of `FBetaScore`."""
+
+    def __init__(
+        self,
+        average: str | None = None,
+        threshold: float | None = None,
+        name: str = "f1_score",
+        dtype: Any = None,
+    ) -> None:
+        super().__init__(average, 1.0, threshold, name, dtype)

@@ -1,0 +1,214 @@
+"""The base class of optimizers. The update rules themselves are the engine's."""
+
+import re
+from collections.abc import Callable, Iterable, Sequence
+from typing import Any, ClassVar
+
+import numpy as np
+
+from cnnkit import _core
+from cnnkit._arguments import check_number, suggestion
+from cnnkit.ops.scope import structure_changed
+from cnnkit.ops.weight import Weight
+from cnnkit.optimizers import schedules
+from cnnkit.serialization import Configurable, is_built_in, serialize_keras_object
+
+_LIMITS = ("weight_decay", "clipnorm", "clipvalue", "global_clipnorm")
+_FRACTIONS = ("momentum", "rho", "beta_1", "beta_2")
+_FLAGS = ("nesterov", "centered", "amsgrad")
+# Hints for other engines, found in older files.
+_HINTS = ("jit_compile", "is_legacy_optimizer")
+
+
+class Rate(float):
+    """A learning rate as a float, with the two methods of the variable that Keras gives."""
+
+    assign: Callable[[Any], None]
+
+    def numpy(self) -> np.float32:
+        """The rate as a NumPy number."""
+        return np.float32(self)
+
+    def __reduce__(self) -> Any:
+        return float, (float(self),)
+
+
+class Count(int):
+    """A number of steps, with the `numpy` method of the variable that Keras gives."""
+
+    def numpy(self) -> np.int64:
+        """The count as a NumPy number."""
+        return np.int64(self)
+
+
+class Optimizer(Configurable):
+    """What all optimizers share.
+
+    Args:
+        learning_rate: A number, a schedule, or a function without arguments. `lr` is another name.
+        weight_decay: Each step takes this share, times the rate, off every weight.
+        clipnorm: Scales down each weight's gradient to at most this norm.
+        clipvalue: Clips each element of the gradients to at most this size.
+        global_clipnorm: Scales down all gradients together to at most this norm.
+        decay: Divides the rate by 1 + decay x steps.
+    """
+
+    _rule: ClassVar[str] = ""
+    _default_rate: ClassVar[float] = 0.001
+    _neutral_options: ClassVar = {
+        "use_ema": False,
+        "ema_momentum": 0.99,
+        "ema_overwrite_frequency": None,
+        "loss_scale_factor": None,
+        "gradient_accumulation_steps": None,
+    }
+
+    def __init__(self, learning_rate: Any, options: dict[str, Any], **shared: Any) -> None:
+        name = type(self).__name__
+        if not self._rule or hasattr(self, "update_step"):
+            raise NotImplementedError(
+                f"{name}: update rules run in the engine, so a new one cannot be written in Python."
+            )
+        shared = self._without_neutral_options(shared)
+        known = (*_LIMITS, *_HINTS, "name", "lr", "decay")
+        for option in shared:
+            if option not in known:
+                hint = suggestion(option, [*known, *options, "learning_rate"])
+                raise TypeError(f"{name} has no option {option!r}.{hint}")
+        if "lr" in shared:
+            if learning_rate != self._default_rate:
+                raise ValueError(
+                    f"{name}: `lr` is another name for `learning_rate`. Give only one."
+                )
+            learning_rate = shared["lr"]
+        self.name = shared.get("name") or self._default_name()
+        self.decay = check_number(shared.get("decay") or 0.0, "decay", 0)
+        self._options = _checked({**{limit: shared.get(limit) for limit in _LIMITS}, **options})
+        #: The engine's optimizer, which holds the step count and each weight's state.
+        self.engine = _core.Optimizer(
+            self._rule, **{key: float(value or 0) for key, value in self._options.items()}
+        )
+        self._undecayed_weights: list[Weight] = []
+        self._undecayed_patterns: list[str] = []
+        self._schedule: Any = None
+        self.learning_rate = learning_rate
+
+    def _default_name(self) -> str:
+        return type(self).__name__.lower()
+
+    def __getattr__(self, name: str) -> Any:
+        options = vars(self).get("_options", {})
+        if name not in options:
+            raise AttributeError(f"{type(self).__name__} has no attribute {name!r}")
+        return options[name]
+
+    def __setattr__(self, name: str, value: Any) -> None:
+        if name in vars(self).get("_options", {}):
+            raise AttributeError(
+                f"{type(self).__name__}: `{name}` is fixed, and only `learning_rate` can be set. "
+                "Compile with a new optimizer."
+            )
+        super().__setattr__(name, value)
+
+    @property
+    def iterations(self) -> Count:
+        """The number of steps taken."""
+        return Count(self.engine.iterations)
+
+    @property
+    def learning_rate(self) -> Rate:
+        """The rate of the next step, before `decay`. It can be set, unless it is a schedule."""
+        scheduled = self._schedule is not None
+        rate = Rate(self._scheduled(1)[0] if scheduled else self.engine.learning_rate)
+        rate.assign = lambda value: setattr(self, "learning_rate", value)
+        return rate
+
+    @learning_rate.setter
+    def learning_rate(self, rate: Any) -> None:
+        if isinstance(rate, dict):
+            rate = schedules.deserialize(rate)
+        if callable(rate):
+            self._schedule = rate
+            return
+        self._check_rate_is_settable()
+        number = np.asarray(rate).item() if np.size(rate) == 1 else rate
+        self.engine.learning_rate = check_number(number, "learning_rate", 0)
+
+    lr = learning_rate
+
+    def _check_rate_is_settable(self) -> None:
+        if self._schedule is not None:
+            raise TypeError(
+                "This optimizer's learning rate follows a schedule, so it cannot be set, by you or "
+                "by a callback. Give the optimizer a number, or leave the rate to the schedule."
+            )
+
+    def _scheduled(self, count: int) -> Any:
+        steps = range(self.engine.iterations, self.engine.iterations + count)
+        if not isinstance(self._schedule, schedules.LearningRateSchedule):
+            return np.full(count, float(self._schedule()))
+        if is_built_in(type(self._schedule).__call__):
+            return self._schedule(np.arange(steps.start, steps.stop))
+        return np.array([float(self._schedule(np.int64(step))) for step in steps])
+
+    def _rates(self, count: int) -> Any:
+        """The rate of each of the next `count` steps, or None if it is constant."""
+        if self._schedule is None and not self.decay:
+            return None
+        rates = self.engine.learning_rate if self._schedule is None else self._scheduled(count)
+        steps = self.engine.iterations + np.arange(count)
+        rates = np.asarray(rates / (1 + self.decay * steps), np.float32)
+        usable = np.isfinite(rates) & (rates >= 0)
+        if not usable.all():
+            first = usable.argmin()
+            raise ValueError(
+                f"A learning rate must be finite and not negative, but the schedule gives "
+                f"{rates[first]} at step {steps[first]}."
+            )
+        return rates
+
+    def exclude_from_weight_decay(
+        self, var_list: Iterable[Weight] | None = None, var_names: Iterable[str] | None = None
+    ) -> None:
+        """Spares these weights, and those whose names match one of the patterns `var_names`."""
+        self._undecayed_weights = list(var_list or ())
+        self._undecayed_patterns = list(var_names or ())
+        structure_changed()
+
+    def build(self, variables: Sequence[Weight]) -> None:
+        """Makes the state for these weights. Training does this by itself."""
+        named = [
+            weight
+            for weight in variables
+            if any(re.search(pattern, weight.name) for pattern in self._undecayed_patterns)
+        ]
+        spared = {id(weight): weight for weight in (*self._undecayed_weights, *named)}
+        self._undecayed_weights = list(spared.values())
+        self.engine.undecayed = [weight.variable for weight in self._undecayed_weights]
+        for weight in variables:
+            self.engine.slots(weight.variable)
+
+    def get_config(self) -> dict[str, Any]:
+        rate = self._schedule or self.engine.learning_rate
+        config = {"name": self.name, "learning_rate": serialize_keras_object(rate), **self._options}
+        return {**config, "decay": self.decay} if self.decay else config
+
+    def __reduce__(self) -> Any:
+        # The state belongs to particular weights, so only a model's copy can carry it.
+        config = {"name": self.name, "decay": self.decay, **self._options}
+        config["learning_rate"] = self._schedule or self.engine.learning_rate
+        return type(self).from_config, (config,), {"_undecayed_patterns": self._undecayed_patterns}
+
+
+def _checked(options: dict[str, Any]) -> dict[str, Any]:
+    for name, value in options.items():
+        if name in _FLAGS:
+            options[name] = bool(value)
+        elif name == "epsilon" and value is None:
+            options[name] = 1e-7
+        elif value is not None or name not in _LIMITS:
+            options[name] = check_number(value, name, 0, 1 if name in _FRACTIONS else np.inf)
+    clips = [name for name in _LIMITS if "clip" in name and options[name]]
+    if len(clips) > 1:
+        raise ValueError(f"Only one kind of clipping can act, but got {' and '.join(clips)}.")
+    return options
