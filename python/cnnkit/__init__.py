@@ -1,0 +1,66 @@
+"""Keras's API on a small, fast C++ engine for convolutional and dense nets."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+__version__ = "0.1.0"
+
+if TYPE_CHECKING:
+    from cnnkit.initializers import Initializer as Initializer
+    from cnnkit.layers import Input as Input
+    from cnnkit.layers import InputSpec as InputSpec
+    from cnnkit.layers import Layer as Layer
+    from cnnkit.models import Model as Model
+    from cnnkit.models import Sequential as Sequential
+    from cnnkit.ops import Variable as Variable
+    from cnnkit.regularizers import Regularizer as Regularizer
+
+_SUBMODULES = (
+    "activations",
+    "backend",
+    "callbacks",
+    "config",
+    "constraints",
+    "data",
+    "datasets",
+    "initializers",
+    "layers",
+    "losses",
+    "metrics",
+    "models",
+    "ops",
+    "optimizers",
+    "plot",
+    "random",
+    "regularizers",
+    "saving",
+    "utils",
+    "wrappers",
+)
+_HOME_OF = {
+    "Initializer": "initializers",
+    "Input": "layers",
+    "InputSpec": "layers",
+    "Layer": "layers",
+    "Loss": "losses",
+    "Metric": "metrics",
+    "Model": "models",
+    "Optimizer": "optimizers",
+    "Regularizer": "regularizers",
+    "Sequential": "models",
+    "Variable": "ops",
+}
+__all__ = [*_SUBMODULES, *_HOME_OF]
+
+
+def __getattr__(name: str) -> Any:
+    # Each part loads on first use, which keeps `import cnnkit` quick.
+    if name in _SUBMODULES:
+        return importlib.import_module(f"cnnkit.{name}")
+    if name in _HOME_OF:
+        return getattr(importlib.import_module(f"cnnkit.{_HOME_OF[name]}"), name)
+    raise AttributeError(f"module 'cnnkit' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return sorted({*__all__, "__version__"})

@@ -1,0 +1,25 @@
+"""Keras's automatic names, on which its weight files depend."""
+
+import itertools
+import re
+from collections import defaultdict
+from collections.abc import Iterator
+
+_counters: defaultdict[str, Iterator[int]] = defaultdict(itertools.count)
+
+
+def snake_case(class_name: str) -> str:
+    """`MaxPooling2D` gives `max_pooling2d`, and `LeakyReLU` gives `leaky_re_lu`."""
+    return re.sub(r"(?<=.)(?=[A-Z][a-z])|(?<=[a-z])(?=[A-Z])", "_", class_name).lower()
+
+
+def unique_name(class_name: str) -> str:
+    """`Dense` gives `dense`, then `dense_1`, and so on."""
+    stem = snake_case(class_name)
+    count = next(_counters[stem])
+    return f"{stem}_{count}" if count else stem
+
+
+def reset_names() -> None:
+    """Starts every count again."""
+    _counters.clear()

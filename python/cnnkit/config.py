@@ -1,0 +1,83 @@
+"""Settings of the whole process."""
+
+from cnnkit import _core
+from cnnkit._arguments import check_choice, check_float32, check_integer, check_number
+
+__all__ = [
+    "backend",
+    "epsilon",
+    "floatx",
+    "image_data_format",
+    "instruction_set",
+    "num_threads",
+    "set_epsilon",
+    "set_floatx",
+    "set_image_data_format",
+    "set_num_threads",
+]
+
+_DATA_FORMATS = ("channels_last", "channels_first")
+_image_data_format = "channels_last"
+_epsilon = 1e-7
+
+
+def backend() -> str:
+    """The name of the engine."""
+    return "cnnkit"
+
+
+def set_num_threads(count: int) -> None:
+    """Sets the engine's thread count.
+
+    0 restores the default: OMP_NUM_THREADS, else the physical cores that this process may use.
+    """
+    _core.set_num_threads(check_integer(count, "count", minimum=0))
+
+
+def num_threads() -> int:
+    """The most threads that the engine uses."""
+    return _core.num_threads()
+
+
+def instruction_set() -> str:
+    """The kernels in use: "avx512", "avx2" or "baseline". CNNKIT_ISA overrides the choice."""
+    return _core.instruction_set()
+
+
+def image_data_format() -> str:
+    """The layout that new layers take by default: "channels_last" or "channels_first"."""
+    return _image_data_format
+
+
+def set_image_data_format(data_format: str) -> None:
+    """Sets the default layout of the layers made from now on."""
+    global _image_data_format
+    _image_data_format = check_choice(data_format, "data_format", _DATA_FORMATS)
+
+
+def resolve_data_format(data_format: str | None) -> str:
+    """A checked `data_format` argument, where None is the default."""
+    if data_format is None:
+        return _image_data_format
+    return check_choice(data_format, "data_format", _DATA_FORMATS)
+
+
+def epsilon() -> float:
+    """The small number that guards divisions and logarithms."""
+    return _epsilon
+
+
+def set_epsilon(value: float) -> None:
+    """Sets `epsilon()` for whatever is traced from now on."""
+    global _epsilon
+    _epsilon = check_number(value, "value", low=0)
+
+
+def floatx() -> str:
+    """The dtype of every tensor and weight."""
+    return "float32"
+
+
+def set_floatx(value: str) -> None:
+    """Accepts only "float32"."""
+    check_float32(value)

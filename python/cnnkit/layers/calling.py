@@ -1,0 +1,182 @@
+"""What happens around a layer's `call`: conversion, checks, building, penalties and updates."""
+
+import contextlib
+import functools
+import inspect
+from collections.abc import Iterator
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cnnkit import _tree, ops
+from cnnkit.ops.operation import Node, is_graph_tensor, is_symbolic
+from cnnkit.ops.scope import Scope, current_scope, not_tracing, tracing
+from cnnkit.ops.tensor import Tensor, apply, evaluate, placeholder, to_tensor, with_dtype
+
+if TYPE_CHECKING:
+    from cnnkit.layers.layer import Layer
+
+
+@functools.lru_cache(maxsize=512)
+def parameter_names(method: Any) -> tuple[str, ...]:
+    """The names that a method takes after `self`, with "**" if it takes any other."""
+    _, *parameters = inspect.signature(method).parameters.values()
+    return tuple(
+        "**" if each.kind is each.VAR_KEYWORD else each.name
+        for each in parameters
+        if each.kind is not each.VAR_POSITIONAL
+    )
+
+
+def shapes_of(nest: Any) -> Any:
+    """The nest with each tensor replaced by its shape."""
+    return _tree.map_structure(lambda leaf: getattr(leaf, "shape", None), nest)
+
+
+def placeholders_for(shapes: Any) -> Any:
+    """A placeholder for each shape in a nest."""
+    return _tree.map_structure(
+        lambda shape: None if shape is None else placeholder(shape), shapes, _tree.is_shape
+    )
+
+
+def data_as_arrays(inputs: Any) -> Any:
+    """A layer's first argument, with tables and lists of numbers as arrays."""
+
+    def convert(leaf: Any) -> Any:
+        return leaf if leaf is None or isinstance(leaf, Tensor) else np.asarray(leaf)
+
+    return _tree.map_structure(convert, inputs, _tree.is_numbers)
+
+
+@contextlib.contextmanager
+def naming_errors(layer: "Layer", shapes: Any) -> Iterator[None]:
+    """Starts the message of an error with the innermost layer that met it."""
+    try:
+        yield
+    except (ValueError, TypeError, IndexError) as error:
+        if len(error.args) == 1 and not hasattr(error, "layer_name"):
+            vars(error)["layer_name"] = layer.name
+            where = f"{type(layer).__name__} {layer.name!r}, on inputs of shape {shapes}"
+            error.args = (f"{where}: {error}",)
+        raise
+
+
+def check_input_spec(layer: "Layer", shapes: Any) -> None:
+    """Raises unless the shapes fit the layer's `input_spec`."""
+    if layer.input_spec is None:
+        return
+    specs, given = _tree.flatten(layer.input_spec), _tree.flatten(shapes, _tree.is_shape)
+    if len(given) != len(specs) or (len(specs) == 1 and not _tree.is_shape(shapes)):
+        raise ValueError(f"Expected {len(specs)} tensor(s), but got a nest of {len(given)}.")
+    for spec, shape in zip(specs, given, strict=True):
+        if spec is not None:
+            spec.check(shape)
+
+
+def invoke(layer: "Layer", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+    """Calls a layer within a trace, on the tensors of a Functional graph, or on arrays."""
+    if not args:
+        first = next(iter(parameter_names(type(layer).call)), "inputs")
+        if first not in kwargs:
+            raise TypeError(f"Layer {layer.name!r} was called without its `{first}`.")
+        args = (kwargs.pop(first),)
+    args = (data_as_arrays(args[0]), *args[1:])
+    outer = current_scope()
+    if outer:
+        return _trace(layer, outer, args, kwargs)
+
+    leaves = _tree.flatten((args, kwargs))
+    eager = not any(map(is_symbolic, leaves))
+    with tracing(eager=eager) as scope:
+        outputs = _trace(layer, scope, args, kwargs)
+    if eager:
+        outputs, penalties = evaluate((outputs, [penalty for _, penalty in scope.penalties]))
+        layer._remember_penalties([owner for owner, _ in scope.penalties], penalties)
+        return outputs
+    if any(map(is_graph_tensor, leaves)):
+        layer._nodes.append(Node(layer, args, kwargs, outputs))
+        return layer._nodes[-1].outputs
+    return outputs
+
+
+def _trace(layer: "Layer", scope: Scope, args: Any, kwargs: dict[str, Any]) -> Any:
+    names = parameter_names(type(layer).call)
+    enclosing_mode = scope.training
+    if scope.layers and layer._caller is None and layer not in scope.layers:
+        layer._set_caller(scope.layers[-1])
+    scope.layers.append(layer)
+    try:
+        with naming_errors(layer, shapes_of(args[0])):
+            args, kwargs = _tree.map_structure(_array_as_tensor, (list(args), kwargs))
+            _settle_mode(scope, names, args, kwargs)
+            if "mask" not in names and kwargs.get("mask", 0) is None:
+                del kwargs["mask"]
+            if not layer.built:
+                with not_tracing():
+                    _build(layer, {**dict(zip(names, args, strict=False)), **kwargs}, args[0])
+            check_input_spec(layer, shapes_of(args[0]))
+            outputs = _tree.map_structure(_array_as_tensor, layer.call(*args, **kwargs))
+            if outputs is None:
+                raise ValueError("Its `call` gave None. Is a `return` missing?")
+            _penalize_activity(layer, outputs)
+            outputs = _carry_updates(scope, outputs)
+    finally:
+        scope.layers.pop()
+        scope.training = enclosing_mode
+    scope.results.setdefault(id(layer), []).append(outputs)
+    return outputs
+
+
+def _array_as_tensor(leaf: Any) -> Any:
+    return to_tensor(leaf) if isinstance(leaf, np.ndarray) else leaf
+
+
+def _settle_mode(scope: Scope, names: Any, args: list[Any], kwargs: dict[str, Any]) -> None:
+    """Passes `training` on: the value given, else that of the enclosing call."""
+    position = names.index("training") if "training" in names else len(args)
+    given = args[position] if position < len(args) else kwargs.pop("training", None)
+    if given is not None:
+        scope.training = bool(given)
+    if position < len(args):
+        args[position] = scope.training
+    elif scope.training is not None and ("training" in names or "**" in names):
+        kwargs["training"] = scope.training
+
+
+def _build(layer: "Layer", arguments: dict[str, Any], inputs: Any) -> None:
+    names = [name for name in parameter_names(type(layer).build) if name != "**"]
+    if getattr(type(layer).build, "builds_by_calling", False):
+        layer._finish_build({"input_shape": shapes_of(inputs)})
+    elif len(names) > 1:
+        # As in Keras, `build(self, a_shape, b_shape)` gets the shapes of `call`'s `a` and `b`.
+        layer.build(
+            **{name: shapes_of(arguments.get(name.removesuffix("_shape"))) for name in names}
+        )
+    else:
+        layer.build(*[shapes_of(inputs)][: len(names)])
+
+
+def _penalize_activity(layer: "Layer", outputs: Any) -> None:
+    if layer.activity_regularizer is None:
+        return
+    for output in _tree.flatten(outputs):
+        penalty = layer.activity_regularizer(output)
+        layer.add_loss(ops.divide(penalty, ops.shape(output)[0]) if output.ndim else penalty)
+
+
+def _carry_updates(scope: Scope, outputs: Any) -> Any:
+    """Ties the pending assignments to the outputs, since a graph is what its outputs reach."""
+    if not scope.pending:
+        return outputs
+    weights, scope.pending = list(scope.pending.values()), {}
+
+    def carry(output: Any) -> Any:
+        if not isinstance(output, Tensor):
+            return output
+        carrier = output
+        for weight in weights:
+            carrier = apply("with_update", carrier, Tensor(weight._value), weight)
+        return with_dtype(carrier, output.dtype)
+
+    return _tree.map_structure(carry, outputs)

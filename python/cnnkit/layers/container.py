@@ -1,0 +1,182 @@
+"""The part of a layer that holds weights and other layers."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+
+from cnnkit import constraints, regularizers
+from cnnkit._arguments import check_float32
+from cnnkit.ops.scope import structure_changed
+from cnnkit.ops.weight import Weight
+
+
+class Container:
+    """Owns the weights that it adds, and whatever weights and layers its attributes hold."""
+
+    #: Attributes that may mention layers or weights without owning them.
+    _untracked = frozenset({"_caller", "_constructor_call", "_own_weights", "_learned"})
+
+    def __init__(self, name: str, trainable: bool) -> None:
+        self._own_weights: list[Weight] = []
+        #: Those of its own weights that were made trainable, which `trainable` freezes and thaws.
+        self._learned: set[Weight] = set()
+        self._caller: Container | None = None
+        self._trainable = bool(trainable)
+        self.name = name
+
+    def _held(self, kind: type) -> list[Any]:
+        """The objects of one kind in attributes, or in lists and dicts there."""
+
+        def search(items: Any) -> Iterator[Any]:
+            for item in items:
+                if isinstance(item, kind):
+                    yield item
+                elif isinstance(item, list | tuple | dict):
+                    yield from search(item.values() if isinstance(item, dict) else item)
+
+        attributes = [value for name, value in vars(self).items() if name not in self._untracked]
+        return [each for each in dict.fromkeys(search(attributes)) if each is not self]
+
+    def _sublayers(self) -> list[Any]:
+        return self._held(Container)
+
+    def _flatten_layers(self) -> list[Any]:
+        """This layer and all those inside it, each once, parents first."""
+        found: dict[Any, None] = {}
+        waiting = [self]
+        while waiting:
+            layer = waiting.pop()
+            if layer not in found:
+                found[layer] = None
+                waiting.extend(reversed(layer._sublayers()))
+        return list(found)
+
+    def _direct_weights(self) -> list[Weight]:
+        """This layer's own weights in Keras's order: those made trainable come first."""
+        known = set(self._own_weights)
+        for weight in self._held(Weight):
+            # A weight that was made as `Variable(...)` belongs to the first layer that holds it.
+            if weight not in known and weight.path == weight.name:
+                self._adopt(weight)
+            elif weight not in known:
+                self._own_weights.append(weight)
+        return sorted(self._own_weights, key=lambda weight: weight not in self._learned)
+
+    def _hidden_weights(self) -> list[Weight]:
+        """State that Keras has no weight for, but that copies and cnnkit's files must keep."""
+        return []
+
+    def _adopt(self, weight: Weight) -> None:
+        self._own_weights.append(weight)
+        weight.path = f"{self.path}/{weight.name}"
+        if weight.trainable:
+            self._learned.add(weight)
+            weight.trainable = self._trainable
+
+    def _set_caller(self, caller: "Container") -> None:
+        ancestor: Container | None = caller
+        while ancestor is not None and ancestor is not self:
+            ancestor = ancestor._caller
+        if ancestor is None and not self._own_weights:
+            self._caller = caller
+
+    @property
+    def path(self) -> str:
+        """The name, after those of the layers inside which this one was built."""
+        return f"{self._caller.path}/{self.name}" if self._caller else self.name
+
+    def add_weight(
+        self,
+        shape: Sequence[int] | None = None,
+        initializer: Any = None,
+        dtype: Any = None,
+        trainable: bool = True,
+        regularizer: Any = None,
+        constraint: Any = None,
+        name: str | None = None,
+    ) -> Weight:
+        """Makes a weight of this layer. Call it in `build` or `__init__`.
+
+        Args:
+            shape: A scalar by default.
+            initializer: "glorot_uniform" by default.
+            regularizer: Its penalty joins the loss while the weight is trainable.
+            constraint: Applied after each update.
+        """
+        check_float32(dtype)
+        if isinstance(shape, str):
+            raise ValueError(f"`add_weight` takes the shape first. Pass name={shape!r} by keyword.")
+        self._check_can_add_weight()
+        weight = Weight(
+            "glorot_uniform" if initializer is None else initializer,
+            () if shape is None else shape,
+            trainable=trainable,
+            name=name,
+        )
+        weight.regularizer = regularizers.get(regularizer)
+        weight.constraint = constraints.get(constraint)
+        self._adopt(weight)
+        return weight
+
+    def _check_can_add_weight(self) -> None:
+        """Raises if it is too late for new weights."""
+
+    @property
+    def trainable(self) -> bool:
+        """Whether `fit` changes this layer. Setting it sets the layers inside too.
+
+        A change holds from the next step, with no need to compile again.
+        """
+        return self._trainable
+
+    @trainable.setter
+    def trainable(self, trainable: bool) -> None:
+        for layer in self._flatten_layers():
+            layer._direct_weights()
+            if layer._trainable != bool(trainable):
+                layer._trainable = bool(trainable)
+                structure_changed()
+            for weight in layer._learned:
+                weight.trainable = layer._trainable
+
+    @property
+    def weights(self) -> list[Weight]:
+        """Every weight of this layer and of those inside it, in Keras's order."""
+        held = (weight for layer in self._flatten_layers() for weight in layer._direct_weights())
+        return list(dict.fromkeys(held))
+
+    @property
+    def trainable_weights(self) -> list[Weight]:
+        """The weights that `fit` changes by their gradients."""
+        return [weight for weight in self.weights if weight.trainable and self._trainable]
+
+    @property
+    def non_trainable_weights(self) -> list[Weight]:
+        """The frozen weights and the statistics."""
+        return [weight for weight in self.weights if not (weight.trainable and self._trainable)]
+
+    variables = weights
+    trainable_variables = trainable_weights
+    non_trainable_variables = non_trainable_weights
+
+    def get_weights(self) -> list[Any]:
+        """A copy of each weight, as an array."""
+        return [weight.numpy() for weight in self.weights]
+
+    def set_weights(self, weights: Sequence[Any]) -> None:
+        """Assigns arrays like those of `get_weights`. If any does not fit, nothing changes."""
+        targets = self.weights
+        arrays = [np.asarray(each, dtype=np.float32) for each in weights]
+        if len(arrays) != len(targets):
+            hint = "" if targets else " Build it first, by calling it or giving it an Input."
+            raise ValueError(
+                f"{self.name!r} has {len(targets)} weights, but got {len(arrays)} arrays.{hint}"
+            )
+        for target, array in zip(targets, arrays, strict=True):
+            if target.shape != array.shape:
+                raise ValueError(
+                    f"Weight {target.path!r} has shape {target.shape}, but got {array.shape}."
+                )
+        for target, array in zip(targets, arrays, strict=True):
+            target.assign(array)

@@ -1,0 +1,124 @@
+"""Layers that join a list of tensors, and their function forms."""
+
+import functools
+from typing import Any
+
+from cnnkit import ops
+from cnnkit._arguments import check_integer
+from cnnkit.layers.layer import Layer
+from cnnkit.ops.tensor import Tensor
+
+
+def _check_list(inputs: Any) -> list[Any]:
+    if not isinstance(inputs, list | tuple) or not inputs:
+        raise ValueError("Expected a list of tensors, as in `layer([a, b])`.")
+    if not all(isinstance(each, Tensor) for each in inputs):
+        raise ValueError("Expected a flat list of tensors.")
+    return list(inputs)
+
+
+class Merge(Layer):
+    """Combines tensors element by element. They broadcast, with their batch axes aligned."""
+
+    def _merge(self, inputs: list[Any]) -> Any:
+        raise NotImplementedError
+
+    def call(self, inputs: Any) -> Any:
+        tensors = _check_list(inputs)
+        rank = max(x.ndim for x in tensors)
+        return self._merge(
+            [
+                ops.expand_dims(x, list(range(1, 1 + rank - x.ndim))) if x.ndim else x
+                for x in tensors
+            ]
+        )
+
+
+class Add(Merge):
+    """The sum of a list of tensors."""
+
+    def _merge(self, inputs: list[Any]) -> Any:
+        return functools.reduce(ops.add, inputs)
+
+
+class Subtract(Merge):
+    """The first minus the second of a list of tensors."""
+
+    def _merge(self, inputs: list[Any]) -> Any:
+        if len(inputs) != 2:
+            raise ValueError(f"Expected 2 tensors, but got {len(inputs)}.")
+        return inputs[0] - inputs[1]
+
+
+class Multiply(Merge):
+    """The product of a list of tensors."""
+
+    def _merge(self, inputs: list[Any]) -> Any:
+        return functools.reduce(ops.multiply, inputs)
+
+
+class Average(Merge):
+    """The mean of a list of tensors."""
+
+    def _merge(self, inputs: list[Any]) -> Any:
+        return functools.reduce(ops.add, inputs) / len(inputs)
+
+
+class Maximum(Merge):
+    """The elementwise largest of a list of tensors."""
+
+    def _merge(self, inputs: list[Any]) -> Any:
+        return functools.reduce(ops.maximum, inputs)
+
+
+class Minimum(Merge):
+    """The elementwise smallest of a list of tensors."""
+
+    def _merge(self, inputs: list[Any]) -> Any:
+        return functools.reduce(ops.minimum, inputs)
+
+
+class Concatenate(Layer):
+    """Joins tensors along `axis`. Their other extents must agree."""
+
+    def __init__(self, axis: int = -1, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.axis = check_integer(axis, "axis", minimum=None)
+
+    def call(self, inputs: Any) -> Any:
+        return ops.concatenate(_check_list(inputs), self.axis)
+
+
+def concatenate(inputs: Any, axis: int = -1, **kwargs: Any) -> Any:
+    """Applies a new `Concatenate` layer."""
+    return Concatenate(axis, **kwargs)(inputs)
+
+
+def add(inputs: Any, **kwargs: Any) -> Any:
+    """Applies a new `Add` layer."""
+    return Add(**kwargs)(inputs)
+
+
+def subtract(inputs: Any, **kwargs: Any) -> Any:
+    """Applies a new `Subtract` layer."""
+    return Subtract(**kwargs)(inputs)
+
+
+def multiply(inputs: Any, **kwargs: Any) -> Any:
+    """Applies a new `Multiply` layer."""
+    return Multiply(**kwargs)(inputs)
+
+
+def average(inputs: Any, **kwargs: Any) -> Any:
+    """Applies a new `Average` layer."""
+    return Average(**kwargs)(inputs)
+
+
+def maximum(inputs: Any, **kwargs: Any) -> Any:
+    """Applies a new `Maximum` layer."""
+    return Maximum(**kwargs)(inputs)
+
+
+def minimum(inputs: Any, **kwargs: Any) -> Any:
+    """Applies a new `Minimum` layer."""
+    return Minimum(**kwargs)(inputs)

@@ -1,0 +1,170 @@
+"""Layers that standardise their inputs with statistics of the batch or of each sample."""
+
+from collections.abc import Mapping
+from typing import Any, ClassVar
+
+import numpy as np
+
+from cnnkit import ops
+from cnnkit._arguments import check_integer, check_number, to_axes, to_axis
+from cnnkit.layers.dense import WeightedLayer
+from cnnkit.layers.input_spec import InputSpec, known_extent
+from cnnkit.ops.tensor import Shape, apply
+from cnnkit.ops.weight import Weight
+
+
+class _MovingAverage(Weight):
+    """A statistic whose bias correction ends once its numbers come from elsewhere."""
+
+    filled: Weight
+
+    def assign(self, values: Any) -> None:
+        super().assign(values)
+        self.filled.assign(1.0)
+
+
+class BatchNormalization(WeightedLayer):
+    """Standardises each channel: with the batch's statistics in training, else with averages.
+
+    The moving averages of a new layer are bias-corrected, so that even a short run predicts
+    properly. Statistics that are assigned, or that start from other initializers than the
+    defaults, move as in Keras. A frozen layer uses its averages, and leaves them alone.
+
+    Args:
+        axis: The channels. Use 1 after channels-first layers.
+        momentum: The weight of the old average in each update.
+        center: Whether to add `beta`.
+        scale: Whether to multiply by `gamma`.
+        synchronized: Statistics always come from the whole batch, so both values act alike.
+    """
+
+    _neutral_options: ClassVar[Mapping[str, Any]] = {
+        "renorm": False,
+        "renorm_clipping": None,
+        "renorm_momentum": 0.99,
+    }
+    _untracked = WeightedLayer._untracked | {"_filled"}
+
+    def __init__(
+        self,
+        axis: int = -1,
+        momentum: float = 0.99,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        beta_initializer: Any = "zeros",
+        gamma_initializer: Any = "ones",
+        moving_mean_initializer: Any = "zeros",
+        moving_variance_initializer: Any = "ones",
+        beta_regularizer: Any = None,
+        gamma_regularizer: Any = None,
+        beta_constraint: Any = None,
+        gamma_constraint: Any = None,
+        synchronized: bool = False,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.axis = check_integer(axis, "axis", minimum=None)
+        self.momentum = check_number(momentum, "momentum", 0, 1)
+        self.epsilon = check_number(epsilon, "epsilon", low=0)
+        self.center, self.scale, self.synchronized = center, scale, synchronized
+        self._describe_weight("beta", beta_initializer, beta_regularizer, beta_constraint)
+        self._describe_weight("gamma", gamma_initializer, gamma_regularizer, gamma_constraint)
+        self._describe_weight("moving_mean", moving_mean_initializer)
+        self._describe_weight("moving_variance", moving_variance_initializer)
+        self.input_spec = InputSpec(min_ndim=2)
+
+    def build(self, input_shape: Shape) -> None:
+        channels = known_extent(input_shape, to_axis(self.axis, len(input_shape)))
+        self.gamma = self._add_described("gamma", (channels,)) if self.scale else None
+        self.beta = self._add_described("beta", (channels,)) if self.center else None
+        self.moving_mean = self._add_average("moving_mean", channels)
+        self.moving_variance = self._add_average("moving_variance", channels)
+        is_new = not self.moving_mean.numpy().any() and (self.moving_variance.numpy() == 1).all()
+        #: The share of the averages that comes from data. It is not among Keras's weights.
+        self._filled = Weight(0.0 if is_new else 1.0, trainable=False, name="filled")
+        self.moving_mean.filled = self.moving_variance.filled = self._filled
+        self.input_spec = InputSpec(ndim=len(input_shape), axes={self.axis: channels})
+
+    def _add_average(self, name: str, channels: int) -> _MovingAverage:
+        initializer = getattr(self, f"{name}_initializer")
+        average = _MovingAverage(initializer, (channels,), trainable=False, name=name)
+        self._adopt(average)
+        return average
+
+    def _hidden_weights(self) -> list[Weight]:
+        return [self._filled] if self.built else []
+
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
+        channels = self.moving_mean.shape
+        outputs = apply(
+            "batch_normalization",
+            ops.moveaxis(inputs, self.axis, -1),
+            np.ones(channels) if self.gamma is None else self.gamma,
+            np.zeros(channels) if self.beta is None else self.beta,
+            self.moving_mean,
+            self.moving_variance,
+            self._filled,
+            momentum=float(self.momentum),
+            epsilon=float(self.epsilon),
+            training=int(bool(training) and self.trainable),
+        )
+        return ops.moveaxis(outputs, -1, self.axis)
+
+
+class LayerNormalization(WeightedLayer):
+    """Standardises each sample over `axis`, which is one axis or several.
+
+    Args:
+        center: Whether to add `beta`.
+        scale: Whether to multiply by `gamma`.
+    """
+
+    _neutral_options: ClassVar[Mapping[str, Any]] = {"rms_scaling": False}
+
+    def __init__(
+        self,
+        axis: Any = -1,
+        epsilon: float = 1e-3,
+        center: bool = True,
+        scale: bool = True,
+        beta_initializer: Any = "zeros",
+        gamma_initializer: Any = "ones",
+        beta_regularizer: Any = None,
+        gamma_regularizer: Any = None,
+        beta_constraint: Any = None,
+        gamma_constraint: Any = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(**kwargs)
+        self.axis = (
+            list(axis) if isinstance(axis, list | tuple) else check_integer(axis, "axis", None)
+        )
+        self.epsilon = check_number(epsilon, "epsilon", low=0)
+        self.center, self.scale = center, scale
+        self._describe_weight("beta", beta_initializer, beta_regularizer, beta_constraint)
+        self._describe_weight("gamma", gamma_initializer, gamma_regularizer, gamma_constraint)
+
+    def build(self, input_shape: Shape) -> None:
+        sized = np.atleast_1d(self.axis).tolist() if self.scale or self.center else []
+        shape = [
+            known_extent(input_shape, axis) for axis in sorted(to_axes(sized, len(input_shape)))
+        ]
+        self.gamma = self._add_described("gamma", shape) if self.scale else None
+        self.beta = self._add_described("beta", shape) if self.center else None
+        self.input_spec = InputSpec(axes={axis: input_shape[axis] for axis in sized})
+
+    def call(self, inputs: Any) -> Any:
+        axes = sorted(to_axes(self.axis, inputs.ndim))
+        outputs = apply("layer_normalization", inputs, axes=axes, epsilon=float(self.epsilon))
+        if self.gamma is not None:
+            outputs = outputs * along_axes(self.gamma, axes, inputs.ndim)
+        return outputs if self.beta is None else outputs + along_axes(self.beta, axes, inputs.ndim)
+
+
+def along_axes(values: Any, axes: list[int], rank: int) -> Any:
+    """`values`, whose axes are the sorted `axes` of a tensor of this rank, ready to broadcast."""
+    first = min(axes, default=rank)
+    return ops.expand_dims(
+        values, [axis - first for axis in range(first, rank) if axis not in axes]
+    )

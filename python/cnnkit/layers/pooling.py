@@ -1,0 +1,129 @@
+"""Pooling over windows, or over whole spatial axes."""
+
+from typing import Any, ClassVar
+
+from cnnkit import ops
+from cnnkit._arguments import check_choice, to_tuple
+from cnnkit.config import resolve_data_format
+from cnnkit.layers.input_spec import InputSpec
+from cnnkit.layers.layer import Layer
+from cnnkit.ops.windows import in_channels_last
+
+
+class Pooling(Layer):
+    """Reduces each window to one cell. `strides` defaults to `pool_size`."""
+
+    rank: ClassVar[int]
+    _takes_largest: ClassVar[bool]
+
+    def __init__(
+        self,
+        pool_size: Any = 2,
+        strides: Any = None,
+        padding: str = "valid",
+        data_format: str | None = None,
+        name: str | None = None,
+        **kwargs: Any,
+    ) -> None:
+        super().__init__(name=name, **kwargs)
+        self.pool_size = to_tuple(pool_size, self.rank, "pool_size")
+        self.strides = to_tuple(pool_size if strides is None else strides, self.rank, "strides")
+        self.padding = check_choice(padding, "padding", ("valid", "same"))
+        self.data_format = resolve_data_format(data_format)
+        self.input_spec = InputSpec(ndim=self.rank + 2)
+
+    def call(self, inputs: Any) -> Any:
+        pool = ops.max_pool if self._takes_largest else ops.average_pool
+        return pool(inputs, self.pool_size, self.strides, self.padding, self.data_format)
+
+
+class GlobalPooling(Layer):
+    """Reduces each channel to one number. With `keepdims`, the spatial axes stay, at extent 1."""
+
+    rank: ClassVar[int]
+    _takes_largest: ClassVar[bool]
+
+    def __init__(self, data_format: str | None = None, keepdims: bool = False, **kwargs: Any):
+        super().__init__(**kwargs)
+        self.data_format = resolve_data_format(data_format)
+        self.keepdims = keepdims
+        self.input_spec = InputSpec(ndim=self.rank + 2)
+
+    def call(self, inputs: Any) -> Any:
+        reduce = ops.max if self._takes_largest else ops.mean
+        spatial = range(1, self.rank + 1)
+        return in_channels_last(
+            lambda x: reduce(x, spatial, self.keepdims), inputs, self.data_format
+        )
+
+
+class MaxPooling1D(Pooling):
+    """The largest element of each window of a series."""
+
+    rank, _takes_largest = 1, True
+
+
+class MaxPooling2D(Pooling):
+    """The largest element of each window of an image."""
+
+    rank, _takes_largest = 2, True
+
+
+class MaxPooling3D(Pooling):
+    """The largest element of each window of a volume."""
+
+    rank, _takes_largest = 3, True
+
+
+class AveragePooling1D(Pooling):
+    """The mean of each window of a series."""
+
+    rank, _takes_largest = 1, False
+
+
+class AveragePooling2D(Pooling):
+    """The mean of each window of an image."""
+
+    rank, _takes_largest = 2, False
+
+
+class AveragePooling3D(Pooling):
+    """The mean of each window of a volume."""
+
+    rank, _takes_largest = 3, False
+
+
+class GlobalMaxPooling1D(GlobalPooling):
+    """The largest element of each channel of a series."""
+
+    rank, _takes_largest = 1, True
+
+
+class GlobalMaxPooling2D(GlobalPooling):
+    """The largest element of each channel of an image."""
+
+    rank, _takes_largest = 2, True
+
+
+class GlobalMaxPooling3D(GlobalPooling):
+    """The largest element of each channel of a volume."""
+
+    rank, _takes_largest = 3, True
+
+
+class GlobalAveragePooling1D(GlobalPooling):
+    """The mean of each channel of a series."""
+
+    rank, _takes_largest = 1, False
+
+
+class GlobalAveragePooling2D(GlobalPooling):
+    """The mean of each channel of an image."""
+
+    rank, _takes_largest = 2, False
+
+
+class GlobalAveragePooling3D(GlobalPooling):
+    """The mean of each channel of a volume."""
+
+    rank, _takes_largest = 3, False

@@ -1,0 +1,104 @@
+"""New models with the architecture of old ones."""
+
+import json
+from collections.abc import Callable
+from typing import Any
+
+from cnnkit import _tree
+from cnnkit.layers.input_layer import InputLayer
+from cnnkit.layers.lambda_layer import Lambda
+from cnnkit.layers.layer import Layer
+from cnnkit.models.model import Model
+from cnnkit.models.sequential import Sequential
+from cnnkit.ops.scope import not_tracing
+from cnnkit.serialization import CustomObjects, is_built_in, resolve, trusting_live_objects
+
+
+def model_from_json(json_string: str, custom_objects: CustomObjects = None) -> Any:
+    """Makes a model, with new weights, from the result of `to_json`."""
+    config = json.loads(json_string)
+    if not isinstance(config, dict) or "class_name" not in config:
+        raise ValueError(f"Expected a model's JSON config, but got {json_string!r:.80}.")
+    return resolve(config, "models", custom_objects)
+
+
+def _fresh_layer(layer: Layer) -> Any:
+    if type(layer) is Lambda:
+        options = {"name": layer.name, "activity_regularizer": layer.activity_regularizer}
+        return Lambda(layer.function, layer.output_shape, layer.arguments, **options)
+    with trusting_live_objects():
+        return type(layer).from_config(layer.get_config())
+
+
+def _is_graph_model(layer: Any) -> bool:
+    is_graph = isinstance(layer, Sequential) or (isinstance(layer, Model) and layer._graph)
+    return bool(is_graph) and is_built_in(type(layer).__init__)
+
+
+def clone_model(
+    model: Model,
+    input_tensors: Any = None,
+    clone_function: Callable[[Any], Any] | None = None,
+    call_function: Callable[..., Any] | None = None,
+    recursive: bool = False,
+) -> Any:
+    """A model with the same architecture and new weights. Shared layers stay shared.
+
+    Args:
+        input_tensors: `Input` tensors for the clone, in place of copies of the model's.
+        clone_function: Gives the layer to use in place of each one. By default, a fresh copy.
+        call_function: Called as `call_function(layer, *args, **kwargs)` to apply each new layer of
+            a Functional model.
+        recursive: Whether those two functions also reach the layers of models inside.
+    """
+    if not isinstance(model, Model):
+        raise ValueError(f"`model` must be a Model, but got {model!r}.")
+    if call_function and (isinstance(model, Sequential) or not _is_graph_model(model)):
+        raise ValueError("`call_function` needs a Functional model.")
+    if not _is_graph_model(model):
+        if input_tensors is not None or clone_function:
+            raise ValueError("A subclassed model takes no `input_tensors` or `clone_function`.")
+        clone = _fresh_layer(model)
+        clone.build_from_config(model.get_build_config() or {})
+        return clone
+    clones: dict[Any, Any] = {}
+
+    def clone_layer(layer: Any) -> Any:
+        if layer not in clones:
+            if _is_graph_model(layer) and (recursive or not clone_function):
+                clones[layer] = _rebuilt(
+                    layer, None, clone_layer, call_function if recursive else None
+                )
+            else:
+                clones[layer] = (clone_function or _fresh_layer)(layer)
+        return clones[layer]
+
+    with not_tracing():
+        return _rebuilt(model, input_tensors, clone_layer, call_function)
+
+
+def _rebuilt(model: Any, inputs: Any, clone_layer: Any, call_function: Any) -> Model:
+    def fresh_input(tensor: Any) -> Any:
+        return InputLayer.from_config(tensor.node.operation.get_config()).output
+
+    def call(operation: Any, *args: Any, **kwargs: Any) -> Any:
+        if not isinstance(operation, Layer):
+            return operation(*args, **kwargs)
+        layer = clone_layer(operation)
+        return call_function(layer, *args, **kwargs) if call_function else layer(*args, **kwargs)
+
+    clone: Model
+    if isinstance(model, Sequential):
+        starts = (
+            _tree.map_structure(fresh_input, model._tensors[:1]) if inputs is None else [inputs]
+        )
+        layers = [*_tree.flatten(starts), *map(clone_layer, model.layers)]
+        clone = Sequential(layers, name=model.name)
+    else:
+        if inputs is None:
+            inputs = _tree.map_structure(fresh_input, model._graph.input_nest)
+        clone = Model(
+            inputs, model._graph.run(model._flatten_inputs(inputs), call), name=model.name
+        )
+    clone._trainable = model.trainable
+    return clone

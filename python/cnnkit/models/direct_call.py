@@ -1,0 +1,53 @@
+"""`model(x)` on arrays, without tracing and planning anew each time."""
+
+import itertools
+from typing import TYPE_CHECKING, Any
+
+from cnnkit import _core
+from cnnkit._seeds import derive_seed
+from cnnkit.ops.scope import structure_version
+from cnnkit.ops.tensor import placeholder, to_result
+
+if TYPE_CHECKING:
+    from cnnkit.models.model import Model
+
+_MOST_PROGRAMS = 8
+
+
+class DirectCalls:
+    """The programs behind a model's recent calls on arrays, by shape and mode."""
+
+    def __init__(self, seed: int) -> None:
+        self._programs: dict[Any, Any] = {}
+        self._version = structure_version()
+        # Apart from the steps of `fit`, which a call from a callback must not disturb.
+        self._steps = itertools.count(derive_seed(seed, 0) + 2**32)
+
+    def run(self, model: "Model", arrays: list[Any], training: bool | None) -> Any:
+        """The model's outputs for one batch."""
+        if self._version != structure_version() or len(self._programs) > _MOST_PROGRAMS:
+            self._programs, self._version = {}, structure_version()
+        key = (training, *(array.shape[1:] for array in arrays))
+        entry = self._programs.get(key)
+        if entry is None:
+            entry = self._programs[key] = self._make(model, key[1:], training)
+        program, outputs, owners = entry
+        values, _ = program.run(arrays, random_step=next(self._steps))
+        if owners:
+            model._remember_penalties(owners, values[len(outputs) :])
+        return model._pack_outputs([*map(to_result, values, outputs)])
+
+    @staticmethod
+    def _make(model: "Model", shapes: Any, training: bool | None) -> Any:
+        inputs = [
+            placeholder((None, *shape), name)
+            for shape, name in zip(shapes, model.input_names, strict=True)
+        ]
+        trace = model._trace(inputs, training)
+        results = [*trace.outputs, *(penalty for _, penalty in trace.scope.penalties)]
+        program = _core.Program(
+            [each.value for each in inputs],
+            [each.value for each in results],
+            training=bool(training),
+        )
+        return program, trace.outputs, [owner for owner, _ in trace.scope.penalties]

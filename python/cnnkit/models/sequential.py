@@ -1,0 +1,144 @@
+"""A model that is a plain stack of layers."""
+
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+from cnnkit import _tree
+from cnnkit.layers.input_layer import Input, InputLayer
+from cnnkit.layers.layer import Layer
+from cnnkit.models import graph_config
+from cnnkit.models.graph import Graph
+from cnnkit.models.model import Model
+from cnnkit.ops.operation import is_graph_tensor
+from cnnkit.ops.scope import not_tracing, structure_changed
+from cnnkit.serialization import CustomObjects, custom_object_scope, sharing_scope
+
+
+class Sequential(Model):
+    """Applies layers one after another.
+
+    It builds a Functional graph as soon as it knows its input: from an `Input`, from `input_shape`
+    on the first layer, or from the first data that it sees.
+    """
+
+    _keras_module = "keras"
+    _guards_own_build = True
+
+    def __init__(
+        self, layers: Iterable[Any] | None = None, trainable: bool = True, name: str | None = None
+    ) -> None:
+        super().__init__(name=name, trainable=trainable)
+        if isinstance(layers, Layer):
+            raise ValueError("Sequential takes a list of layers: `Sequential([a, b])`.")
+        self._stack: list[Layer] = []
+        #: The input, then the output of each layer. Empty until the input is known.
+        self._tensors: list[Any] = []
+        for layer in layers or ():
+            self._append(layer)
+        self._refresh()
+        if not trainable:
+            self.trainable = False
+
+    def add(self, layer: Any) -> None:
+        """Puts a layer on top. The first may be an `Input`."""
+        self._append(layer)
+        self._refresh()
+
+    def pop(self) -> Layer:
+        """Takes off the last layer, and returns it."""
+        if not self._stack:
+            raise ValueError(f"{self.name!r} has no layers to pop.")
+        layer = self._stack.pop()
+        del self._tensors[len(self._stack) + 1 :]
+        self._refresh()
+        return layer
+
+    def _append(self, layer: Any) -> None:
+        if is_graph_tensor(layer) and isinstance(layer.node.operation, InputLayer):
+            layer = layer.node.operation
+        if not isinstance(layer, Layer) or layer is self:
+            raise ValueError(
+                f"Sequential holds layer objects, such as `Dense(8)`, but got {layer!r}."
+            )
+        if any(each.name == layer.name and each is not layer for each in self._stack):
+            raise ValueError(f"{self.name!r} already has a layer named {layer.name!r}.")
+        if isinstance(layer, InputLayer):
+            if self._stack or self._tensors:
+                raise ValueError(f"An Input must come first, but {self.name!r} is not empty.")
+            self._tensors = [layer.output]
+            return
+        tensors = self._tensors
+        if not tensors and not self._stack and (shape := _declared_shape(layer)):
+            tensors = [Input(batch_shape=shape)]
+        if tensors:
+            tensors.append(self._applied(layer, tensors[-1]))
+        self._tensors = tensors
+        self._stack.append(layer)
+
+    def _applied(self, layer: Layer, inputs: Any) -> Any:
+        if not layer.built:
+            layer._set_caller(self)
+        with not_tracing():
+            return layer(inputs)
+
+    def _refresh(self) -> None:
+        was_built, self._output_nest = self.built, None
+        self._graph = Graph(self._tensors[0], self._tensors[-1]) if self._tensors[1:] else None
+        vars(self)["built"] = self._graph is not None
+        shapes = _tree.map_structure(lambda each: each.shape, self._tensors[:1])
+        self._build_shapes = {"input_shape": shapes[0]} if self.built else None
+        if was_built:
+            structure_changed()
+
+    def build(self, input_shape: Any = None) -> None:
+        """Makes the weights for inputs of this shape, which starts with the batch."""
+        if not self._stack:
+            raise ValueError(f"{self.name!r} has no layers. Use `add` first.")
+        if self.built:
+            if input_shape is not None:
+                self._build_by_calling(input_shape)
+            return
+        if input_shape is None:
+            raise ValueError(f"{self.name!r} has no Input, so `build` needs an `input_shape`.")
+        tensors = [_tree.map_structure(lambda shape: Input(shape[1:]), input_shape, _tree.is_shape)]
+        for layer in self._stack:
+            tensors.append(self._applied(layer, tensors[-1]))
+        self._tensors = tensors
+        self._refresh()
+
+    @property
+    def layers(self) -> list[Any]:
+        """The layers in order, without the Input."""
+        return list(self._stack)
+
+    def _sublayers(self) -> list[Any]:
+        return self._held(Layer)
+
+    def get_config(self) -> dict[str, Any]:
+        """The architecture in Keras 3's format, without weights."""
+        starts = [each.node.operation for each in self._tensors[:1] if is_graph_tensor(each)]
+        config = Layer.get_config(self)
+        if not self._records_arguments():
+            config["layers"] = graph_config.write_layers(self, starts + self._stack)
+        return config
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any], custom_objects: CustomObjects = None) -> Any:
+        """Makes a model, with new weights, from the result of `get_config`."""
+        if cls._records_arguments():
+            return super().from_config(config, custom_objects)
+        with custom_object_scope(custom_objects), sharing_scope():
+            layers = [graph_config.read_layer(entry) for entry in config["layers"]]
+        model = cls(layers, name=config.get("name"))
+        # Each layer's own config says whether it is frozen.
+        model._trainable = bool(config.get("trainable", True))
+        if config.get("build_input_shape") and not model.built:
+            model.build(config["build_input_shape"])
+        return model
+
+
+def _declared_shape(layer: Layer) -> Any:
+    """The input shape that a first layer brings with it, if any."""
+    if isinstance(layer, Model) and layer._graph and len(layer._graph.inputs) == 1:
+        return layer._graph.inputs[0].shape
+    return layer._declared_shape

@@ -1,0 +1,100 @@
+"""Activations and normalization."""
+
+from typing import Any
+
+from cnnkit import config
+from cnnkit._arguments import to_axes, to_axis
+from cnnkit.ops import elementwise, reductions
+from cnnkit.ops.elementwise import unary
+from cnnkit.ops.extents import reshape
+from cnnkit.ops.layout import moveaxis
+from cnnkit.ops.operation import operation
+from cnnkit.ops.tensor import apply, to_tensor
+
+relu = unary("relu", "max(x, 0).", "nn")
+relu6 = unary("relu6", "x, kept within [0, 6].", "nn")
+selu = unary("selu", "The scaled exponential linear unit.", "nn")
+silu = unary("silu", "x * sigmoid(x).", "nn")
+sigmoid = unary("sigmoid", "1 / (1 + exp(-x)).", "nn")
+hard_sigmoid = unary("hard_sigmoid", "x / 6 + 1 / 2, kept within [0, 1].", "nn")
+softplus = unary("softplus", "log(1 + exp(x)).", "nn")
+softsign = unary("softsign", "x / (1 + |x|).", "nn")
+
+
+@operation(module="nn")
+def leaky_relu(x: Any, negative_slope: Any = 0.2) -> Any:
+    """x, times the slope where it is negative."""
+    return apply("leaky_relu", x, negative_slope)
+
+
+@operation(module="nn")
+def elu(x: Any, alpha: float = 1.0) -> Any:
+    """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
+    return apply("elu", x, alpha=float(alpha))
+
+
+@operation(module="nn")
+def gelu(x: Any, approximate: bool = True) -> Any:
+    """x times the normal distribution function of x, or its tanh approximation."""
+    return apply("gelu_tanh" if approximate else "gelu", x)
+
+
+@operation(module="nn")
+def hard_silu(x: Any) -> Any:
+    """x * hard_sigmoid(x)."""
+    return hard_sigmoid(x) * x
+
+
+@operation(module="nn")
+def log_sigmoid(x: Any) -> Any:
+    """log(sigmoid(x)), without underflow."""
+    return -softplus(elementwise.negative(x))
+
+
+@operation(module="nn")
+def softmax(x: Any, axis: Any = -1) -> Any:
+    """exp(x), scaled to sum to 1 over the axis or axes."""
+    x = to_tensor(x)
+    axes = to_axes(axis, x.ndim)
+    if len(axes) != 1:
+        return elementwise.exp(log_softmax(x, axes))
+    return moveaxis(apply("softmax", moveaxis(x, axes, -1)), -1, axes)
+
+
+@operation(module="nn")
+def log_softmax(x: Any, axis: Any = -1) -> Any:
+    """log(softmax(x)), without underflow."""
+    x = to_tensor(x)
+    axes = to_axes(axis, x.ndim)
+    if len(axes) != 1:
+        return x - reductions.logsumexp(x, axes, keepdims=True)
+    return moveaxis(apply("log_softmax", moveaxis(x, axes, -1)), -1, axes)
+
+
+@operation(module="nn")
+def normalize(x: Any, axis: Any = -1, order: int = 2, epsilon: float | None = None) -> Any:
+    """x divided by its norm along the axis, or by `epsilon` if that is larger."""
+    least = config.epsilon() if epsilon is None else epsilon
+    if order == 2:
+        # Bounded before the root, whose gradient at 0 is infinite.
+        squares = reductions.sum(elementwise.square(x), axis, keepdims=True)
+        return elementwise.rsqrt(elementwise.maximum(squares, least**2)) * x
+    return x / elementwise.maximum(reductions.norm(x, order, axis, keepdims=True), least)
+
+
+@operation(3, "nn")
+def batch_normalization(
+    x: Any,
+    mean: Any,
+    variance: Any,
+    axis: int,
+    offset: Any = None,
+    scale: Any = None,
+    epsilon: float = 1e-3,
+) -> Any:
+    """x standardised with the given statistics, which lie along `axis`."""
+    x = to_tensor(x)
+    along = [-1 if other == to_axis(axis, x.ndim) else 1 for other in range(x.ndim)]
+    factor = elementwise.rsqrt(elementwise.add(variance, epsilon))
+    x = (x - reshape(mean, along)) * reshape(factor if scale is None else factor * scale, along)
+    return x if offset is None else x + reshape(offset, along)

@@ -1,0 +1,126 @@
+"""Convolution and pooling, over 1 to 3 spatial axes."""
+
+from collections.abc import Callable
+from typing import Any
+
+from cnnkit._arguments import check_choice, to_tuple
+from cnnkit.config import resolve_data_format
+from cnnkit.ops.extents import reshape
+from cnnkit.ops.layout import fixed_extent, moveaxis
+from cnnkit.ops.operation import Function, operation
+from cnnkit.ops.tensor import Tensor, apply, to_tensor
+
+
+def in_channels_last(function: Callable[[Tensor], Any], x: Any, data_format: str | None) -> Any:
+    """Applies a function of channels-last tensors to x, and gives the result in x's layout."""
+    if resolve_data_format(data_format) == "channels_last":
+        return function(to_tensor(x))
+    return moveaxis(function(moveaxis(x, 1, -1)), -1, 1)
+
+
+def _steps(x: Tensor, strides: Any, dilation_rate: Any) -> dict[str, Any]:
+    return {
+        "strides": to_tuple(strides, x.ndim - 2, "strides"),
+        "dilations": to_tuple(dilation_rate, x.ndim - 2, "dilation_rate"),
+    }
+
+
+@operation(2, "nn")
+def conv(
+    inputs: Any,
+    kernel: Any,
+    strides: Any = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: Any = 1,
+) -> Any:
+    """Convolves with a kernel of shape (spatial..., in / groups, out)."""
+    kernel = to_tensor(kernel)
+    padding = check_choice(padding, "padding", ("valid", "same", "causal"))
+
+    def convolve(x: Tensor) -> Tensor:
+        groups = max(fixed_extent(x, -1, "conv") // fixed_extent(kernel, -2, "conv"), 1)
+        steps = _steps(x, strides, dilation_rate)
+        return apply("conv", x, kernel, groups=groups, padding=padding, **steps)
+
+    return in_channels_last(convolve, inputs, data_format)
+
+
+@operation(2, "nn")
+def depthwise_conv(
+    inputs: Any,
+    kernel: Any,
+    strides: Any = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: Any = 1,
+) -> Any:
+    """Convolves each channel alone, with a kernel of shape (spatial..., in, multiplier)."""
+    inputs, kernel = to_tensor(inputs), to_tensor(kernel)
+    channels = inputs.shape[-1 if resolve_data_format(data_format) == "channels_last" else 1]
+    if kernel.shape[-2] != channels:
+        raise ValueError(f"A kernel of shape {kernel.shape} does not fit {channels} channels.")
+    grouped = reshape(kernel, [*kernel.shape[:-2], 1, -1])
+    return conv(inputs, grouped, strides, padding, data_format, dilation_rate)
+
+
+@operation(3, "nn")
+def separable_conv(
+    inputs: Any,
+    depthwise_kernel: Any,
+    pointwise_kernel: Any,
+    strides: Any = 1,
+    padding: str = "valid",
+    data_format: str | None = None,
+    dilation_rate: Any = 1,
+) -> Any:
+    """A depthwise convolution, then one that mixes the channels."""
+    x = depthwise_conv(inputs, depthwise_kernel, strides, padding, data_format, dilation_rate)
+    return conv(x, pointwise_kernel, data_format=data_format)
+
+
+@operation(2, "nn")
+def conv_transpose(
+    inputs: Any,
+    kernel: Any,
+    strides: Any = 1,
+    padding: str = "valid",
+    output_padding: Any = None,
+    data_format: str | None = None,
+    dilation_rate: Any = 1,
+) -> Any:
+    """The adjoint of `conv`, with a kernel of shape (spatial..., out, in)."""
+    padding = check_choice(padding, "padding", ("valid", "same"))
+
+    def convolve(x: Tensor) -> Tensor:
+        options = _steps(x, strides, dilation_rate)
+        if output_padding is not None:
+            options["output_padding"] = to_tuple(output_padding, x.ndim - 2, "output_padding", 0)
+        return apply("conv_transpose", x, kernel, padding=padding, **options)
+
+    return in_channels_last(convolve, inputs, data_format)
+
+
+def _pooling(op: str, doc: str) -> Function:
+    def function(
+        inputs: Any,
+        pool_size: Any,
+        strides: Any = None,
+        padding: str = "valid",
+        data_format: str | None = None,
+    ) -> Any:
+        x = to_tensor(inputs)
+        window = to_tuple(pool_size, x.ndim - 2, "pool_size")
+        options = {
+            "window": window,
+            "strides": window if strides is None else to_tuple(strides, x.ndim - 2, "strides"),
+            "padding": check_choice(padding, "padding", ("valid", "same")),
+        }
+        return in_channels_last(lambda images: apply(op, images, **options), x, data_format)
+
+    function.__doc__ = doc
+    return operation(1, "nn", op)(function)
+
+
+max_pool = _pooling("max_pool", "The largest element of each window.")
+average_pool = _pooling("average_pool", "The mean of each window. Padding does not count.")
