@@ -73,12 +73,19 @@ class Configurable:
 
 
 @functools.lru_cache(maxsize=512)
+def parameter_names(method: Any) -> tuple[str, ...]:
+    """The names that a method takes after `self`, with "**" if it takes any other."""
+    _, *parameters = inspect.signature(method).parameters.values()
+    return tuple(
+        "**" if each.kind is each.VAR_KEYWORD else each.name
+        for each in parameters
+        if each.kind is not each.VAR_POSITIONAL
+    )
+
+
 def constructor_arguments(cls: Any) -> tuple[str, ...]:
     """The named parameters of a class's `__init__`."""
-    _, *parameters = inspect.signature(cls.__init__).parameters.values()
-    return tuple(
-        each.name for each in parameters if each.kind not in (each.VAR_KEYWORD, each.VAR_POSITIONAL)
-    )
+    return tuple(name for name in parameter_names(cls.__init__) if name != "**")
 
 
 def is_built_in(definition: Any) -> bool:
@@ -134,7 +141,7 @@ def custom_object_scope(custom_objects: CustomObjects) -> Iterator[None]:
 
 @contextlib.contextmanager
 def trusting_live_objects() -> Iterator[None]:
-    """Inside, configs that are written and read back may hold any class or function of the user's."""
+    """Inside, a config that is written and read back may hold any class or function."""
     token = _live.set({})
     try:
         yield
@@ -157,7 +164,7 @@ def sharing_scope() -> Iterator[dict[int, Any]]:
 @functools.cache
 def _built_ins(family: str) -> dict[str, Any]:
     module = importlib.import_module(f"cnnkit.{family}")
-    found = {}
+    found: dict[str, Any] = {}
     for name in module.__all__:
         member = getattr(module, name)
         if inspect.isclass(member):

@@ -1,8 +1,6 @@
 """What happens around a layer's `call`: conversion, checks, building, penalties and updates."""
 
 import contextlib
-import functools
-import inspect
 from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any
 
@@ -12,20 +10,10 @@ from cnnkit import _tree, ops
 from cnnkit.ops.operation import Node, is_graph_tensor, is_symbolic
 from cnnkit.ops.scope import Scope, current_scope, not_tracing, tracing
 from cnnkit.ops.tensor import Tensor, apply, evaluate, placeholder, to_tensor, with_dtype
+from cnnkit.serialization import parameter_names
 
 if TYPE_CHECKING:
     from cnnkit.layers.layer import Layer
-
-
-@functools.lru_cache(maxsize=512)
-def parameter_names(method: Any) -> tuple[str, ...]:
-    """The names that a method takes after `self`, with "**" if it takes any other."""
-    _, *parameters = inspect.signature(method).parameters.values()
-    return tuple(
-        "**" if each.kind is each.VAR_KEYWORD else each.name
-        for each in parameters
-        if each.kind is not each.VAR_POSITIONAL
-    )
 
 
 def shapes_of(nest: Any) -> Any:
@@ -112,7 +100,8 @@ def _trace(layer: "Layer", scope: Scope, args: Any, kwargs: dict[str, Any]) -> A
             _settle_mode(scope, names, args, kwargs)
             if "mask" not in names and kwargs.get("mask", 0) is None:
                 del kwargs["mask"]
-            if not layer.built:
+            is_new = not layer.built
+            if is_new and not getattr(type(layer).build, "builds_by_calling", False):
                 with not_tracing():
                     _build(layer, {**dict(zip(names, args, strict=False)), **kwargs}, args[0])
             check_input_spec(layer, shapes_of(args[0]))
@@ -121,6 +110,12 @@ def _trace(layer: "Layer", scope: Scope, args: Any, kwargs: dict[str, Any]) -> A
                 raise ValueError("Its `call` gave None. Is a `return` missing?")
             _penalize_activity(layer, outputs)
             outputs = _carry_updates(scope, outputs)
+            if not layer.built:
+                layer._finish_build({"input_shape": shapes_of(args[0])})
+            if is_new and layer._own_weights:
+                scope.newly_built.append(layer)
+            if len(scope.layers) == 1:
+                _check_ownership(layer, scope)
     finally:
         scope.layers.pop()
         scope.training = enclosing_mode
@@ -146,15 +141,26 @@ def _settle_mode(scope: Scope, names: Any, args: list[Any], kwargs: dict[str, An
 
 def _build(layer: "Layer", arguments: dict[str, Any], inputs: Any) -> None:
     names = [name for name in parameter_names(type(layer).build) if name != "**"]
-    if getattr(type(layer).build, "builds_by_calling", False):
-        layer._finish_build({"input_shape": shapes_of(inputs)})
-    elif len(names) > 1:
+    if len(names) > 1:
         # As in Keras, `build(self, a_shape, b_shape)` gets the shapes of `call`'s `a` and `b`.
         layer.build(
             **{name: shapes_of(arguments.get(name.removesuffix("_shape"))) for name in names}
         )
     else:
         layer.build(*[shapes_of(inputs)][: len(names)])
+
+
+def _check_ownership(outermost: "Layer", scope: Scope) -> None:
+    """A layer that is made anew in each `call` would keep its first weights for ever."""
+    newcomers, scope.newly_built = scope.newly_built, []
+    owned = set(outermost._flatten_layers()) if newcomers else set()
+    for layer in newcomers:
+        if layer not in owned:
+            raise ValueError(
+                f"It calls {layer.name!r}, which has weights but which no attribute holds, so they "
+                "would never be trained or saved. Make that layer in the `__init__` or `build` of "
+                "a Layer, and keep it in an attribute."
+            )
 
 
 def _penalize_activity(layer: "Layer", outputs: Any) -> None:

@@ -151,7 +151,7 @@ class Conv2D(Conv):
 
 
 class Conv3D(Conv):
-    """A convolution over (batch, depth, height, width, channels). `Conv` describes the arguments."""
+    """A convolution over (batch, three axes, channels). `Conv` describes the arguments."""
 
     rank = 3
 

@@ -9,7 +9,7 @@ from cnnkit.layers.convolution import BaseConv
 
 
 class DepthwiseConv(BaseConv):
-    """Gives `depth_multiplier` channels for each one. The kernel is (spatial..., in, multiplier)."""
+    """A convolution of each channel alone, with a kernel of (spatial..., in, multiplier)."""
 
     _neutral_options: ClassVar[Mapping[str, Any]] = {"groups": 1}
 

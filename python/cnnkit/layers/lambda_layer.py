@@ -32,7 +32,7 @@ class Lambda(Layer):
 
     Args:
         function: Takes the inputs and, if it likes, `training`.
-        output_shape: Checked against the result: a sample's shape, or a function of the input shape.
+        output_shape: Checked against the result: a sample's shape, or a function of the input's.
         arguments: More keyword arguments for the function.
     """
 

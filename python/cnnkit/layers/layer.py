@@ -25,6 +25,7 @@ from cnnkit.serialization import (
     constructor_arguments,
     deserialize_keras_object,
     is_built_in,
+    parameter_names,
     serialize_keras_object,
 )
 
@@ -263,7 +264,7 @@ class Layer(Container, Configurable):
     @classmethod
     def _argument_names(cls) -> tuple[str, ...]:
         """The arguments of the built-in layer that this one is, or descends from."""
-        built_in = next(base for base in cls.__mro__ if is_built_in(base))
+        built_in: Any = next(base for base in cls.__mro__ if is_built_in(base))
         return () if built_in.__init__ is Layer.__init__ else constructor_arguments(built_in)
 
     def _argument(self, name: str) -> Any:
@@ -294,7 +295,7 @@ class Layer(Container, Configurable):
         options = dict(config)
         if cls._records_arguments():
             options = deserialize_keras_object(options)
-        accepted = calling.parameter_names(cls.__init__)
+        accepted = parameter_names(cls.__init__)
         # A user's constructor need not take what every config holds.
         common = [] if "**" in accepted else ["name", "trainable", "dtype"]
         left_out = {

@@ -53,7 +53,7 @@ def read_layer(entry: Mapping[str, Any]) -> Any:
 
 def _write_operation(operation: Operation) -> dict[str, Any]:
     function = operation.function
-    if OPERATIONS.get(function.class_name) is not function:
+    if function not in OPERATIONS.values():
         raise ValueError(f"A config cannot hold {operation.name!r}. Put it in a Lambda layer.")
     return {
         "module": function.keras_module,

@@ -18,7 +18,12 @@ from cnnkit.models.graph import Graph
 from cnnkit.models.trace import Trace
 from cnnkit.ops.scope import current_scope, not_tracing, tracing
 from cnnkit.ops.tensor import Tensor, to_tensor
-from cnnkit.serialization import custom_object_scope, is_built_in, serialize_keras_object
+from cnnkit.serialization import (
+    custom_object_scope,
+    is_built_in,
+    parameter_names,
+    serialize_keras_object,
+)
 from cnnkit.training import Trainer
 
 
@@ -26,7 +31,7 @@ class Model(Trainer, Layer):
     """A layer with `compile`, `fit`, `evaluate` and `predict`.
 
     `Model(inputs, outputs)` holds the layers that lead from `Input` tensors to others; each side
-    is a tensor, a list or a dict. Or subclass it: make layers in `__init__`, and use them in `call`.
+    is a tensor, a list or a dict. Or subclass it, with layers made in `__init__` for `call`.
     """
 
     #: What the model runs. A subclassed model has none, nor has a Sequential that is not built.
@@ -161,7 +166,7 @@ class Model(Trainer, Layer):
         if self._graph or self._exposed or shapes is None:
             return
         inputs = _tree.map_structure(lambda shape: Input(shape[1:]), shapes, _tree.is_shape)
-        takes_mode = "training" in calling.parameter_names(type(self).call)
+        takes_mode = "training" in parameter_names(type(self).call)
         self._exposing = True
         try:
             with not_tracing():

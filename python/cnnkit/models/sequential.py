@@ -82,13 +82,13 @@ class Sequential(Model):
             return layer(inputs)
 
     def _refresh(self) -> None:
-        was_built, self._output_nest = self.built, None
+        if self.built:
+            structure_changed()
+        self._output_nest = None
         self._graph = Graph(self._tensors[0], self._tensors[-1]) if self._tensors[1:] else None
-        vars(self)["built"] = self._graph is not None
+        self.built = self._graph is not None
         shapes = _tree.map_structure(lambda each: each.shape, self._tensors[:1])
         self._build_shapes = {"input_shape": shapes[0]} if self.built else None
-        if was_built:
-            structure_changed()
 
     def build(self, input_shape: Any = None) -> None:
         """Makes the weights for inputs of this shape, which starts with the batch."""

@@ -186,7 +186,8 @@ def is_tensor(x: Any) -> bool:
 def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
     """The constants from `start` up to `stop`, or from 0 up to `start`."""
     bounds = [np.asarray(each).item() for each in (start, stop) if each is not None]
-    return convert_to_tensor(np.arange(*bounds, step=1 if step is None else step), dtype)
+    first, last = [0, *bounds][-2:]
+    return convert_to_tensor(np.arange(first, last, 1 if step is None else step), dtype)
 
 
 def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None) -> Any:

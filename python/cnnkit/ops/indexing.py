@@ -9,6 +9,7 @@ import numpy as np
 
 from cnnkit._arguments import check_integer, to_axis
 from cnnkit.ops.elementwise import equal, where
+from cnnkit.ops.extents import Extent
 from cnnkit.ops.layout import (
     concatenate,
     expand_dims,
@@ -63,11 +64,11 @@ def get_item(x: Any, key: Any) -> Any:
 
 
 @operation(2, "core")
-def slice(inputs: Any, start_indices: Sequence[int], shape: Sequence[int]) -> Any:
+def slice(inputs: Any, start_indices: Sequence[Any], shape: Sequence[Any]) -> Any:
     """The block of `shape` at `start_indices`. An extent of -1 goes to the end."""
     x = to_tensor(inputs)
     for axis, (start, extent) in enumerate(zip(start_indices, shape, strict=True)):
-        is_whole = getattr(extent, "source", None) is inputs and extent.axis == axis
+        is_whole = isinstance(extent, Extent) and extent.source is inputs and extent.axis == axis
         stop = None if is_whole or int(extent) == -1 else int(start) + int(extent)
         x = slice_axis(x, axis, int(start) or None, stop)
     return x

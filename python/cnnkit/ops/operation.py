@@ -16,7 +16,7 @@ from cnnkit.ops.weight import Weight
 Function = Callable[..., Any]
 
 #: The ops that a Functional config may name, by Keras's class name for each.
-OPERATIONS: dict[str, Function] = {}
+OPERATIONS: dict[str, Any] = {}
 
 _serials = itertools.count()
 

@@ -29,6 +29,8 @@ class Scope:
     assigned: dict[int, _core.Value] = field(default_factory=dict)
     #: The assigned weights whose updates no output carries yet.
     pending: dict[int, Any] = field(default_factory=dict)
+    #: The layers with weights that this trace has built.
+    newly_built: list[Any] = field(default_factory=list)
     seeds_drawn: Counter[Any] = field(default_factory=Counter)
 
 

@@ -1,0 +1,208 @@
+"""Small models that cover every built-in layer, each of which builds in cnnkit or in Keras.
+
+Inputs are not square and have odd channel counts, so that no two axes can be confused.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+import numpy as np
+
+SERIES, IMAGE, VOLUME = (11, 3), (9, 7, 3), (5, 6, 4, 3)
+SHAPE_OF_RANK = {1: SERIES, 2: IMAGE, 3: VOLUME}
+
+
+@dataclass(frozen=True)
+class Case:
+    name: str
+    #: The shape of one sample of each input.
+    shapes: tuple
+    #: Takes the `keras` or `cnnkit` module and the input tensors, and gives the output.
+    connect: Callable
+    #: Its training draws random numbers, so two libraries agree only in inference.
+    is_random: bool = False
+    #: Its config opens in both libraries.
+    is_portable: bool = True
+
+    def __str__(self):
+        return self.name
+
+    def build(self, library):
+        """The model. A Dense on each input has the gradient pass through the layers under test."""
+        inputs = [library.Input(shape) for shape in self.shapes]
+        probed = [library.layers.Dense(x.shape[-1], use_bias=False)(x) for x in inputs]
+        return library.Model(_single(inputs), self.connect(library, *probed))
+
+    def sample(self, rng, rows=10):
+        """Random inputs."""
+        return _single([rng.normal(size=(rows, *shape)).astype("float32") for shape in self.shapes])
+
+
+def _single(items):
+    return items[0] if len(items) == 1 else items
+
+
+def random_weights(model, rng):
+    """Arrays for `set_weights` with no zeros or ties, and with positive variances."""
+    arrays = []
+    for weight in model.weights:
+        shape = tuple(weight.shape)
+        fan = np.prod(shape[:-1]) if len(shape) > 1 else 4
+        values = rng.normal(size=shape) / np.sqrt(fan)
+        arrays.append(np.abs(values) + 0.5 if "variance" in weight.name else values)
+    return [np.asarray(each, "float32") for each in arrays]
+
+
+def layer(class_name, shapes, *args, **options):
+    """The case of one layer. A list of shapes gives it a list of inputs."""
+    is_list = isinstance(shapes, list)
+    arguments = [*map(repr, args), *(f"{key}={value}" for key, value in options.items())]
+
+    def connect(library, *inputs):
+        made = getattr(library.layers, class_name)(*args, **options)
+        return made(list(inputs) if is_list else inputs[0])
+
+    return Case(
+        f"{class_name}({','.join(arguments)})".replace(" ", ""),
+        tuple(shapes) if is_list else (shapes,),
+        connect,
+        is_random=any(word in class_name for word in ("Dropout", "Noise")),
+    )
+
+
+def both_layouts(class_name, shape, *args, **options):
+    first = (shape[-1], *shape[:-1])
+    return [
+        layer(class_name, shape, *args, **options),
+        layer(class_name, first, *args, **options, data_format="channels_first"),
+    ]
+
+
+def _residual(library, x):
+    layers = library.layers
+    y = layers.Conv2D(3, 3, padding="same", use_bias=False)(x)
+    y = layers.ReLU()(layers.BatchNormalization()(y))
+    return layers.GlobalAveragePooling2D()(layers.add([x, y]))
+
+
+def _shared(library, a, b):
+    dense = library.layers.Dense(5, activation="tanh")
+    return library.layers.concatenate([dense(dense(a)), library.layers.Dense(3)(dense(b))])
+
+
+def _nested(library, x):
+    inner_input = library.Input((5,))
+    inner = library.Model(inner_input, library.layers.Dense(5, activation="elu")(inner_input))
+    stack = library.Sequential([library.layers.Dense(5), library.layers.Activation("softsign")])
+    return inner(stack(inner(x)))
+
+
+def _frozen(library, x):
+    x = library.layers.BatchNormalization(trainable=False)(x)
+    return library.layers.Dense(3, trainable=False)(library.layers.Dense(7)(x))
+
+
+def _operators(library, x):
+    ops = library.ops
+    y = ops.concatenate([x[:, 1::2, :-1] * 2, ops.tanh(x[:, :5, 1:]) - 1], axis=-1)
+    return ops.mean(ops.transpose(y, (0, 2, 1)), axis=1) / 3
+
+
+def _lambda(library, x):
+    return library.layers.Lambda(lambda t: library.ops.square(t[:, :3]) + 1, output_shape=(3,))(x)
+
+
+ACTIVATIONS = (
+    "relu relu6 leaky_relu elu selu gelu silu swish tanh sigmoid hard_sigmoid softplus softsign "
+    "softmax linear hard_silu log_sigmoid log_softmax exponential mish"
+)
+
+CASES = [
+    layer("Dense", (5,), 7),
+    layer("Dense", IMAGE, 5, activation="relu", use_bias=False),
+    layer("Dense", (5,), 7, kernel_regularizer="l1", bias_regularizer="l2"),
+    layer("Dense", (5,), 7, activity_regularizer="l2"),
+    layer("Dense", (45,), 7, kernel_constraint="unit_norm", bias_constraint="non_neg"),
+    layer("Dense", (5,), 7, kernel_constraint="min_max_norm", bias_constraint="max_norm"),
+    *both_layouts("Conv1D", SERIES, 5, 3, strides=2, padding="same"),
+    layer("Conv1D", SERIES, 5, 3, dilation_rate=2, padding="causal"),
+    *both_layouts("Conv2D", IMAGE, 5, 3, activation="relu"),
+    *both_layouts("Conv2D", IMAGE, 5, (2, 4), strides=(2, 3), padding="same", activation="softmax"),
+    layer("Conv2D", IMAGE, 7, 5, padding="same"),
+    layer("Conv2D", IMAGE, 7, 1, use_bias=False),
+    layer("Conv2D", IMAGE, 5, 3, dilation_rate=(3, 2), padding="same"),
+    layer("Conv2D", (9, 7, 9), 15, 3, groups=3),
+    *both_layouts("Conv3D", VOLUME, 5, (2, 3, 3), strides=(1, 2, 1), padding="same"),
+    layer("Conv1DTranspose", SERIES, 5, 3, strides=2),
+    *both_layouts("Conv2DTranspose", IMAGE, 5, 3, strides=2, padding="same"),
+    layer("Conv2DTranspose", IMAGE, 5, (2, 4), strides=(3, 2)),
+    layer("Conv2DTranspose", IMAGE, 5, 3, strides=2, padding="same", output_padding=(0, 1)),
+    layer("Conv3DTranspose", VOLUME, 3, 2, strides=2),
+    layer("DepthwiseConv1D", SERIES, 3, depth_multiplier=2),
+    *both_layouts("DepthwiseConv2D", IMAGE, 3, strides=2, padding="same", depth_multiplier=3),
+    layer("DepthwiseConv2D", IMAGE, (3, 2), dilation_rate=2),
+    layer("SeparableConv1D", SERIES, 5, 3, padding="same"),
+    *both_layouts("SeparableConv2D", IMAGE, 5, 3, depth_multiplier=2, activation="tanh"),
+    *(
+        case
+        for kind in ("Max", "Average")
+        for rank, shape in SHAPE_OF_RANK.items()
+        for case in (
+            layer(f"{kind}Pooling{rank}D", shape, 2),
+            *both_layouts(f"{kind}Pooling{rank}D", shape, 3, strides=2, padding="same"),
+            *both_layouts(f"Global{kind}Pooling{rank}D", shape, keepdims=rank == 2),
+        )
+    ),
+    layer("BatchNormalization", IMAGE),
+    layer("BatchNormalization", (3, 9, 7), axis=1, momentum=0.5, epsilon=0.1),
+    layer("BatchNormalization", (5,), center=False, scale=False),
+    layer("LayerNormalization", SERIES),
+    layer("LayerNormalization", IMAGE, axis=[1, 3], center=False),
+    layer("Dropout", IMAGE, 0.3),
+    layer("SpatialDropout1D", SERIES, 0.3),
+    *both_layouts("SpatialDropout2D", IMAGE, 0.3),
+    layer("SpatialDropout3D", VOLUME, 0.3),
+    layer("GaussianNoise", SERIES, 0.3),
+    layer("GaussianDropout", SERIES, 0.3),
+    layer("ActivityRegularization", SERIES, l1=0.01, l2=0.02),
+    layer("Identity", SERIES),
+    *both_layouts("Flatten", IMAGE),
+    layer("Reshape", IMAGE, (-1, 9)),
+    layer("Permute", IMAGE, (3, 1, 2)),
+    layer("RepeatVector", (5,), 3),
+    *both_layouts("ZeroPadding1D", SERIES, (1, 2)),
+    *both_layouts("ZeroPadding2D", IMAGE, ((0, 1), (2, 3))),
+    *both_layouts("ZeroPadding3D", VOLUME, (1, 0, 2)),
+    layer("Cropping1D", SERIES, (2, 0)),
+    *both_layouts("Cropping2D", IMAGE, ((0, 1), (2, 3))),
+    *both_layouts("Cropping3D", VOLUME),
+    layer("UpSampling1D", SERIES, 3),
+    *both_layouts("UpSampling2D", IMAGE, (2, 3)),
+    *both_layouts("UpSampling2D", IMAGE, (3, 2), interpolation="bilinear"),
+    *both_layouts("UpSampling3D", VOLUME, (1, 2, 3)),
+    *(layer(name, [SERIES] * 3) for name in ("Add", "Average", "Maximum", "Minimum")),
+    layer("Subtract", [SERIES] * 2),
+    layer("Multiply", [IMAGE, (3,)]),
+    layer("Concatenate", [IMAGE, (9, 7, 5)]),
+    layer("Concatenate", [IMAGE, (2, 7, 3)], axis=1),
+    layer("Rescaling", IMAGE, 0.5, offset=-1),
+    layer("Rescaling", IMAGE, [1.0, 2.0, 3.0]),
+    layer("Normalization", SERIES),
+    layer("Normalization", IMAGE, axis=1, invert=True),
+    layer("Normalization", IMAGE, mean=[1.0, 2.0, 3.0], variance=[4.0, 5.0, 0.5]),
+    layer("ReLU", SERIES, max_value=6),
+    layer("ReLU", SERIES, max_value=1.0, negative_slope=0.1, threshold=0.2),
+    layer("LeakyReLU", SERIES),
+    layer("PReLU", SERIES),
+    layer("PReLU", IMAGE, shared_axes=[1, 2]),
+    layer("ELU", SERIES, 0.7),
+    layer("Softmax", IMAGE, axis=1),
+    layer("Softmax", IMAGE, axis=[1, 2]),
+    *(layer("Activation", SERIES, name) for name in ACTIVATIONS.split()),
+    Case("residual", (IMAGE,), _residual),
+    Case("shared", ((5,), (5,)), _shared),
+    Case("nested", ((5,),), _nested),
+    Case("frozen", ((5,),), _frozen),
+    Case("operators", (SERIES,), _operators),
+    Case("Lambda", ((5,),), _lambda, is_portable=False),
+]
