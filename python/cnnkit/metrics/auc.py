@@ -17,7 +17,7 @@ from cnnkit.ops.tensor import Tensor
 #: Past this many scores, they are counted in fine bins.
 EXACT_SCORES = 2**22
 
-_HEIGHTS = {
+_HEIGHTS: dict[str, Any] = {
     "interpolation": lambda a, b: (a + b) / 2,
     "minoring": np.minimum,
     "majoring": np.maximum,
@@ -99,7 +99,7 @@ class AUC(EngineMetric):
         ):
             if count and count != scores.shape[-1]:
                 raise ValueError(
-                    f"AUC: `{name}` is for {count} labels, but predictions have shape {scores.shape}."
+                    f"`{name}` is for {count} labels, but predictions have shape {scores.shape}."
                 )
         if weights is None:
             return Measurement([], (scores, labels))

@@ -1,0 +1,93 @@
+"""Gradients of a model's output or loss, for saliency maps and the like."""
+
+import functools
+from numbers import Integral
+from typing import Any
+
+from cnnkit import _core, _tree, ops
+from cnnkit.layers.layer import Layer
+from cnnkit.metrics.confusion import one_column
+from cnnkit.ops.scope import tracing
+from cnnkit.ops.tensor import Tensor, apply
+from cnnkit.training.arguments import Data
+from cnnkit.training.programs import (
+    arrays_of,
+    inference_steps,
+    placeholders,
+    present,
+    traced,
+    values_of,
+)
+from cnnkit.training.scoring import score
+
+
+def _located(model: Any, trace: Any, source: Any, argument: str) -> Any:
+    if isinstance(source, str):
+        source = model.get_layer(source)
+    if not isinstance(source, Layer | Tensor):
+        raise ValueError(f"`{argument}` cannot be {source!r:.80}. See `help(Model.gradients)`.")
+    return trace.tensor_for(source)
+
+
+def _logits(output: Tensor) -> Tensor:
+    if output.value.op in ("softmax", "sigmoid"):
+        return Tensor(output.value.inputs[0])
+    if apply("before_rearranging", output).value.op in ("softmax", "sigmoid"):
+        raise ValueError("`logits=True` needs the activation to be the model's very last op.")
+    return output
+
+
+def _objective(model: Any, trace: Any, of: Any, logits: bool) -> Any:
+    outputs = model._pack_outputs([*map(_logits, trace.outputs)] if logits else trace.outputs)
+    if isinstance(of, str) and of == "output":
+        return outputs
+    if isinstance(of, Integral):
+        if not isinstance(outputs, Tensor):
+            raise ValueError("The model has several outputs, so give `of` a function of them.")
+        width = outputs.shape[-1] or 0
+        if not 0 <= int(of) < width:
+            raise ValueError(f"`of` is {of}, but the output's units are 0 to {width - 1}.")
+        return one_column(outputs, int(of))
+    if callable(of) and not isinstance(of, Layer):
+        return of(outputs)
+    found = _located(model, trace, of, "of")
+    return _tree.map_structure(_logits, found) if logits else found
+
+
+def gradients(model: Any, data: Data, of: Any, wrt: Any, logits: bool, training: bool) -> Any:
+    """Does the work of `Model.gradients`."""
+    inputs, trace = traced(model, data[0], training)
+    y, weights = placeholders(data[1], "y"), placeholders(data[2], "sample_weight")
+    if of is None:
+        of = "output" if y is None else "loss"
+    of_loss = isinstance(of, str) and of == "loss"
+    if of_loss and logits:
+        raise ValueError("`logits=True` applies to an output, but `of` is the loss.")
+    if not of_loss and (y is not None or weights is not None):
+        raise ValueError('`y` and `sample_weight` are for `of="loss"` only.')
+
+    def source(item: Any) -> Any:
+        if isinstance(item, str) and item == "input":
+            if model._graph is None:
+                return _tree.pack_as(data[0], inputs)
+            if isinstance(data[0], dict) and len(data[0]) == len(inputs):
+                return dict(zip(model.input_names, inputs, strict=True))
+            return inputs[0] if len(inputs) == 1 else list(inputs)
+        if isinstance(item, str) and item == "weights":
+            return [trace.tensor_for(weight) for weight in model.trainable_weights]
+        return _located(model, trace, item, "wrt")
+
+    sources = _tree.map_structure(source, wrt)
+    if of_loss:
+        scoring = model._compiled_objective("gradients").scoring(model.output_names)
+        total = score(scoring, trace, inputs[0], y, weights).loss
+    with tracing():
+        if not of_loss:
+            parts = _tree.flatten(_objective(model, trace, of, logits))
+            total = functools.reduce(ops.add, map(ops.sum, parts))
+        results = [apply("gradient", total, each) for each in _tree.flatten(sources)]
+    program = _core.Program(
+        values_of(inputs + present((y, weights))), values_of(results), training=training
+    )
+    arrays, _ = program.run(arrays_of(model, *data), random_step=next(inference_steps))
+    return _tree.pack_as(sources, arrays)

@@ -1,0 +1,231 @@
+"""The engine's programs for a model, made for each form of data and kept while they are valid."""
+
+import itertools
+import math
+import threading
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cnnkit import _core, _tree
+from cnnkit.metrics.head import Head
+from cnnkit.ops.scope import structure_version, tracing
+from cnnkit.ops.tensor import Tensor, placeholder, to_tensor
+from cnnkit.training.labels import ClassWeights, chunks
+from cnnkit.training.scoring import score
+from cnnkit.training.tally import ByBatch, Slot
+
+_MOST_PROGRAMS = 32
+#: The values that a run may keep row by row for metrics, before Python takes them in.
+_MOST_SAMPLES = 2**22
+
+#: Keys random ops outside training. Each run gets a range of its own, apart from those of `fit`.
+inference_steps = itertools.count(2**48, 2**24 + 1)
+
+
+def placeholders(structure: Any, name: str) -> Any:
+    """A placeholder for each array, with any number of rows."""
+    return _tree.map_structure(
+        lambda array: None if array is None else placeholder((None, *array.shape[1:]), name),
+        structure,
+    )
+
+
+def present(structure: Any) -> list[Any]:
+    """The leaves that are not None."""
+    return [leaf for leaf in _tree.flatten(structure) if leaf is not None]
+
+
+def traced(model: Any, x: Any, training: bool) -> tuple[list[Tensor], Any]:
+    """Placeholders for `x`, and the model's trace on them."""
+    inputs = placeholders(model._flatten_inputs(x), "x")
+    return inputs, model._trace(inputs, training)
+
+
+def values_of(tensors: Any) -> list[_core.Value]:
+    """The engine's nodes for tensors."""
+    return [tensor.value for tensor in tensors]
+
+
+class Predictor:
+    """Computes a model's outputs."""
+
+    def __init__(self, model: Any, x: Any) -> None:
+        inputs, trace = traced(model, x, False)
+        self.outputs: list[Tensor] = trace.outputs
+        self.program = _core.Program(values_of(inputs), values_of(self.outputs))
+        #: The model gives one float32 array, so the engine's result needs no more work.
+        self.is_plain = isinstance(model._pack_outputs(self.outputs), Tensor) and (
+            self.outputs[0].dtype == "float32"
+        )
+
+    def packed(self, model: Any, arrays: list[Any]) -> Any:
+        """The engine's arrays in the model's form and dtypes."""
+        pairs = zip(arrays, self.outputs, strict=True)
+        return model._pack_outputs(
+            [array.astype(tensor.dtype, copy=False) for array, tensor in pairs]
+        )
+
+    def head(self, model: Any) -> Head:
+        """What the first output means."""
+        outputs = model._objective and model._objective.scoring(model.output_names).outputs
+        return Head.of(self.outputs[0], outputs[0].loss if outputs else None)
+
+
+class Step:
+    """Computes the loss and metrics of batches and, given an optimizer, trains on them."""
+
+    def __init__(
+        self,
+        model: Any,
+        data: tuple[Any, Any, Any],
+        optimizer: Any,
+        class_weights: ClassWeights | None,
+    ) -> None:
+        inputs, trace = traced(model, data[0], optimizer is not None)
+        y, weights = placeholders(data[1], "y"), placeholders(data[2], "sample_weight")
+        scoring = model._objective.scoring(model.output_names)
+        scores = score(scoring, trace, inputs[0], y, weights, class_weights)
+        inputs += present((y, weights))
+        places = {id(tensor): place for place, tensor in enumerate(inputs)}
+        #: Each scored output's targets, after their place among the arrays of a run.
+        self.targets = [(places[id(target.tensor)], target) for target in scores.targets]
+        self.ignores_a_class = any(target.ignore_class is not None for target in scores.targets)
+
+        totals: list[Tensor] = []
+        samples: list[Tensor] = []
+        self.slots = []
+        for metric, (its_totals, its_samples) in zip(
+            scoring.logged, scores.measurements, strict=True
+        ):
+            self.slots.append(
+                Slot(metric, _append(totals, its_totals), _append(samples, its_samples))
+            )
+        self._samples_per_row = sum(math.prod(n or 1 for n in each.shape[1:]) for each in samples)
+        self._by_batch = any(isinstance(metric, ByBatch) for metric in scoring.logged)
+        self.optimizer = optimizer
+        self.program = _core.Program(
+            values_of(inputs),
+            values_of(samples),
+            values_of(totals),
+            **({} if optimizer is None else _updates(model, optimizer, scores.loss)),
+        )
+
+    def most_steps(self, batch_size: int) -> int | None:
+        """How many batches one run may take, or None for any number."""
+        if self._by_batch:
+            return 1
+        if not self._samples_per_row:
+            return None
+        return max(1, _MOST_SAMPLES // (self._samples_per_row * batch_size))
+
+    def check_labels(self, arrays: list[Any]) -> None:
+        """Checks all class numbers in memory at once, where the engine would as it met them."""
+        for place, target in self.targets:
+            labels = arrays[place]
+            if target.head.sparse and type(labels) is np.ndarray:
+                classes = target.output_shape[target.head.axis]
+                _check_labels(labels, classes, target.ignore_class)
+
+
+def _check_labels(labels: Any, classes: int, ignored: int | None) -> None:
+    if ignored is None:
+        _core.check_labels(labels, classes)
+        return
+    for part in chunks(labels):
+        try:
+            _core.check_labels(np.where(part == ignored, 0, part), classes)
+        except ValueError:
+            # Once more on the whole array, so that the message names the right row.
+            _core.check_labels(np.where(labels == ignored, 0, labels), classes)
+
+
+def _append(items: list[Tensor], more: Any) -> slice:
+    items.extend(more)
+    return slice(len(items) - len(more), len(items))
+
+
+def _updates(model: Any, optimizer: Any, loss: Tensor) -> dict[str, Any]:
+    weights = model.trainable_weights
+    if not weights:
+        warnings.warn(
+            f"{model.name!r} has no trainable weights, so it will not learn.", stacklevel=2
+        )
+    optimizer.build(weights)
+    with tracing():
+        constraints = [
+            (weight.variable, to_tensor(weight.constraint(weight)).value)
+            for weight in weights
+            if weight.constraint is not None
+        ]
+    return {
+        "training": True,
+        "loss": loss.value,
+        "variables": [weight.variable for weight in weights],
+        "optimizer": optimizer.engine,
+        "constraints": constraints,
+    }
+
+
+def _form(structure: Any) -> Any:
+    """What a program depends on: the nesting, and the shape of a sample."""
+    if type(structure) is np.ndarray:
+        return structure.shape[1:]
+    if structure is None:
+        return None
+    if isinstance(structure, dict):
+        return tuple((key, _form(part)) for key, part in structure.items())
+    if isinstance(structure, list | tuple):
+        return (list, *map(_form, structure))
+    return tuple(structure.shape[1:])
+
+
+def arrays_of(model: Any, x: Any, y: Any = None, weights: Any = None) -> list[Any]:
+    """The arrays of a run, in the order of its program's inputs."""
+    arrays = [x] if type(x) is np.ndarray else model._flatten_inputs(x)
+    for part in (y, weights):
+        if type(part) is np.ndarray:
+            arrays.append(part)
+        elif part is not None:
+            arrays += present(part)
+    return arrays
+
+
+class Programs:
+    """A model's recent programs. Any thread may ask for one."""
+
+    def __init__(self) -> None:
+        #: Each program, with the structure version that it was made for.
+        self.kept: dict[Any, tuple[int, Any]] = {}
+        self._making = threading.RLock()
+
+    def predictor(self, model: Any, x: Any) -> Predictor:
+        """For one array, its key is the shape of a sample."""
+        return self._get(_form(x), Predictor, model, x)
+
+    def step(
+        self,
+        model: Any,
+        data: tuple[Any, Any, Any],
+        optimizer: Any,
+        class_weights: ClassWeights | None,
+    ) -> Step:
+        """Trains with `optimizer`, or only scores if that is None."""
+        key = (optimizer, class_weights, _form(data[0]), _form(data[1]), _form(data[2]))
+        return self._get(key, Step, model, data, optimizer, class_weights)
+
+    def _get(self, key: Any, make: Callable[..., Any], *arguments: Any) -> Any:
+        entry = self.kept.get(key)
+        if entry and entry[0] == structure_version():
+            return entry[1]
+        # One thread at a time, since tracing may build the model.
+        with self._making:
+            entry = self.kept.get(key)
+            if not entry or entry[0] != structure_version():
+                made = make(*arguments)
+                entry = (structure_version(), made)
+                valid = [item for item in self.kept.items() if item[1][0] == entry[0]]
+                self.kept = dict([*valid[1 - _MOST_PROGRAMS :], (key, entry)])
+            return entry[1]
