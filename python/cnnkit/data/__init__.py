@@ -1,7 +1,19 @@
 """Data of any size: lazy arrays over files, and streams of samples."""
 
+from cnnkit.data.files import open_array
 from cnnkit.data.lazy_array import LazyArray
+from cnnkit.data.splitting import split
 from cnnkit.data.streams import Stream, batch, map, shuffle
 from cnnkit.data.views import concatenate, stack
 
-__all__ = ["LazyArray", "Stream", "batch", "concatenate", "map", "shuffle", "stack"]
+__all__ = [
+    "LazyArray",
+    "Stream",
+    "batch",
+    "concatenate",
+    "map",
+    "open_array",
+    "shuffle",
+    "split",
+    "stack",
+]

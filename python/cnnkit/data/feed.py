@@ -6,12 +6,13 @@ from typing import Any
 import numpy as np
 
 from cnnkit import _core
+from cnnkit._arguments import check_integer
 from cnnkit.data.block import Block, common_rows, numeric_arrays
 from cnnkit.data.lazy_array import LazyArray
 from cnnkit.data.prefetch import read_ahead
 from cnnkit.data.py_dataset import PyDataset, batch_numbers, load_batches
 from cnnkit.data.stored import Resident, as_lazy, is_lazy
-from cnnkit.data.streams import Stream, positive
+from cnnkit.data.streams import Stream
 from cnnkit.data.structure import leaves, map_leaves
 from cnnkit.data.windows import plan_windows
 
@@ -48,7 +49,7 @@ class Feed:
         if steps is None:
             blocks = self._checked_pass(seed, epoch)
         else:
-            blocks = self._counted(seed, epoch, positive("The number of steps", steps))
+            blocks = self._counted(seed, epoch, check_integer(steps, "steps"))
         yield from read_ahead(blocks, self._depth) if self._depth else blocks
 
     def _one_pass(self, seed: int, number: int) -> Iterator[Block]:
@@ -177,8 +178,8 @@ class _PyDatasetFeed(Feed):
 
 def is_batched(x: Any) -> bool:
     """Whether `x` makes its own batches, rather than being an array or a structure of arrays."""
-    if isinstance(x, list) and x and isinstance(x[0], tuple):
-        return len(leaves(x[0])) > 1 or hasattr(leaves(x[0])[0], "shape")
+    if isinstance(x, list) and x and isinstance(x[0], tuple):  # A list of (x, y) batches.
+        return any(hasattr(part, "shape") for part in leaves(x[0]))
     if hasattr(x, "shape") or isinstance(x, list | tuple | Mapping | str | bytes | range):
         return False
     return isinstance(x, Iterable) or callable(x)
@@ -201,9 +202,9 @@ def make_feed(
         sample_weight: The weights, if `x` is arrays.
         batch_size: 32 by default. A source of batches keeps its own.
         shuffle: Whether to shuffle the rows of arrays, or the batches of a PyDataset.
-        in_order: Turns off a stream's own shuffling too, as `evaluate` and `predict` do.
+        in_order: Turns off a stream's own shuffling too, as `predict` does.
     """
-    size = DEFAULT_BATCH_SIZE if batch_size is None else positive("batch_size", batch_size)
+    size = DEFAULT_BATCH_SIZE if batch_size is None else check_integer(batch_size, "batch_size")
     if is_batched(x):
         if y is not None or sample_weight is not None:
             raise ValueError(

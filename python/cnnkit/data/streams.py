@@ -1,13 +1,14 @@
 """Sources that are read from start to end: shuffling through a buffer, batching and mapping."""
 
 import itertools
-import operator
 import random
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
+from cnnkit._arguments import check_integer, check_seed
+from cnnkit._seeds import draw_seed
 from cnnkit.data.lazy_array import LazyArray
 from cnnkit.data.stored import as_lazy
 from cnnkit.data.views import Mapped
@@ -63,8 +64,8 @@ class Stream:
         No item comes more than `buffer_size` places early, so a source that is sorted by class
         needs a buffer as large as itself.
         """
-        size = positive("buffer_size", buffer_size)
-        seeds = random.Random(random.getrandbits(64) if seed is None else operator.index(seed))
+        size = check_integer(buffer_size, "buffer_size")
+        seeds = random.Random(draw_seed() if seed is None else check_seed(seed))
 
         def start(in_order: bool) -> Iterator[Any]:
             items = self.items(in_order)
@@ -76,7 +77,7 @@ class Stream:
 
     def batch(self, batch_size: int, drop_remainder: bool = False) -> "Stream":
         """Stacks samples, which may be tuples or dicts of arrays, into batches."""
-        size = positive("batch_size", batch_size)
+        size = check_integer(batch_size, "batch_size")
 
         def start(in_order: bool) -> Iterator[Any]:
             samples = (_copied(sample) for sample in self.items(in_order))
@@ -98,7 +99,7 @@ class Stream:
 
     def take(self, count: int) -> "Stream":
         """Ends each pass after `count` items."""
-        count = positive("count", count)
+        count = check_integer(count, "count")
         known = None if self.count is None else min(count, self.count)
         return _Derived(self, lambda in_order: itertools.islice(self.items(in_order), count), known)
 
@@ -137,13 +138,6 @@ def map(function: Callable[..., Any], source: Any) -> LazyArray | Stream:
     return Stream(source).map(function)
 
 
-def positive(name: str, value: Any) -> int:
-    """Returns `value` if it is a whole number above zero, and raises otherwise."""
-    if isinstance(value, bool) or not isinstance(value, int | np.integer) or value < 1:
-        raise ValueError(f"{name} must be a positive integer, but got {value!r}.")
-    return int(value)
-
-
 def _shuffled(items: Iterator[Any], size: int, chance: random.Random) -> Iterator[Any]:
     buffer = [_copied(item) for item in itertools.islice(items, size)]
     for item in items:
@@ -169,7 +163,8 @@ def _stacked(samples: list[Any]) -> Any:
     first = samples[0]
     if isinstance(first, Mapping):
         return {key: _stacked([sample[key] for sample in samples]) for key in first}
-    if isinstance(first, tuple) or (isinstance(first, list) and getattr(first[0], "shape", ())):
+    is_list_of_parts = isinstance(first, list) and any(hasattr(part, "shape") for part in first)
+    if isinstance(first, tuple) or is_list_of_parts:
         return tuple(_stacked(list(parts)) for parts in zip(*samples, strict=True))
     try:
         return np.array(samples)

@@ -114,7 +114,7 @@ class Mapped(LazyArray):
 
 
 def take(array: Any, rows: Rows | slice) -> Any:
-    """Returns increasing `rows` of any array. The result is lazy if the array is."""
+    """Returns `rows` of any array. A lazy array needs increasing rows, and stays lazy."""
     if is_lazy(array):
         return Subset(as_lazy(array), np.arange(len(array))[rows])
     if hasattr(array, "iloc"):

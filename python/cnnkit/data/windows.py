@@ -8,8 +8,9 @@ from cnnkit import _core
 from cnnkit.data.lazy_array import LazyArray, Rows, run_starts
 from cnnkit.data.views import storage_layout
 
-LARGEST_WINDOW_BYTES = 256 << 20
 SMALLEST_WINDOW_BYTES = 8 << 20
+LARGEST_WINDOW_BYTES = 96 << 20
+_CHUNKED_ALLOWANCE = 3  # How many times larger a window may be, to keep long chunks whole.
 _RUNS_PER_WINDOW = 32
 _FEWEST_RUNS_PER_WINDOW = 8
 
@@ -22,6 +23,10 @@ def plan_windows(
     run_rows, chunk_starts = storage_layout(arrays)
     smallest = max(1, SMALLEST_WINDOW_BYTES // row_bytes // batch_size) * batch_size
     largest = max(LARGEST_WINDOW_BYTES // row_bytes, batch_size)
+    if chunk_starts is not None:
+        largest = min(
+            max(largest, _FEWEST_RUNS_PER_WINDOW * run_rows), _CHUNKED_ALLOWANCE * largest
+        )
 
     if key is None:
         starts = run_starts(count, chunk_starts, max(smallest, run_rows), largest)

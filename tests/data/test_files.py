@@ -1,0 +1,165 @@
+import gzip
+import pickle
+import struct
+
+import h5py
+import numpy as np
+import pytest
+import scipy.io
+import scipy.sparse
+
+from cnnkit import data
+from cnnkit.data import stored
+
+VALUES = np.random.default_rng(0).normal(size=(23, 4, 5))
+
+
+def write_v73(path, **options):
+    with h5py.File(path, "w", userblock_size=512) as file:
+        file.create_dataset("x", data=VALUES.T, **options).attrs["MATLAB_class"] = b"double"
+    with open(path, "r+b") as file:
+        file.write(b"MATLAB 7.3 MAT-file")
+
+
+def write_hdf5(path, **options):
+    with h5py.File(path, "w") as file:
+        file.create_dataset("group/x", data=VALUES, **options)
+
+
+def write_idx(path):
+    path.write_bytes(
+        struct.pack(">4B3I", 0, 0, 14, 3, *VALUES.shape) + VALUES.astype(">f8").tobytes()
+    )
+
+
+WRITERS = {
+    "a.npy": lambda path: np.save(path, VALUES),
+    "fortran.npy": lambda path: np.save(path, np.asfortranarray(VALUES)),
+    "big-endian.npy": lambda path: np.save(path, VALUES.astype(">f8")),
+    "a.npz": lambda path: np.savez(path, x=VALUES),
+    "packed.npz": lambda path: np.savez_compressed(path, x=VALUES),
+    "a.h5": write_hdf5,
+    "packed.h5": lambda path: write_hdf5(path, chunks=(5, 2, 5), compression="gzip"),
+    "v5.mat": lambda path: scipy.io.savemat(path, {"x": VALUES}),
+    "v7.mat": lambda path: scipy.io.savemat(path, {"x": VALUES}, do_compression=True),
+    "v7.3.mat": write_v73,
+    "größe-v7.3.mat": lambda path: write_v73(path, chunks=(2, 4, 6), compression="gzip"),
+    "a-idx3": write_idx,
+}
+
+
+@pytest.mark.parametrize("name", WRITERS)
+@pytest.mark.parametrize("zipped", [False, True])
+def test_every_format_gives_the_same_array(tmp_path, name, zipped):
+    path = tmp_path / name
+    WRITERS[name](path)
+    if zipped:
+        path = tmp_path / f"{name}.gz"
+        path.write_bytes(gzip.compress((tmp_path / name).read_bytes()))
+    for axis in (0, 1, -1):
+        array, expected = data.open_array(path, sample_axis=axis), np.moveaxis(VALUES, axis, 0)
+        assert (array.shape, len(array), array.dtype.kind) == (expected.shape, len(expected), "f")
+        np.testing.assert_array_equal(np.asarray(array), expected)
+        np.testing.assert_array_equal(array[[3, 0, 3, -1]], expected[[3, 0, 3, -1]])
+    lazy = not zipped and name not in ("packed.npz", "v5.mat", "v7.mat")
+    assert isinstance(array, stored.Resident) != lazy
+
+
+@pytest.mark.parametrize("name", ["a.npy", "fortran.npy", "v7.3.mat", "größe-v7.3.mat"])
+def test_reads_in_many_small_pieces(tmp_path, monkeypatch, name):
+    for limit in ("_PAGE", "_CALL", "_SPAN", "_CHUNK_SPAN", "_MAPPED"):
+        monkeypatch.setattr(stored, f"{limit}_BYTES", 16 if limit == "_PAGE" else 500)
+    monkeypatch.setattr(stored, "_TILE_ELEMENTS", 8)
+    WRITERS[name](tmp_path / name)
+    array = pickle.loads(pickle.dumps(data.open_array(tmp_path / name)))
+    for seed in range(10):
+        mask = np.random.default_rng(seed).random(len(VALUES)) < seed / 9
+        np.testing.assert_array_equal(array[mask], VALUES[mask])
+
+
+def test_matlab_version_4(tmp_path):
+    scipy.io.savemat(tmp_path / "a.mat", {"x": VALUES[0]}, format="4")
+    np.testing.assert_array_equal(data.open_array(tmp_path / "a.mat"), VALUES[0])
+
+
+@pytest.mark.parametrize("suffix", ["npz", "mat", "h5"])
+def test_a_wrong_or_missing_name_lists_the_variables(tmp_path, suffix):
+    path = tmp_path / f"a.{suffix}"
+    if suffix == "npz":
+        np.savez(path, ct=VALUES, pet=VALUES)
+    elif suffix == "mat":
+        scipy.io.savemat(path, {"ct": VALUES, "pet": VALUES})
+    else:
+        with h5py.File(path, "w") as file:
+            file["ct"], file["pet"] = VALUES, VALUES
+    for name in (None, "mri"):
+        with pytest.raises(ValueError, match="variables are: ct, pet"):
+            data.open_array(path, name)
+
+
+@pytest.mark.parametrize(
+    ("value", "kind"),
+    [
+        ("words", "text"),
+        ({"a": 1}, "struct"),
+        (np.array([1, "a"], object), "cell"),
+        (scipy.sparse.eye(3).tocsc(), "sparse"),
+        (np.array([1j]), "complex"),
+    ],
+)
+def test_other_variables_are_refused_by_name(tmp_path, value, kind):
+    scipy.io.savemat(tmp_path / "a.mat", {"odd": value})
+    with pytest.raises(ValueError, match=f"'odd'.*{kind}"):
+        data.open_array(tmp_path / "a.mat", "odd")
+
+
+@pytest.mark.parametrize("name", WRITERS)
+def test_a_file_cut_short_is_named(tmp_path, name):
+    path = tmp_path / name
+    WRITERS[name](path)
+    path.write_bytes(path.read_bytes()[:-300])
+    with pytest.raises(ValueError, match=name):
+        data.open_array(path)
+
+
+def test_bad_requests(tmp_path):
+    np.save(tmp_path / "a.npy", VALUES)
+    np.save(tmp_path / "objects.npy", np.array([{}]))
+    (tmp_path / "a.csv").write_text("1,2,3\n4,5,6\n")
+    with pytest.raises(FileNotFoundError):
+        data.open_array(tmp_path / "absent.npy")
+    for arguments, message in [
+        (("a.npy", "x"), "unnamed"),
+        (("a.npy", None, 3), "sample_axis=3"),
+        (("objects.npy",), "holds object"),
+        (("a.csv",), "not a .mat"),
+    ]:
+        with pytest.raises(ValueError, match=message):
+            data.open_array(tmp_path / arguments[0], *arguments[1:])
+
+
+@pytest.mark.parametrize("version", ["v6", "v7", "v7.3"])
+def test_files_written_by_matlab(test_data, version):
+    expected = scipy.io.loadmat(test_data / "matlab/array-v7.mat")
+    path = test_data / f"matlab/array-{version}.mat"
+    for name in ("a1x2", "a2x1", "a2x2", "a2x2x2", "empty"):
+        array = np.asarray(data.open_array(path, name))
+        np.testing.assert_array_equal(array, expected[name].astype(float), strict=True)
+    with pytest.raises(ValueError, match="'string' is text"):
+        data.open_array(path, "string")
+
+
+def test_other_kinds_written_by_matlab(test_data):
+    folder = test_data / "matlab"
+    logical = np.asarray(data.open_array(folder / "logical-v7.3.mat", "logical_mat"))
+    assert logical.dtype == bool
+    assert logical.tolist() == [[1, 0, 0], [0, 1, 0], [1, 0, 0]]
+    with h5py.File(folder / "partial-v7.3.mat") as file:
+        expected = file["var2"][()].T
+    np.testing.assert_array_equal(
+        data.open_array(folder / "partial-v7.3.mat", "var2")[60:70], expected[60:70]
+    )
+    with pytest.raises(ValueError, match="'cell' is a cell array"):
+        data.open_array(folder / "cell-v7.3.mat")
+    with pytest.raises(ValueError, match="'s' is a struct"):
+        data.open_array(folder / "struct-v7.3.mat", "s")
