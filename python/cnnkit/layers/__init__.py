@@ -3,6 +3,13 @@
 from typing import Any
 
 from cnnkit.layers.activation import ELU, Activation, LeakyReLU, PReLU, ReLU, Softmax
+from cnnkit.layers.augmentation import (
+    RandomCrop,
+    RandomFlip,
+    RandomRotation,
+    RandomTranslation,
+    RandomZoom,
+)
 from cnnkit.layers.convolution import (
     Conv1D,
     Conv1DTranspose,
@@ -63,6 +70,7 @@ from cnnkit.layers.pooling import (
     MaxPooling3D,
 )
 from cnnkit.layers.reshaping import Flatten, Identity, Permute, RepeatVector, Reshape
+from cnnkit.layers.resizing import Resizing
 from cnnkit.layers.scaling import Normalization, Rescaling
 from cnnkit.layers.spatial import (
     Cropping1D,
@@ -174,10 +182,16 @@ __all__ = [
     "Normalization",
     "PReLU",
     "Permute",
+    "RandomCrop",
+    "RandomFlip",
+    "RandomRotation",
+    "RandomTranslation",
+    "RandomZoom",
     "ReLU",
     "RepeatVector",
     "Rescaling",
     "Reshape",
+    "Resizing",
     "SeparableConv1D",
     "SeparableConv2D",
     "SeparableConvolution1D",

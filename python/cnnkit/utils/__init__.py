@@ -1,5 +1,6 @@
 """Keras's utilities."""
 
+from cnnkit.data.py_dataset import PyDataset
 from cnnkit.serialization import (
     custom_object_scope,
     deserialize_keras_object,
@@ -7,13 +8,24 @@ from cnnkit.serialization import (
     register_keras_serializable,
     serialize_keras_object,
 )
+from cnnkit.utils.image_folder import image_dataset_from_directory
+from cnnkit.utils.images import array_to_img, img_to_array, load_img, save_img
 from cnnkit.utils.numerical import set_random_seed, to_categorical
 
+Sequence = PyDataset
+
 __all__ = [
+    "PyDataset",
+    "Sequence",
+    "array_to_img",
     "custom_object_scope",
     "deserialize_keras_object",
     "get_custom_objects",
+    "image_dataset_from_directory",
+    "img_to_array",
+    "load_img",
     "register_keras_serializable",
+    "save_img",
     "serialize_keras_object",
     "set_random_seed",
     "to_categorical",

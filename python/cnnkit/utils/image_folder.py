@@ -1,0 +1,235 @@
+"""Batches of pictures from a folder that has a subfolder for each class."""
+
+import os
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cnnkit import _core
+from cnnkit._arguments import check_choice, check_integer, to_tuple
+from cnnkit._seeds import draw_seed
+from cnnkit.config import resolve_data_format
+from cnnkit.data.prefetch import map_ahead
+from cnnkit.data.streams import Stream
+from cnnkit.utils.aspect_ratio import check_one_way
+from cnnkit.utils.image_reader import ImageReader
+
+_EXTENSIONS = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+
+
+class ImageDataset(Stream):
+    """What `image_dataset_from_directory` returns: a stream of float32 pictures and their labels.
+
+    Attributes:
+        class_names: The name of each class, in the order of their numbers.
+        file_paths: The pictures, in the order of `predict`'s rows.
+        labels: Their labels, or None.
+    """
+
+    def __init__(
+        self,
+        reader: ImageReader,
+        file_paths: list[str],
+        labels: NDArray[Any] | None,
+        class_names: list[str] | None,
+        batch_size: int | None,
+        shuffle_seed: int | None,
+        channels_first: bool,
+    ) -> None:
+        super().__init__(range(0, len(file_paths), batch_size or 1))
+        self.file_paths, self.labels, self.class_names = file_paths, labels, class_names
+        self._reader, self._batch_size, self._channels_first = reader, batch_size, channels_first
+        self._random = None if shuffle_seed is None else np.random.default_rng(shuffle_seed)
+
+    def items(self, in_order: bool = False) -> Iterator[Any]:
+        count, size = len(self.file_paths), self._batch_size or 1
+        order = np.arange(count)
+        if self._random is not None and not in_order:
+            self._random.shuffle(order)
+        batches = np.split(order, range(size, count, size))
+        if all(map(self._reader.is_cached, self.file_paths)):
+            return map(self._batch, batches)
+        from concurrent.futures import ThreadPoolExecutor
+
+        threads = _core.num_threads()
+        pool = ThreadPoolExecutor(threads, "cnnkit-decoder")
+        return map_ahead(pool, self._batch, batches, depth=threads + 1)
+
+    def _batch(self, rows: NDArray[Any]) -> Any:
+        images = self._reader.read([self.file_paths[row] for row in rows])
+        if self._channels_first:
+            images = images.transpose(0, 3, 1, 2)
+        which = 0 if self._batch_size is None else slice(None)
+        return images[which] if self.labels is None else (images[which], self.labels[rows][which])
+
+
+def image_dataset_from_directory(
+    directory: str | os.PathLike[str],
+    labels: str | Sequence[Any] | NDArray[Any] | None = "inferred",
+    label_mode: str | None = "int",
+    class_names: Sequence[str] | None = None,
+    color_mode: str = "rgb",
+    batch_size: int | None = 32,
+    image_size: int | tuple[int, int] = (256, 256),
+    shuffle: bool = True,
+    seed: int | None = None,
+    validation_split: float | None = None,
+    subset: str | None = None,
+    interpolation: str = "bilinear",
+    follow_links: bool = False,
+    crop_to_aspect_ratio: bool = False,
+    pad_to_aspect_ratio: bool = False,
+    data_format: str | None = None,
+    verbose: bool = True,
+    *,
+    cache_bytes: int = 1 << 30,
+) -> ImageDataset | list[ImageDataset]:
+    """Finds the pictures under a folder, and returns a data set that reads them in batches.
+
+    Args:
+        directory: The folder. Hidden files and folders, and files of other kinds, are skipped.
+        labels: `"inferred"` from the subfolders; a label for each file, sorted by path; or None.
+        label_mode: `"int"`, `"categorical"` (one-hot), `"binary"` (a column of 0 and 1) or None.
+        class_names: The subfolders to use, in order. By default all, sorted.
+        color_mode: `"grayscale"`, `"rgb"` or `"rgba"`.
+        batch_size: The pictures in a batch. None gives single pictures.
+        image_size: The height and width to which each is resized.
+        shuffle: Whether each pass takes the pictures in a new order.
+        seed: Fixes the shuffling, and chooses the split.
+        validation_split: The share to hold out. The same seed, or none, holds out the same files.
+        subset: `"training"`, `"validation"`, or `"both"` for a list of the two.
+        interpolation: `"bilinear"`, `"nearest"`, `"bicubic"`, `"area"` or `"lanczos3"`.
+        follow_links: Whether to enter linked folders inside a class's folder.
+        crop_to_aspect_ratio: Crops the centre instead of stretching.
+        pad_to_aspect_ratio: Adds black borders instead of stretching.
+        data_format: `"channels_last"` or `"channels_first"`.
+        verbose: Whether to print the counts of files and classes.
+        cache_bytes: The memory in which decoded pictures are kept for later epochs.
+    """
+    if label_mode is not None:
+        label_mode = check_choice(label_mode, "label_mode", ("int", "categorical", "binary"))
+    if subset is not None:
+        subset = check_choice(subset, "subset", ("training", "validation", "both"))
+    check_one_way("image_dataset_from_directory", crop_to_aspect_ratio, pad_to_aspect_ratio)
+    if batch_size is not None:
+        check_integer(batch_size, "batch_size")
+    height, width = to_tuple(image_size, 2, "image_size")
+    reader = ImageReader(
+        (height, width),
+        color_mode,
+        interpolation,
+        crop_to_aspect_ratio,
+        pad_to_aspect_ratio,
+        # A labelled picture is no mask, and its palette's order means nothing.
+        keep_indices=labels is None or label_mode is None,
+        cache_bytes=check_integer(cache_bytes, "cache_bytes", minimum=0),
+    )
+    paths, numbers, names = _index(
+        os.fspath(directory), labels if label_mode else None, class_names, follow_links
+    )
+    targets = None if numbers is None else _encoded(numbers, label_mode, names or [])
+    if verbose:
+        print(f"Found {len(paths)} pictures" + (f" in {len(names)} classes." if names else "."))
+
+    datasets = []
+    for name, rows in _subsets(len(paths), validation_split, subset, seed).items():
+        if verbose and subset:
+            print(f"Using {len(rows)} for {name}.")
+        rows = rows if shuffle else np.sort(rows)
+        shuffle_seed = None
+        if shuffle and (subset, name) != ("both", "validation"):
+            shuffle_seed = draw_seed() if seed is None else seed
+        datasets.append(
+            ImageDataset(
+                reader,
+                [paths[row] for row in rows],
+                None if targets is None else targets[rows],
+                names,
+                batch_size,
+                shuffle_seed,
+                resolve_data_format(data_format) == "channels_first",
+            )
+        )
+    return datasets if subset == "both" else datasets[0]
+
+
+def _is_stray(name: str) -> bool:
+    return name.startswith(".") or name == "__MACOSX"
+
+
+def _pictures_under(folder: str, follow_links: bool) -> list[str]:
+    def fail(error: OSError) -> None:
+        raise error
+
+    found = []
+    for parent, folders, files in os.walk(folder, onerror=fail, followlinks=follow_links):
+        folders[:] = [name for name in folders if not _is_stray(name)]
+        found += [
+            (parent, n) for n in files if n.lower().endswith(_EXTENSIONS) and not _is_stray(n)
+        ]
+    return [os.path.join(*parts) for parts in sorted(found)]
+
+
+def _index(
+    directory: str, labels: Any, class_names: Sequence[str] | None, follow_links: bool
+) -> tuple[list[str], NDArray[Any] | None, list[str] | None]:
+    """Returns the files, their labels and the names of the classes."""
+    if isinstance(labels, str):
+        check_choice(labels, "labels", ["inferred"])
+        folders = sorted(
+            e.name for e in os.scandir(directory) if e.is_dir() and not _is_stray(e.name)
+        )
+        names = folders if class_names is None else list(class_names)
+        if not set(names) <= set(folders) or len(set(names)) < len(names):
+            raise ValueError(
+                f"class_names must be different names from {folders}, but got {names}."
+            )
+        classes = [_pictures_under(os.path.join(directory, name), follow_links) for name in names]
+        if not any(classes):
+            raise ValueError(
+                f"There are no pictures {_EXTENSIONS} in the subfolders of {directory}. Put each "
+                f"class in a subfolder, or pass labels=None."
+            )
+        numbers = np.repeat(np.arange(len(names), dtype=np.int32), [len(c) for c in classes])
+        return [path for paths in classes for path in paths], numbers, names
+
+    if class_names is not None:
+        raise ValueError('class_names chooses subfolders, so it needs labels="inferred".')
+    paths = _pictures_under(directory, follow_links)
+    if not paths:
+        raise ValueError(f"There are no pictures {_EXTENSIONS} under {directory}.")
+    if labels is None:
+        return paths, None, None
+    if len(labels) != len(paths):
+        raise ValueError(f"Got {len(labels)} labels for the {len(paths)} pictures in {directory}.")
+    return paths, np.asarray(labels), [str(label) for label in np.unique(labels)]
+
+
+def _encoded(numbers: NDArray[Any], label_mode: str | None, names: list[str]) -> NDArray[Any]:
+    if label_mode == "int":
+        return numbers
+    if label_mode == "binary" and len(names) != 2:
+        raise ValueError(f'label_mode="binary" needs two classes, but there are {names}.')
+    _core.check_labels(numbers, len(names))
+    if label_mode == "binary":
+        return numbers.astype(np.float32)[:, None]
+    return (numbers[:, None] == np.arange(len(names))).astype(np.float32)
+
+
+def _subsets(
+    count: int, share: float | None, subset: str | None, seed: int | None
+) -> dict[str, NDArray[Any]]:
+    """Returns the rows of each subset that was asked for."""
+    if bool(share) != bool(subset):
+        raise ValueError("validation_split and subset must be given together.")
+    # The generator that Keras uses, so that a seed holds out the same files as it does there.
+    order = np.random.RandomState(seed or 0).permutation(count)
+    if not share:
+        return {"all": order}
+    held_out = int(share * count)
+    if not 0 < held_out < count:
+        raise ValueError(f"validation_split={share} leaves one side of {count} pictures empty.")
+    sides = {"training": order[:-held_out], "validation": order[-held_out:]}
+    return {name: rows for name, rows in sides.items() if subset in (name, "both")}

@@ -1,0 +1,93 @@
+"""Decodes picture files to arrays of one size, and keeps as many as a memory budget allows."""
+
+import threading
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from cnnkit._arguments import check_choice
+from cnnkit._extras import require
+from cnnkit.utils.aspect_ratio import centred_box
+from cnnkit.utils.images import PILLOW_MODES, decode, pillow_box
+
+if TYPE_CHECKING:
+    from PIL.Image import Image
+
+_FILTERS = {
+    "bilinear": "BILINEAR",
+    "nearest": "NEAREST",
+    "bicubic": "BICUBIC",
+    "area": "BOX",
+    "lanczos3": "LANCZOS",
+}
+
+
+class ImageReader:
+    """Reads pictures as (height, width, channels). Safe to call from several threads.
+
+    The cache never evicts: each epoch visits every picture, so the first to arrive are as good to
+    keep as any others.
+    """
+
+    def __init__(
+        self,
+        size: tuple[int, int],
+        color_mode: str,
+        interpolation: str,
+        crop: bool,
+        pad: bool,
+        keep_indices: bool,
+        cache_bytes: int,
+    ) -> None:
+        color_mode = check_choice(color_mode, "color_mode", PILLOW_MODES)
+        interpolation = check_choice(interpolation, "interpolation", _FILTERS)
+        self._pillow = require("PIL.Image", "images")
+        self.shape = (*size, len(PILLOW_MODES[color_mode]))
+        self._size, self._color_mode, self._interpolation = size, color_mode, interpolation
+        self._crop, self._pad, self._keep_indices = crop, pad, keep_indices
+        self._cache: dict[str, NDArray[Any]] = {}
+        self._free_bytes = cache_bytes
+        self._lock = threading.Lock()
+
+    def is_cached(self, path: str) -> bool:
+        """Whether reading `path` needs no decoding."""
+        return path in self._cache
+
+    def read(self, paths: list[str]) -> NDArray[np.float32]:
+        """Returns the pictures as one batch."""
+        batch = np.empty((len(paths), *self.shape), np.float32)
+        for pixels, path in zip(batch, paths, strict=True):
+            pixels[...] = self._cache[path] if path in self._cache else self._load(path)
+        return batch
+
+    def _load(self, path: str) -> NDArray[Any]:
+        image = decode(path, self._color_mode, self._keep_indices)
+        size = (image.height, image.width)
+        if size == self._size:
+            pixels = np.atleast_3d(np.asarray(image))
+        else:
+            if self._crop or self._pad:
+                image = image.crop(
+                    pillow_box(*centred_box(size, self._size, self._crop, self._pad))
+                )
+            pixels = np.stack([self._resized(band) for band in image.split()], axis=-1)
+        if pixels.shape[2] == 1 and self._color_mode == "rgba":  # Deep grey, which is opaque.
+            pixels = np.dstack([pixels] * 3 + [np.full_like(pixels, 65535)])
+        with self._lock:
+            if pixels.nbytes <= self._free_bytes and path not in self._cache:
+                self._free_bytes -= pixels.nbytes
+                self._cache[path] = pixels
+        return pixels
+
+    def _resized(self, band: "Image") -> NDArray[Any]:
+        method = self._pillow.Resampling[_FILTERS[self._interpolation]]
+        size = self._size[::-1]
+        if self._interpolation == "nearest":
+            return np.asarray(band.resize(size, method))
+        band = band.convert("F")
+        if self._interpolation == "bilinear":
+            # Unlike `resize`, this does not blur first. Nor do Keras and the Resizing layer.
+            whole = (0, 0, *band.size)
+            return np.asarray(band.transform(size, self._pillow.Transform.EXTENT, whole, method))
+        return np.asarray(band.resize(size, method))

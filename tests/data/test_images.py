@@ -1,0 +1,168 @@
+import tarfile
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import cnnkit as keras
+from cnnkit import layers, utils
+
+PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
+DEEP = np.arange(48, dtype=np.uint16).reshape(6, 8) * 1000
+
+
+def load(folder, **options):
+    return utils.image_dataset_from_directory(
+        folder, **{"image_size": (6, 8), "verbose": False} | options
+    )
+
+
+def palette_mask():
+    mask = Image.fromarray(PIXELS[..., 0] % 3)
+    mask.putpalette([0, 0, 0, 200, 0, 0, 0, 200, 0])
+    return mask
+
+
+@pytest.fixture
+def folder(tmp_path):
+    """Twenty flat pictures, each as bright as its name says, in two classes."""
+    for level in range(20):
+        path = tmp_path / "ab"[level >= 10] / f"{level:02}.png"
+        path.parent.mkdir(exist_ok=True)
+        Image.new("L", (5 + level, 9), level).save(path)
+    return tmp_path
+
+
+def test_pictures_and_arrays_round_trip(tmp_path):
+    utils.save_img(tmp_path / "a.png", PIXELS, scale=False)
+    picture = utils.load_img(tmp_path / "a.png")
+    np.testing.assert_array_equal(utils.img_to_array(picture), PIXELS.astype("f4"), strict=True)
+    first = utils.img_to_array(picture, "channels_first")
+    np.testing.assert_array_equal(utils.array_to_img(first, "channels_first", scale=False), PIXELS)
+    assert np.asarray(utils.array_to_img([[[-1.0], [3.0]]])).tolist() == [[0, 255]]
+    square = utils.load_img(tmp_path / "a.png", target_size=(6, 6), keep_aspect_ratio=True)
+    np.testing.assert_array_equal(square, PIXELS[:, 1:7])
+    with pytest.raises(ValueError, match="do not fit"):
+        utils.array_to_img(PIXELS + 100.0, scale=False)
+
+
+def test_depth_is_kept(tmp_path):
+    Image.fromarray(DEEP).save(tmp_path / "a.png")
+    for mode in ("grayscale", "rgb"):
+        loaded = utils.img_to_array(utils.load_img(tmp_path / "a.png", mode))
+        np.testing.assert_array_equal(loaded, DEEP[..., None])
+    (batch,) = load(tmp_path, labels=None)
+    np.testing.assert_array_equal(batch[0], np.dstack([DEEP] * 3))
+    (batch,) = load(tmp_path, labels=None, image_size=(3, 4))
+    np.testing.assert_allclose(batch[0, ..., 2], DEEP.reshape(3, 2, 4, 2).mean(axis=(1, 3)))
+
+
+def test_orientation_is_applied(tmp_path):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    Image.fromarray(np.rot90(PIXELS)).save(tmp_path / "a.png", exif=exif)
+    np.testing.assert_array_equal(utils.load_img(tmp_path / "a.png"), PIXELS)
+    np.testing.assert_array_equal(next(iter(load(tmp_path, labels=None)))[0], PIXELS)
+
+
+def test_palette_masks_keep_their_indices(tmp_path):
+    palette_mask().save(tmp_path / "a.png")
+    np.testing.assert_array_equal(
+        utils.load_img(tmp_path / "a.png", "grayscale"), PIXELS[..., 0] % 3
+    )
+    assert np.max(utils.load_img(tmp_path / "a.png")) == 200
+    assert next(iter(load(tmp_path, labels=None, color_mode="grayscale"))).max() == 2
+    assert next(iter(load(tmp_path, labels=[0], color_mode="grayscale")))[0].max() > 100
+
+
+def test_a_folder_as_people_keep_it(tmp_path):
+    cats, dogs = tmp_path / "Kätzchen", tmp_path / "犬"
+    for each in (cats, dogs / "older", tmp_path / "__MACOSX", cats / ".ipynb_checkpoints"):
+        each.mkdir(parents=True)
+    grey = Image.new("RGB", (30, 11), (90, 90, 90))
+    grey.save(cats / "UPPER.JPG")
+    grey.save(cats / "really-a-jpeg.png", "JPEG")
+    grey.save(cats / ".ipynb_checkpoints" / "copy.png")
+    grey.convert("CMYK").save(cats / "print.jpeg")
+    grey.convert("LA").save(dogs / "é.png")
+    grey.resize((3, 50)).save(dogs / "older" / "a.gif")
+    for stray in (tmp_path / ".DS_Store", cats / "._UPPER.JPG", dogs / "Thumbs.db"):
+        stray.write_bytes(b"\0\5\26\7")
+
+    dataset = load(tmp_path, shuffle=False)
+    ((images, labels),) = dataset
+    assert dataset.class_names == ["Kätzchen", "犬"]
+    assert (images.shape, labels.tolist()) == ((5, 6, 8, 3), [0, 0, 0, 1, 1])
+    np.testing.assert_allclose(images, 90, atol=1)
+
+
+def test_a_corrupt_picture_is_named(folder):
+    path = folder / "b" / "cut.png"
+    Image.fromarray(PIXELS).save(path)
+    path.write_bytes(path.read_bytes()[:90])
+    with pytest.raises(OSError, match=r"cut\.png"):
+        list(load(folder))
+
+
+def test_passes_are_shuffled_but_predictions_match_the_file_paths(folder):
+    dataset = load(folder, batch_size=3, color_mode="grayscale")
+    first, second = ([int(x.mean()) for batch, _ in dataset for x in batch] for _ in range(2))
+    assert first != second
+    assert sorted(first) == list(range(20))
+    model = keras.Sequential([layers.GlobalAveragePooling2D()])
+    levels = model.predict(dataset, verbose=0)[:, 0].round().tolist()
+    assert levels == [int(path[-6:-4]) for path in dataset.file_paths]
+    assert dataset.labels.tolist() == [level >= 10 for level in levels]
+
+
+def test_subsets_never_overlap(folder):
+    train, held = load(folder, validation_split=0.25, subset="both", seed=3)
+    assert (len(train.file_paths), len({*train.file_paths, *held.file_paths})) == (15, 20)
+    in_order = load(folder, validation_split=0.25, subset="validation", seed=3, shuffle=False)
+    assert in_order.file_paths == sorted(held.file_paths)
+
+
+def test_label_modes_and_layouts(folder):
+    def first(**options):
+        return next(iter(load(folder, shuffle=False, **options)))
+
+    assert first(label_mode="binary")[1].shape == (20, 1)
+    assert first(label_mode="categorical", class_names=["b", "a"])[1][0].tolist() == [1, 0]
+    assert first(class_names=["b", "a"])[0][0].mean() == 10
+    assert first(label_mode=None, data_format="channels_first").shape == (20, 3, 6, 8)
+    assert first(batch_size=None, color_mode="rgba")[0].shape == (6, 8, 4)
+
+
+def test_the_cache_keeps_to_its_budget(folder):
+    one_picture = 6 * 8 * 3 * 4
+    cached, partly = load(folder), load(folder, cache_bytes=5 * one_picture)
+    list(cached), list(partly)
+    for path in folder.rglob("*.png"):
+        Image.new("L", (4, 4), 255).save(path)
+    for dataset, kept in ((cached, 20), (partly, 5)):
+        assert sum(x.max() < 255 for batch, _ in dataset for x in batch) == kept
+
+
+@pytest.mark.parametrize(
+    ("options", "message"),
+    [
+        ({"class_names": ["a", "c"]}, r"from \['a', 'b'\]"),
+        ({"labels": [0, 1]}, "2 labels for the 20"),
+        ({"subset": "training"}, "together"),
+        ({"validation_split": 0.01, "subset": "both"}, "empty"),
+        ({"label_mode": "binary", "class_names": ["a"]}, "two classes"),
+        ({"image_size": (6, 8, 3)}, "image_size"),
+        ({"interpolation": "gaussian"}, "interpolation"),
+    ],
+)
+def test_bad_options_raise(folder, options, message):
+    with pytest.raises(ValueError, match=message):
+        load(folder, **options)
+
+
+def test_real_photographs(test_data, tmp_path):
+    with tarfile.open(test_data / "sign-digits.tar.gz") as archive:
+        archive.extractall(tmp_path, filter="data")
+    dataset = load(tmp_path / "sign-digits", image_size=32)
+    assert dataset.class_names == list("0123456789")
+    assert sum(len(images) for images, _ in dataset) == 601
