@@ -1,0 +1,109 @@
+import io
+
+import matplotlib.pyplot as plt
+import numpy as np
+import pytest
+from sklearn import metrics
+
+import cnnkit as keras
+from cnnkit import layers, plot
+
+TRUTH = np.array([0, 0, 1, 1, 2, 2])
+SCORES = np.eye(3)[[0, 1, 1, 1, 2, 0]] * 0.7 + 0.1
+
+
+@pytest.fixture(autouse=True)
+def drawn():
+    """Every figure that a test makes must also render."""
+    plt.switch_backend("agg")
+    yield
+    for number in plt.get_fignums():
+        plt.figure(number).savefig(io.BytesIO(), dpi=20)
+    plt.close("all")
+
+
+def detector(data_format="channels_last", units=2):
+    """Class 1 where there are positive pixels, and class 0 where there are negative ones."""
+    convolution = layers.Conv2D(2, 1, activation="relu", data_format=data_format, name="signs")
+    head = layers.Dense(units, activation="softmax" if units == 2 else "sigmoid")
+    shape = (6, 8, 1) if data_format == "channels_last" else (1, 6, 8)
+    base = keras.Sequential([keras.Input(shape), convolution])
+    model = keras.Sequential(
+        [keras.Input(shape), base, layers.GlobalAveragePooling2D(data_format), head]
+    )
+    convolution.set_weights([np.reshape([-1, 1], (1, 1, 1, 2)), np.zeros(2)])
+    head.set_weights([np.eye(2) if units == 2 else np.array([[-1], [1]]), np.zeros(units)])
+    image = np.zeros((6, 8))
+    image[1, 2], image[4, 6] = 2, -1
+    return model, image.reshape(shape)
+
+
+def test_history():
+    figure = plot.history({"auc": [5, 6, 7, 8], "loss": [4, 3, 2, 1], "val_loss": [9, 8]})
+    assert [axes.get_title() for axes in figure.axes] == ["loss", "auc"]
+    assert figure.axes[0].lines[1].get_xydata().tolist() == [[2, 9], [4, 8]]
+    with pytest.raises(ValueError, match="history has"):
+        plot.history({"loss": [1]}, ["accuracy"])
+
+
+@pytest.mark.parametrize(
+    ("truth", "predicted"),
+    [
+        (TRUTH, SCORES),
+        (np.eye(3)[TRUTH], SCORES.argmax(axis=1)),
+        (TRUTH[:, None] + 1, SCORES.argmax(axis=1) + 1),
+        (TRUTH.astype(str), SCORES.argmax(axis=1).astype(str)),
+    ],
+)
+def test_confusion_matrix(truth, predicted):
+    axes = plot.confusion_matrix(truth, predicted).axes[0]
+    assert [int(text.get_text()) for text in axes.texts] == [1, 1, 0, 0, 2, 0, 1, 0, 1]
+
+
+def test_one_unit_scores_and_names_that_look_like_formulas():
+    axes = plot.confusion_matrix([0, 0, 1], [[0.2], [0.7], [0.9]], ["$5_^ or $6", "b"]).axes[0]
+    assert [int(text.get_text()) for text in axes.texts] == [1, 1, 0, 1]
+
+
+def test_curves(rng):
+    truth = rng.integers(0, 2, 50)
+    score = rng.random(50) * 0.7 + 0.3 * truth
+    for scores in (score, score[:, None], np.stack([1 - score, score], axis=1)):
+        roc, pr = (
+            f(truth, scores).axes[0].lines[0] for f in (plot.roc_curve, plot.precision_recall_curve)
+        )
+        assert metrics.auc(*roc.get_data()) == pytest.approx(metrics.roc_auc_score(truth, score))
+        assert f"{metrics.average_precision_score(truth, score):.3f}" in pr.get_label()
+    assert len(plot.precision_recall_curve(TRUTH, SCORES).axes[0].lines) == 3
+    with pytest.raises(ValueError, match="two classes"):
+        plot.roc_curve([1, 1], [0.2, 0.4])
+
+
+def test_wrong_predictions(rng):
+    images = rng.random((6, 5, 5, 3))
+    titles = [
+        a.get_title() for a in plot.wrong_predictions(images, TRUTH, SCORES, list("abc")).axes
+    ]
+    assert titles == ["true: a\npredicted: b", "true: c\npredicted: a"]
+    assert plot.wrong_predictions(images, TRUTH, TRUTH).get_suptitle() == "0 wrong out of 6"
+
+
+@pytest.mark.parametrize("data_format", ["channels_last", "channels_first"])
+def test_feature_maps_and_filters_of_a_nested_layer(data_format):
+    model, image = detector(data_format)
+    negative, positive = (
+        a.images[0].get_array() for a in plot.feature_maps(model, "signs", image).axes
+    )
+    np.testing.assert_array_equal(positive - negative, image.squeeze())
+    kernels = plot.filters(model.layers[0].layers[0]).axes
+    assert [axes.images[0].get_array().item() for axes in kernels] == [0, 1]
+    with pytest.raises(ValueError, match="not 2-D maps"):
+        plot.feature_maps(model, model.layers[-1], image)
+
+
+@pytest.mark.parametrize("units", [1, 2])
+@pytest.mark.parametrize(("class_index", "place"), [(None, [1, 2]), (0, [4, 6])])
+def test_grad_cam_marks_the_evidence(units, class_index, place):
+    model, image = detector(units=units)
+    heat = plot.grad_cam(model, image, class_index=class_index).axes[1].images[1].get_array()
+    assert np.argwhere(heat).tolist() == [place]
