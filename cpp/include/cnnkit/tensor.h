@@ -61,7 +61,9 @@ struct ArrayView {
   template <class T>
     requires std::is_arithmetic_v<T>
   ArrayView(const T* elements, Shape extents)
-      : data(elements), shape(std::move(extents)), byte_strides(shape.size()),
+      : data(elements),
+        shape(std::move(extents)),
+        byte_strides(shape.size()),
         element_bytes(sizeof(T)) {
     if constexpr (std::is_integral_v<T>) {
       kind = std::is_signed_v<T> ? ElementKind::kSigned : ElementKind::kUnsigned;

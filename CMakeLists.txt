@@ -1,0 +1,34 @@
+cmake_minimum_required(VERSION 3.20)
+project(cnnkit VERSION 0.1.0 LANGUAGES CXX)
+
+option(CNNKIT_PYTHON "Build the Python extension" OFF)
+option(CNNKIT_TESTS "Build the C++ tests" OFF)
+option(CNNKIT_WERROR "Treat warnings as errors" OFF)
+
+if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR AND NOT CMAKE_BUILD_TYPE)
+  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
+endif()
+
+find_package(OpenMP REQUIRED COMPONENTS CXX)
+find_package(Threads REQUIRED)
+
+# Settings for every target that is built from the engine's own sources.
+function(cnnkit_configure target)
+  target_compile_features(${target} PUBLIC cxx_std_20)
+  target_include_directories(${target} PRIVATE
+    ${cnnkit_SOURCE_DIR}/cpp/include ${cnnkit_SOURCE_DIR}/cpp/src)
+  target_compile_options(${target} PRIVATE
+    "$<$<COMPILE_LANGUAGE:CXX>:-Wall;-Wextra;-Wno-missing-field-initializers>"
+    "$<$<AND:$<COMPILE_LANGUAGE:CXX>,$<BOOL:${CNNKIT_WERROR}>>:-Werror>")
+  set_target_properties(${target} PROPERTIES POSITION_INDEPENDENT_CODE ON CXX_EXTENSIONS OFF
+    CXX_VISIBILITY_PRESET hidden VISIBILITY_INLINES_HIDDEN ON)
+endfunction()
+
+add_subdirectory(cpp/src)
+if(CNNKIT_PYTHON)
+  add_subdirectory(cpp/bindings)
+endif()
+if(CNNKIT_TESTS)
+  enable_testing()
+  add_subdirectory(cpp/tests)
+endif()

@@ -1,0 +1,67 @@
+#include "bindings.h"
+#include "cnnkit/config.h"
+#include "cnnkit/error.h"
+#include "cnnkit/initializers.h"
+
+namespace cnnkit::python {
+namespace {
+
+using namespace py::literals;
+
+void bind_errors(py::module_& module) {
+  // The last one registered is tried first.
+  py::register_local_exception_translator([](std::exception_ptr thrown) {
+    try {
+      if (thrown) std::rethrow_exception(std::move(thrown));
+    } catch (const OutOfMemoryError& error) {
+      py::set_error(PyExc_MemoryError, error.what());
+    } catch (const Error& error) {
+      py::set_error(PyExc_ValueError, error.what());
+    }
+  });
+  py::register_local_exception<NonFiniteError>(module, "NonFiniteError", PyExc_FloatingPointError);
+}
+
+template <class... Arguments>
+auto returning_array(Tensor (*function)(Arguments...)) {
+  return [function](Arguments... arguments) {
+    return share_as_array(function(std::move(arguments)...));
+  };
+}
+
+void bind_initializers(py::module_& module) {
+  using namespace initializers;
+  module.def("random_uniform", returning_array(random_uniform), "shape"_a, "low"_a, "high"_a,
+             "seed"_a);
+  module.def("random_normal", returning_array(random_normal), "shape"_a, "mean"_a, "stddev"_a,
+             "truncated"_a, "seed"_a);
+  module.def("variance_scaling", returning_array(variance_scaling), "shape"_a, "scale"_a, "mode"_a,
+             "distribution"_a, "seed"_a);
+  module.def("orthogonal", returning_array(orthogonal), "shape"_a, "gain"_a, "seed"_a);
+}
+
+void bind_config(py::module_& module) {
+  module.def("set_num_threads", set_num_threads, "count"_a);
+  module.def("num_threads", num_threads);
+  module.def("instruction_sets", instruction_sets);
+  module.def("set_instruction_set", set_instruction_set, "name"_a);
+  module.def("instruction_set", instruction_set);
+  module.def("optimizations", optimizations);
+  module.def("set_optimization", set_optimization, "name"_a, "enabled"_a);
+}
+
+}  // namespace
+
+PYBIND11_MODULE(_core, module) {
+  bind_errors(module);
+  bind_graph(module);
+  bind_program(module);
+  bind_initializers(module);
+  bind_config(module);
+  module.def(
+      "check_labels",
+      [](const py::array& labels, int64_t classes) { check_labels(view_of(labels), classes); },
+      "labels"_a, "classes"_a);
+}
+
+}  // namespace cnnkit::python

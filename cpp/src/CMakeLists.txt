@@ -1,0 +1,17 @@
+add_library(cnnkit STATIC
+  base/gather.cpp base/initializers.cpp base/memory.cpp base/settings.cpp base/tensor.cpp
+  graph/attributes.cpp graph/op.cpp graph/value.cpp
+  ops/activations.cpp ops/control.cpp ops/conv.cpp ops/elementwise.cpp ops/image.cpp
+  ops/layout.cpp ops/losses.cpp ops/matmul.cpp ops/normalization.cpp ops/pool.cpp
+  ops/reduction.cpp ops/rules.cpp ops/typed.cpp ops/window.cpp
+  plan/arena.cpp plan/differentiate.cpp plan/elementwise_program.cpp plan/lower.cpp
+  plan/ranks.cpp plan/reorder.cpp plan/rewrite.cpp plan/schedule.cpp plan/simplify.cpp
+  plan/transposes.cpp
+  train/optimizer.cpp train/program.cpp)
+add_library(cnnkit::cnnkit ALIAS cnnkit)
+cnnkit_configure(cnnkit)
+target_include_directories(cnnkit INTERFACE
+  $<BUILD_INTERFACE:${cnnkit_SOURCE_DIR}/cpp/include> $<INSTALL_INTERFACE:include>)
+target_link_libraries(cnnkit PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
+
+add_subdirectory(backend/cpu)

@@ -1,0 +1,82 @@
+// Picks the inner loops for this CPU at run time.
+#include <atomic>
+#include <cstdlib>
+
+#include "backend/cpu/routines.h"
+#include "base/check.h"
+#include "base/settings.h"
+#include "cnnkit/config.h"
+
+namespace cnnkit {
+namespace cpu {
+
+// clang-format off
+namespace avx512 { Routines make_routines(); }
+namespace avx2 { Routines make_routines(); }
+namespace baseline { Routines make_routines(); }
+// clang-format on
+
+namespace {
+
+struct InstructionSet {
+  std::string name;
+  Routines routines;
+};
+
+const std::vector<InstructionSet>& supported_sets() {
+  static const auto sets = [] {
+    std::vector<InstructionSet> found;
+#ifdef __x86_64__
+    const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
+        __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw")) {
+      found.push_back({"avx512", avx512::make_routines()});
+    }
+    if (has_avx2) found.push_back({"avx2", avx2::make_routines()});
+#endif
+    found.push_back({"baseline", baseline::make_routines()});
+    return found;
+  }();
+  return sets;
+}
+
+const InstructionSet* find_set(std::string_view name) {
+  std::string names;
+  for (const InstructionSet& set : supported_sets()) {
+    if (set.name == name) return &set;
+    names.append(names.empty() ? "" : ", ").append(set.name);
+  }
+  fail("the instruction set '", name, "' (from CNNKIT_ISA or set_instruction_set) is not one that ",
+       "this CPU has: ", names);
+}
+
+std::atomic<const InstructionSet*> chosen_set = nullptr;
+
+const InstructionSet& current_set() {
+  if (chosen_set == nullptr) {
+    const char* name = std::getenv("CNNKIT_ISA");
+    chosen_set = name != nullptr && *name != '\0' ? find_set(name) : &supported_sets().front();
+  }
+  return *chosen_set;
+}
+
+}  // namespace
+
+const Routines& routines() { return current_set().routines; }
+
+}  // namespace cpu
+
+std::vector<std::string> instruction_sets() {
+  std::vector<std::string> names;
+  for (const auto& set : cpu::supported_sets()) names.push_back(set.name);
+  return names;
+}
+
+void set_instruction_set(std::string_view name) {
+  cpu::chosen_set = cpu::find_set(name);
+  note_settings_changed();
+}
+
+std::string instruction_set() { return cpu::current_set().name; }
+
+}  // namespace cnnkit

@@ -1,0 +1,146 @@
+// Dense layers, their gradients, and batched products.
+#include "backend/cpu/kernels/kernel.h"
+#include "backend/cpu/kernels/matrix.h"
+#include "backend/cpu/machine.h"
+
+namespace cnnkit::cpu {
+namespace {
+
+/// A product whose B is read as it is stored.
+Product product_with(const Matrix& b, const Routines& routines) {
+  const int64_t panel = panel_width(b.columns, routines);
+  return {.columns = b.columns,
+          .depth = b.depth,
+          .b_stride = b.depth_stride,
+          .b_panel_stride = panel * b.column_stride,
+          .panel = panel,
+          .c_rows = {b.columns}};
+}
+
+/// A copy pays when it serves several tiles of rows, and B's own rows are far apart.
+bool is_worth_packing(const Product& product) {
+  return product.rows > 16 && product.b_stride > 2 * product.panel &&
+         product.depth * product.b_stride > cache_floats() / 16;
+}
+
+/// x times the weights, or an upstream gradient times their transpose.
+class Dense final : public Kernel {
+ public:
+  Dense(const Value& node, const KernelContext& context)
+      : routines_(context.routines), has_bias_(node.inputs().size() > 2) {
+    const int64_t depth = node.input(0).shape().back();
+    const int64_t columns = node.shape().back();
+    vectors_per_row_ = size_of(node) / columns / context.batch_rows;
+    if (node.op() == "packed_dense") {
+      product_ = Panels(depth, columns, routines_)
+                     .product(0, nullptr, {}, {}, nullptr, nullptr, {columns});
+    } else {
+      const Matrix weights = matrix_of(node.input(1).shape(), node.op() != "dense");
+      product_ = product_with(weights, routines_);
+      product_.rows = vectors_per_row_ * context.most_rows;
+      column_stride_ = weights.column_stride;
+      packs_ = column_stride_ != 1 || is_worth_packing(product_);
+      if (packs_) scratch_floats = multiply_and_pack_scratch(routines_);
+    }
+    product_.a_rows = {depth};
+    product_.a_depths = {1};
+    product_.relu = node.attributes().flag("relu");
+  }
+
+  void run(const Call& call) const override {
+    Product product = product_;
+    product.rows = vectors_per_row_ * call.rows;
+    product.a = call.inputs[0];
+    product.b = call.inputs[1];
+    product.bias = has_bias_ ? call.inputs[2] : nullptr;
+    product.c = call.outputs[0];
+    if (call.team.size > 1) product = share_of(product, call.team);
+    packs_ ? multiply_and_pack(product, column_stride_, call.scratch, routines_)
+           : routines_.multiply(product);
+  }
+
+ private:
+  const Routines& routines_;
+  bool has_bias_;
+  int64_t vectors_per_row_;
+  Product product_ = {};
+  int64_t column_stride_ = 1;
+  bool packs_ = false;
+};
+
+class DenseKernelGradient final : public Kernel {
+ public:
+  DenseKernelGradient(const Value& node, const KernelContext& context)
+      : routines_(context.routines),
+        vectors_per_row_(size_of(node.input(0)) / node.shape()[0] / context.batch_rows),
+        product_(product_with(
+            matrix_of({vectors_per_row_ * context.most_rows, node.shape()[1]}, false), routines_)) {
+    product_.rows = node.shape()[0];
+    product_.a_rows = {1};
+    product_.a_depths = {product_.rows};
+    packs_ = is_worth_packing(product_) || (product_.rows >= 1024 && product_.depth > 16);
+    if (packs_) scratch_floats = multiply_and_pack_scratch(routines_);
+  }
+
+  void run(const Call& call) const override {
+    Product product = product_;
+    product.depth = vectors_per_row_ * call.rows;
+    product.a = call.inputs[0];
+    product.b = call.inputs[1];
+    product.c = call.outputs[0];
+    product.accumulate = !call.starts_sums;
+    if (call.team.size > 1) product = share_of(product, call.team);
+    packs_ ? multiply_and_pack(product, 1, call.scratch, routines_) : routines_.multiply(product);
+  }
+
+ private:
+  const Routines& routines_;
+  int64_t vectors_per_row_;
+  Product product_;
+  bool packs_;
+};
+
+class BatchMatmul final : public Kernel {
+ public:
+  BatchMatmul(const Value& node, const KernelContext& context)
+      : routines_(context.routines),
+        product_(product_with(matrix_of({node.input(0).shape().back(), node.shape().back()}, false),
+                              routines_)) {
+    product_.rows = node.shape()[node.rank() - 2];
+    product_.a_rows = {product_.depth};
+    product_.a_depths = {1};
+    products_per_row_ = size_of(node) / (product_.rows * product_.columns) / context.batch_rows;
+  }
+
+  void run(const Call& call) const override {
+    Product product = product_;
+    const Range own = call.team.share(products_per_row_ * call.rows);
+    for (int64_t i = own.begin; i < own.end; ++i) {
+      product.a = call.inputs[0] + i * product.rows * product.depth;
+      product.b = call.inputs[1] + i * product.depth * product.columns;
+      product.c = call.outputs[0] + i * product.rows * product.columns;
+      routines_.multiply(product);
+    }
+  }
+
+ private:
+  const Routines& routines_;
+  Product product_;
+  int64_t products_per_row_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_dense(const Step& step, const KernelContext& context) {
+  return std::make_unique<Dense>(step.nodes[0], context);
+}
+
+std::unique_ptr<Kernel> make_dense_kernel_gradient(const Step& step, const KernelContext& context) {
+  return std::make_unique<DenseKernelGradient>(step.nodes[0], context);
+}
+
+std::unique_ptr<Kernel> make_batch_matmul(const Step& step, const KernelContext& context) {
+  return std::make_unique<BatchMatmul>(step.nodes[0], context);
+}
+
+}  // namespace cnnkit::cpu

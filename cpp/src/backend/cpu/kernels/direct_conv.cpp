@@ -1,0 +1,150 @@
+// Any convolution, as a product whose left matrix is the image seen through offset tables.
+#include "backend/cpu/kernels/matrix.h"
+#include "backend/cpu/kernels/patches.h"
+
+namespace cnnkit::cpu {
+namespace {
+
+class DirectKernel : public Kernel {
+ protected:
+  DirectKernel(const Value& node, const KernelContext& context)
+      : routines_(context.routines),
+        conv_(convolution_of(node)),
+        patches_(conv_.window, conv_.in_channels, conv_.samples, context),
+        group_channels_(conv_.in_channels / conv_.groups),
+        group_filters_(conv_.out_channels / conv_.groups),
+        result_size_(patches_.positions() * conv_.out_channels) {
+    scratch_floats = patches_.scratch_floats();
+  }
+
+  const Routines& routines_;
+  Convolution conv_;
+  Patches patches_;
+  int64_t group_channels_;
+  int64_t group_filters_;
+  int64_t result_size_;
+};
+
+class DirectConv final : public DirectKernel {
+ public:
+  DirectConv(const Value& node, const KernelContext& context)
+      : DirectKernel(node, context),
+        elements_(patches_.element_offsets(group_channels_)),
+        panels_(std::ssize(elements_), group_filters_, routines_),
+        has_bias_(node.inputs().size() > 2),
+        relu_(node.attributes().flag("relu")) {}
+
+  void run(const Call& call) const override {
+    const Division division(patches_.samples_of(call), call.team);
+    patches_.read(call.inputs[0], division.samples, call.scratch, 0.0F,
+                  [&](int64_t first, int64_t count, const float* images) {
+                    for (int64_t group = 0; group < conv_.groups; ++group) {
+                      Product product = panels_.product(
+                          count * patches_.positions(), images + group * group_channels_,
+                          {.offsets = patches_.position_offsets()}, {.offsets = elements_.data()},
+                          call.inputs[1] + group * panels_.size(),
+                          call.outputs[0] + first * result_size_ + group * group_filters_,
+                          {conv_.out_channels});
+                      product.bias = has_bias_ ? call.inputs[2] + group * group_filters_ : nullptr;
+                      product.relu = relu_;
+                      routines_.multiply(share_of(product, division.inside));
+                    }
+                  });
+  }
+
+ private:
+  Integers elements_;
+  Panels panels_;
+  bool has_bias_;
+  bool relu_;
+};
+
+/// The forward product with its two tables swapped.
+class DirectKernelGradient final : public DirectKernel {
+ public:
+  DirectKernelGradient(const Value& node, const KernelContext& context)
+      : DirectKernel(node, context),
+        elements_(patches_.element_offsets(group_channels_)),
+        panel_(panel_width(group_filters_, routines_)) {}
+
+  void run(const Call& call) const override {
+    const Range samples{0, patches_.samples_of(call)};
+    patches_.read(call.inputs[0], samples, call.scratch, 0.0F,
+                  [&](int64_t first, int64_t count, const float* images) {
+                    for (int64_t group = 0; group < conv_.groups; ++group) {
+                      const Product product{
+                          .rows = std::ssize(elements_),
+                          .columns = group_filters_,
+                          .depth = count * patches_.positions(),
+                          .a = images + group * group_channels_,
+                          .a_rows = {.offsets = elements_.data()},
+                          .a_depths = {.offsets = patches_.position_offsets()},
+                          .b = call.inputs[1] + first * result_size_ + group * group_filters_,
+                          .b_stride = conv_.out_channels,
+                          .b_panel_stride = panel_,
+                          .panel = panel_,
+                          .c = call.outputs[0] + group * group_filters_,
+                          .c_rows = {conv_.out_channels},
+                          .accumulate = first > 0 || !call.starts_sums};
+                      routines_.multiply(share_of(product, call.team));
+                    }
+                  });
+  }
+
+ private:
+  Integers elements_;
+  int64_t panel_;
+};
+
+/// Each position adds its share to the pixels that it read, so strides waste no multiplications.
+class DirectInputGradient final : public DirectKernel {
+ public:
+  DirectInputGradient(const Value& node, const KernelContext& context)
+      : DirectKernel(node, context),
+        packing_(backward_packing(conv_)),
+        panels_(packing_.matrix.depth, packing_.matrix.columns, routines_) {}
+
+  void run(const Call& call) const override {
+    const Range samples = call.team.share(patches_.samples_of(call));
+    const int64_t taps_per_segment = conv_.window.taps() / packing_.segments;
+    patches_.write(
+        call.outputs[0], samples, call.scratch, true,
+        [&](int64_t first, int64_t count, float* images) {
+          const float* weights = call.inputs[1];
+          for (int64_t segment = 0; segment < packing_.segments; ++segment) {
+            for (int64_t group = 0; group < conv_.groups; ++group, weights += panels_.size()) {
+              Product product =
+                  panels_.product(count * patches_.positions(),
+                                  call.inputs[0] + first * result_size_ + group * group_filters_,
+                                  {conv_.out_channels}, {1}, weights,
+                                  images + patches_.tap_offsets()[segment * taps_per_segment] +
+                                      group * group_channels_,
+                                  {.offsets = patches_.position_offsets()});
+              product.accumulate = true;
+              routines_.multiply(product);
+            }
+          }
+        });
+  }
+
+ private:
+  Packing packing_;
+  Panels panels_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_direct_conv(const Step& step, const KernelContext& context) {
+  return std::make_unique<DirectConv>(step.nodes[0], context);
+}
+
+std::unique_ptr<Kernel> make_direct_kernel_gradient(const Step& step,
+                                                    const KernelContext& context) {
+  return std::make_unique<DirectKernelGradient>(step.nodes[0], context);
+}
+
+std::unique_ptr<Kernel> make_direct_input_gradient(const Step& step, const KernelContext& context) {
+  return std::make_unique<DirectInputGradient>(step.nodes[0], context);
+}
+
+}  // namespace cnnkit::cpu

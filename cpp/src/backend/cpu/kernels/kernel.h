@@ -1,0 +1,68 @@
+// A kernel computes one step. It is built once for fixed shapes, and run on any number of rows.
+#pragma once
+
+#include <memory>
+
+#include "backend/cpu/routines.h"
+#include "backend/cpu/team.h"
+#include "backend/executable.h"
+#include "plan/schedule.h"
+
+namespace cnnkit::cpu {
+
+/// A step that does not work by rows counts as one row.
+struct KernelContext {
+  const Routines& routines;
+  const Integers& label_classes;
+  Communicator* communicator;
+  /// The rows that the step's shapes stand for, and the most that one call gets.
+  int64_t batch_rows = 1;
+  int64_t most_rows = 1;
+  /// The size of the team that makes each call.
+  int threads = 1;
+};
+
+/// Every thread of the team makes the same call, and takes its own share of the work.
+struct Call {
+  float* const* inputs;
+  float* const* outputs;
+  float* scratch;
+  float* team_scratch;
+  int64_t rows;
+  /// Whether sums start from zero, rather than from what the outputs hold.
+  bool starts_sums;
+  Team team;
+
+  /// Where the rows are in the run. Steps that are prepared ahead have no job.
+  const Job* job;
+  int64_t step;
+  int64_t first_row;
+};
+
+class Kernel {
+ public:
+  virtual ~Kernel() = default;
+  virtual void run(const Call& call) const = 0;
+
+  int64_t scratch_floats = 0;
+  int64_t team_scratch_floats = 0;
+  /// In a team, each thread sums into a copy of the output, rather than into a part of it.
+  bool sums_privately = false;
+  /// Shown after the step in a plan's description.
+  std::string details;
+};
+
+using KernelFactory = std::unique_ptr<Kernel>(const Step& step, const KernelContext& context);
+
+/// Picks among the others.
+KernelFactory make_kernel;
+
+KernelFactory make_elementwise, make_reduce, make_moment_sums, make_moments_from_sums;
+KernelFactory make_gather, make_output, make_all_reduce, make_layout_change, make_pack;
+KernelFactory make_dense, make_dense_kernel_gradient, make_batch_matmul;
+KernelFactory make_direct_conv, make_direct_input_gradient, make_direct_kernel_gradient;
+KernelFactory make_winograd_conv, make_winograd_gradients, make_winograd_filter,
+    make_winograd_filter_gradient;
+KernelFactory make_pool, make_depthwise, make_resample;
+
+}  // namespace cnnkit::cpu

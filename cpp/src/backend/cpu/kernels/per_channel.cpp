@@ -1,0 +1,167 @@
+// Pooling and depthwise convolution, where each channel's windows are reduced alone.
+#include <cmath>
+
+#include "backend/cpu/kernels/patches.h"
+
+namespace cnnkit::cpu {
+namespace {
+
+class PerChannelKernel : public Kernel {
+ protected:
+  PerChannelKernel(const Window& window, int64_t channels, int64_t samples,
+                   const KernelContext& context)
+      : routines_(context.routines),
+        patches_(window, channels, samples, context),
+        channels_(channels) {
+    scratch_floats = patches_.scratch_floats();
+  }
+
+  /// Calls visit(windows, their first position in the call, the same in its group of images).
+  template <class Visit>
+  void read(const Call& call, float* images, float* result, float padding,
+            const Visit& visit) const {
+    const Division division(patches_.samples_of(call), call.team);
+    patches_.read(images, division.samples, call.scratch, padding,
+                  [&](int64_t first, int64_t count, float* padded) {
+                    const Range own = division.inside.share(count * patches_.positions());
+                    const int64_t position = first * patches_.positions() + own.begin;
+                    visit(windows(padded, result + position * channels_, own), position, own.begin);
+                  });
+  }
+
+  /// Likewise for a gradient, whose windows may overlap, so that a sample stays on one thread.
+  template <class Visit>
+  void write(const Call& call, bool clears, const Visit& visit) const {
+    const Range samples = call.team.share(patches_.samples_of(call));
+    patches_.write(call.outputs[0], samples, call.scratch, clears,
+                   [&](int64_t first, int64_t count, float* padded) {
+                     const int64_t position = first * patches_.positions();
+                     visit(windows(padded, call.inputs[0] + position * channels_,
+                                   {0, count * patches_.positions()}),
+                           position);
+                   });
+  }
+
+  const Routines& routines_;
+  Patches patches_;
+  int64_t channels_;
+
+ private:
+  Windows windows(float* images, float* result, Range positions) const {
+    const Integers& taps = patches_.tap_offsets();
+    return {images,           result,    positions.size(),
+            std::ssize(taps), channels_, patches_.position_offsets() + positions.begin,
+            taps.data()};
+  }
+};
+
+/// One over the number of real cells in each window, for each position of `samples` images.
+std::vector<float> averaging_scales(const Window& window, int64_t samples) {
+  std::vector<float> scales(samples, 1.0F);
+  for (const WindowAxis& axis : window.axes) {
+    std::vector<float> finer;
+    for (const float scale : scales) {
+      for (int64_t position = 0; position < axis.positions; ++position) {
+        const int64_t start = position * axis.stride - axis.pad_before;
+        finer.push_back(
+            scale / static_cast<float>(smaller(start + axis.size, axis.image) - larger(start, 0)));
+      }
+    }
+    scales = std::move(finer);
+  }
+  return scales;
+}
+
+class Pool final : public PerChannelKernel {
+ public:
+  Pool(const Step& step, const Pooling& pool, const KernelContext& context)
+      : PerChannelKernel(pool.window, pool.channels, pool.samples, context),
+        averages_(step.nodes[0].op().starts_with("average")),
+        is_gradient_(step.nodes[0].op().ends_with("gradient")),
+        index_output_(step.nodes.back().op() == "max_pool_index" ? std::ssize(step.nodes) - 1
+                                                                 : -1) {
+    if (averages_) scales_ = averaging_scales(pool.window, patches_.samples_together());
+    for (const WindowAxis& axis : pool.window.axes) {
+      overlaps_ |= axis.stride < axis.size;
+      has_gaps_ |= axis.positions * axis.size != axis.padded();
+    }
+  }
+
+  void run(const Call& call) const override {
+    if (is_gradient_) {
+      write(call, overlaps_ || has_gaps_, [&](const Windows& windows, int64_t position) {
+        averages_ ? routines_.average_pool_gradient(windows, scales_.data(), overlaps_)
+                  : routines_.max_pool_gradient(windows, call.inputs[1] + position * channels_,
+                                                overlaps_);
+      });
+      return;
+    }
+    // When only the indices are wanted, they are written over the maxima.
+    read(call, call.inputs[0], call.outputs[0], averages_ ? 0.0F : -INFINITY,
+         [&](const Windows& windows, int64_t position, int64_t position_in_group) {
+           float* index =
+               index_output_ >= 0 ? call.outputs[index_output_] + position * channels_ : nullptr;
+           averages_ ? routines_.average_pool(windows, scales_.data() + position_in_group)
+                     : routines_.max_pool(windows, index);
+         });
+  }
+
+ private:
+  bool averages_;
+  bool is_gradient_;
+  int64_t index_output_;
+  bool overlaps_ = false;
+  bool has_gaps_ = false;
+  std::vector<float> scales_;
+};
+
+class Depthwise final : public PerChannelKernel {
+ public:
+  Depthwise(const Value& node, const Convolution& conv, const KernelContext& context)
+      : PerChannelKernel(conv.window, conv.in_channels, conv.samples, context),
+        is_forward_(node.op() == "conv"),
+        sums_kernel_(node.op() == "conv_kernel_gradient"),
+        has_bias_(node.inputs().size() > 2),
+        relu_(node.attributes().flag("relu")) {
+    sums_privately = true;
+  }
+
+  void run(const Call& call) const override {
+    if (is_forward_) {
+      read(call, call.inputs[0], call.outputs[0], 0.0F,
+           [&](const Windows& windows, int64_t, int64_t) {
+             routines_.depthwise(windows, call.inputs[1], has_bias_ ? call.inputs[2] : nullptr,
+                                 relu_);
+           });
+    } else if (sums_kernel_) {
+      if (call.starts_sums)
+        std::fill_n(call.outputs[0], std::ssize(patches_.tap_offsets()) * channels_, 0.0F);
+      read(call, call.inputs[0], call.inputs[1], 0.0F,
+           [&](const Windows& windows, int64_t, int64_t) {
+             routines_.depthwise_kernel_gradient(windows, call.outputs[0]);
+           });
+    } else {
+      write(call, true, [&](const Windows& windows, int64_t) {
+        routines_.depthwise_input_gradient(windows, call.inputs[1]);
+      });
+    }
+  }
+
+ private:
+  bool is_forward_;
+  bool sums_kernel_;
+  bool has_bias_;
+  bool relu_;
+};
+
+}  // namespace
+
+std::unique_ptr<Kernel> make_pool(const Step& step, const KernelContext& context) {
+  return std::make_unique<Pool>(step, pooling_of(step.nodes[0]), context);
+}
+
+std::unique_ptr<Kernel> make_depthwise(const Step& step, const KernelContext& context) {
+  return std::make_unique<Depthwise>(step.nodes[0], convolution_of(step.nodes[0]), context);
+}
+
+}  // namespace cnnkit::cpu

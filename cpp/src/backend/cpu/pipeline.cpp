@@ -1,0 +1,184 @@
+// Runs a pipeline.
+#include "backend/cpu/pipeline.h"
+
+#include <algorithm>
+#include <chrono>
+#include <iomanip>
+
+#include "base/check.h"
+#include "base/memory.h"
+
+namespace cnnkit::cpu {
+namespace {
+
+/// Adds the time of its scope to `seconds`, unless that is null.
+class Stopwatch {
+ public:
+  explicit Stopwatch(double* seconds) : seconds_(seconds) {
+    if (seconds_ != nullptr) start_ = std::chrono::steady_clock::now();
+  }
+  ~Stopwatch() {
+    if (seconds_ == nullptr) return;
+    *seconds_ += std::chrono::duration<double>(std::chrono::steady_clock::now() - start_).count();
+  }
+  Stopwatch(const Stopwatch&) = delete;
+  Stopwatch& operator=(const Stopwatch&) = delete;
+
+ private:
+  double* seconds_;
+  std::chrono::steady_clock::time_point start_;
+};
+
+}  // namespace
+
+struct Pipeline::Worker {
+  Team team;
+  float** pointers;
+  const Job* job = nullptr;
+  int64_t step = 0;
+  int64_t rows = 0;
+  bool timed = false;
+};
+
+bool Pipeline::is_stale() const {
+  const auto has_changed = [](const auto& seen) { return seen.first.version() != seen.second; };
+  return !has_prepared_ ||
+         std::any_of(prepared_versions_.begin(), prepared_versions_.end(), has_changed);
+}
+
+void Pipeline::mark_prepared() {
+  for (auto& [variable, version] : prepared_versions_) version = variable.version();
+  has_prepared_ = true;
+}
+
+void Pipeline::launch(Launch& launch, const Worker& worker, Range rows, bool first,
+                      const Team& team) const {
+  const Stopwatch stopwatch(worker.timed ? &launch.seconds : nullptr);
+  float** end = worker.pointers;
+  for (const Address& address : launch.addresses) {
+    *end++ =
+        address.base + worker.team.index * address.thread_stride + rows.begin * address.row_stride;
+  }
+  launch.kernel->run({worker.pointers, worker.pointers + launch.step.inputs.size(), end[-2],
+                      end[-1], rows.size(), first, team, worker.job, worker.step, rows.begin});
+}
+
+/// For a thread, or a whole rank, that has no rows.
+void Pipeline::clear_sums(const Launch& launch, int thread) const {
+  for (size_t i = 0; i < launch.step.outputs.size(); ++i) {
+    const Value& value = launch.step.outputs[i];
+    const Address& address = launch.addresses[launch.step.inputs.size() + i];
+    if (has_rows(value) || (thread > 0 && address.thread_stride == 0)) continue;
+    std::fill_n(address.base + thread * address.thread_stride, size_of(value), 0.0F);
+  }
+}
+
+/// Always in the order of the threads, so that runs repeat bit for bit.
+void Pipeline::add_up_sums(const Launch& launch, const Team& team) const {
+  const Routines::Map add = routines_.map[static_cast<int>(Function::kAdd)];
+  constexpr int64_t kBlock = 2048;
+  for (const PrivateSum& sum : launch.sums) {
+    const Address& address = launch.addresses[sum.operand];
+    const Range share = team.share(sum.size, kLineFloats);
+    for (int64_t at = share.begin; at < share.end; at += kBlock) {
+      float* total = address.base + at;
+      const int64_t count = smaller(kBlock, share.end - at);
+      for (int thread = 1; thread < threads_; ++thread) {
+        const float* part = total + thread * address.thread_stride;
+        if (!sum.is_float64) {
+          add(total, total, part, nullptr, count);
+          continue;
+        }
+        for (int64_t i = 0; i < count / 2; ++i) {
+          reinterpret_cast<double*>(total)[i] += reinterpret_cast<const double*>(part)[i];
+        }
+      }
+    }
+  }
+}
+
+void Pipeline::run_whole(Pass& pass, const Worker& worker) const {
+  const Team& team = worker.team;
+  for (auto step = pass.launches.begin(); step != pass.launches.end(); ++step) {
+    const Range rows{0, step->by_rows ? worker.rows : 1};
+    if (rows.size() == 0) {
+      clear_sums(*step, team.index);
+    } else if (!step->alone || team.index == 0) {
+      launch(*step, worker, rows, true, step->alone ? Team{} : team);
+    }
+    if (!step->sums.empty()) {
+      team.wait();
+      add_up_sums(*step, team);
+    }
+    const bool stays_on_first_thread =
+        step->alone && step + 1 != pass.launches.end() && step[1].alone;
+    if (!stays_on_first_thread) team.wait();
+  }
+}
+
+void Pipeline::run_depth_first(Pass& pass, const Worker& worker) const {
+  const Team& team = worker.team;
+  const Range own = team.share(worker.rows);
+  for (int64_t row = own.begin; row < own.end; row += pass.chunk_rows) {
+    const Range rows{row, smaller(row + pass.chunk_rows, own.end)};
+    for (Launch& step : pass.launches) launch(step, worker, rows, row == own.begin, {});
+  }
+  if (own.size() == 0) {
+    for (const Launch& step : pass.launches) clear_sums(step, team.index);
+  }
+  team.wait();
+  if (!pass.has_sums) return;
+  for (const Launch& step : pass.launches) add_up_sums(step, team);
+  team.wait();
+}
+
+void Pipeline::prepare(const Team& team) {
+  run_whole(passes_[0], {team, pointers_.data() + team.index * pointers_per_thread_});
+}
+
+void Pipeline::run(const Team& team, const Job& job, int64_t step) {
+  const Worker worker{team,
+                      pointers_.data() + team.index * pointers_per_thread_,
+                      &job,
+                      step,
+                      job.share.size(),
+                      timed_ && team.index == 0};
+  if (worker.timed) ++timed_batches_;
+  for (auto pass = passes_.begin() + 1; pass != passes_.end(); ++pass) {
+    const Stopwatch stopwatch(worker.timed ? &pass->seconds : nullptr);
+    if (pass->kind == StageKind::kDepthFirst) {
+      run_depth_first(*pass, worker);
+    } else {
+      run_whole(*pass, worker);
+    }
+  }
+}
+
+std::string Pipeline::describe(bool timed) const {
+  std::ostringstream text;
+  text << std::fixed << std::setprecision(1) << threads_ << " threads, "
+       << static_cast<double>(workspace_floats() + prepared_layout_.size()) * sizeof(float) /
+              (1 << 20)
+       << " MiB\n";
+  const auto add_line = [&](double seconds, const std::string& line) {
+    const double microseconds = seconds * 1e6 / static_cast<double>(larger(1, timed_batches_));
+    if (timed) text << std::setw(10) << microseconds << " us  ";
+    text << line << "\n";
+  };
+  for (const Pass& pass : passes_) {
+    if (pass.launches.empty()) continue;
+    if (pass.kind == StageKind::kDepthFirst) {
+      add_line(pass.seconds, join_text("depth first, ", pass.chunk_rows, " rows at a time"));
+    } else {
+      add_line(pass.seconds,
+               pass.kind == StageKind::kPrepare ? "when weights change" : "whole batch");
+    }
+    for (const Launch& step : pass.launches) {
+      add_line(step.seconds,
+               join_text("  ", cnnkit::describe(step.step), " ", step.kernel->details));
+    }
+  }
+  return text.str();
+}
+
+}  // namespace cnnkit::cpu

@@ -1,0 +1,111 @@
+// A scheduled graph with its kernels and the place of every buffer. Running it allocates nothing.
+#pragma once
+
+#include <memory>
+#include <unordered_map>
+
+#include "backend/cpu/kernels/kernel.h"
+#include "plan/arena.h"
+
+namespace cnnkit::cpu {
+
+class Pipeline {
+ public:
+  /// Rewrites `graph` for the CPU's kernels.
+  Pipeline(LoweredGraph& graph, int threads, Communicator* communicator);
+
+  int64_t workspace_floats() const;
+  /// Nothing is kept in the workspace from one batch to the next, so pipelines may share one.
+  void bind(float* workspace);
+  /// Where a root of the graph is after run().
+  const float* address_of(const Value& root) const;
+
+  /// Whether a variable has changed since prepare() last ran.
+  bool is_stale() const;
+  void mark_prepared();
+  /// All of the team calls these. They end with a barrier.
+  void prepare(const Team& team);
+  void run(const Team& team, const Job& job, int64_t step);
+
+  void start_timing() { timed_ = true; }
+  std::string describe(bool timed) const;
+
+ private:
+  enum class Region : uint8_t { kOutside, kPrepared, kShared, kLocal };
+
+  /// Thread t finds the rows from r on at base + t * thread_stride + r * row_stride.
+  struct Address {
+    float* base = nullptr;
+    int64_t thread_stride = 0;
+    int64_t row_stride = 0;
+  };
+
+  struct Buffer {
+    Region region = Region::kOutside;
+    int index = 0;
+    Address address = {};
+  };
+
+  /// A sum of which each thread keeps a copy. The first copy ends up with the total.
+  struct PrivateSum {
+    size_t operand;
+    int64_t size;
+    bool is_float64;
+  };
+
+  struct Launch {
+    Step step;
+    std::unique_ptr<Kernel> kernel = {};
+    bool by_rows = false;
+    /// Too small to share, so the first thread runs it.
+    bool alone = false;
+    std::vector<PrivateSum> sums = {};
+    /// Inputs, outputs, the thread's scratch and the team's.
+    std::vector<Buffer> buffers = {};
+    std::vector<Address> addresses = {};
+    double seconds = 0;
+  };
+
+  struct Pass {
+    StageKind kind;
+    int64_t chunk_rows;
+    std::vector<Launch> launches = {};
+    bool has_sums = false;
+    double seconds = 0;
+  };
+
+  struct Worker;
+
+  void add_pass(Stage stage, const KernelContext& plan_context);
+  void place_buffers(const Values& roots);
+  Buffer place_output(const Pass& pass, Launch& launch, const Value& value, bool stays_in_pass,
+                      Range lifetime);
+  Buffer buffer_of(const Value& value) const;
+  float* base_of(const Buffer& buffer) const;
+
+  void launch(Launch& launch, const Worker& worker, Range rows, bool first, const Team& team) const;
+  void clear_sums(const Launch& launch, int thread) const;
+  void add_up_sums(const Launch& launch, const Team& team) const;
+  void run_whole(Pass& pass, const Worker& worker) const;
+  void run_depth_first(Pass& pass, const Worker& worker) const;
+
+  const Routines& routines_;
+  int threads_;
+  int64_t batch_rows_;
+  std::vector<Pass> passes_;
+  std::unordered_map<Value, Buffer> buffers_;
+  ArenaLayout prepared_layout_;
+  ArenaLayout shared_layout_;
+  ArenaLayout local_layout_;
+  std::shared_ptr<float> prepared_;
+  float* workspace_ = nullptr;
+  std::vector<std::pair<Variable, uint64_t>> prepared_versions_;
+  bool has_prepared_ = false;
+  /// Room for each thread to write out a launch's pointers.
+  std::vector<float*> pointers_;
+  size_t pointers_per_thread_ = 0;
+  bool timed_ = false;
+  int64_t timed_batches_ = 0;
+};
+
+}  // namespace cnnkit::cpu

@@ -1,0 +1,195 @@
+// Builds a pipeline: makes its kernels and decides where each buffer lives.
+#include <algorithm>
+
+#include "backend/cpu/machine.h"
+#include "backend/cpu/pipeline.h"
+#include "backend/cpu/select.h"
+#include "base/memory.h"
+#include "base/settings.h"
+#include "ops/reduction.h"
+
+namespace cnnkit::cpu {
+namespace {
+
+/// Less work than this is done before a barrier would be passed.
+constexpr double kCyclesWorthSharing = 3000;
+
+/// As many rows as keep a step's operands well inside the cache, unless a kernel wants more.
+int64_t chunk_rows_of(const Stage& stage, int64_t batch_rows, int threads) {
+  constexpr int64_t kEnoughRows = 128;
+  int64_t widest = 1;
+  int64_t preferred = 1;
+  for (const Step& step : stage.steps) {
+    int64_t floats = 0;
+    for (const Values* operands : {&step.inputs, &step.outputs}) {
+      for (const Value& value : *operands)
+        floats += has_rows(value) ? size_of(value) / batch_rows : 0;
+    }
+    widest = larger(widest, floats);
+    preferred = larger(preferred, preferred_rows(step.nodes[0]));
+  }
+  const int64_t wanted = larger(preferred, smaller(kEnoughRows, cache_floats() / 4 / widest));
+  const int64_t own_rows = ceil_div(batch_rows, threads);
+  return ceil_div(own_rows, ceil_div(own_rows, wanted));
+}
+
+}  // namespace
+
+Pipeline::Pipeline(LoweredGraph& graph, int threads, Communicator* communicator)
+    : routines_(routines()), threads_(threads), batch_rows_(graph.batch.rows) {
+  select_kernels(graph, routines_, threads);
+  const KernelContext context{routines_, graph.label_classes, communicator};
+  for (Stage& stage : schedule(graph, schedule_policy(batch_rows_, threads))) {
+    add_pass(std::move(stage), context);
+  }
+  place_buffers(graph.roots());
+  prepared_ = allocate_floats(prepared_layout_.size());
+  for (const Launch& launch : passes_[0].launches) {
+    for (const Value& value : launch.step.inputs) {
+      if (const Variable* variable = value.variable())
+        prepared_versions_.emplace_back(*variable, 0);
+    }
+  }
+  // A cache line apart, so that threads do not write to the same one.
+  pointers_per_thread_ += kLineFloats;
+  pointers_.resize(pointers_per_thread_ * threads);
+}
+
+void Pipeline::add_pass(Stage stage, const KernelContext& plan_context) {
+  const bool depth_first = stage.kind == StageKind::kDepthFirst;
+  Pass pass{stage.kind, depth_first ? chunk_rows_of(stage, batch_rows_, threads_) : batch_rows_};
+  for (Step& step : stage.steps) {
+    double cycles = 0;
+    for (const Value& node : step.nodes) cycles += estimated_cycles(node);
+    const bool is_small = cycles < kCyclesWorthSharing && is_enabled(Optimization::kFewerThreads);
+    Launch launch{.by_rows = works_by_rows(step.nodes[0]),
+                  .alone = !depth_first && (is_small || step.nodes[0].op() == "all_reduce")};
+    KernelContext context = plan_context;
+    context.batch_rows = launch.by_rows ? batch_rows_ : 1;
+    context.most_rows = launch.by_rows ? pass.chunk_rows : 1;
+    context.threads = depth_first || launch.alone ? 1 : threads_;
+    launch.kernel = make_kernel(step, context);
+    launch.step = std::move(step);
+    pass.launches.push_back(std::move(launch));
+  }
+  passes_.push_back(std::move(pass));
+}
+
+void Pipeline::place_buffers(const Values& roots) {
+  // Time counts launches. Threads drift apart inside a depth-first pass, so a buffer that they
+  // share is alive for the whole of any such pass that touches it.
+  struct LastUse {
+    const Pass* pass;
+    int64_t time;
+    int64_t shared_time;
+  };
+  std::unordered_map<Value, LastUse> last_uses;
+  int64_t time = 0;
+  for (const Pass& pass : passes_) {
+    const int64_t end = time + std::ssize(pass.launches) - 1;
+    for (const Launch& launch : pass.launches) {
+      for (const Value& value : launch.step.inputs) {
+        last_uses[value] = {&pass, time, pass.kind == StageKind::kDepthFirst ? end : time};
+      }
+      ++time;
+    }
+  }
+  for (const Value& root : roots) last_uses[storage_of(root)] = {nullptr, time, time};
+
+  time = 0;
+  for (Pass& pass : passes_) {
+    const int64_t start = time;
+    const bool depth_first = pass.kind == StageKind::kDepthFirst;
+    for (Launch& launch : pass.launches) {
+      for (const Value& value : launch.step.inputs) launch.buffers.push_back(buffer_of(value));
+      for (const Value& value : launch.step.outputs) {
+        const LastUse& use = last_uses.at(value);
+        const bool stays = use.pass == &pass;
+        const Range lifetime = stays || !depth_first
+                                   ? Range{time, stays ? use.time : use.shared_time}
+                                   : Range{start, use.shared_time};
+        launch.buffers.push_back(place_output(pass, launch, value, stays, lifetime));
+        buffers_[value] = launch.buffers.back();
+        buffers_[value].address.thread_stride = 0;
+      }
+      const auto now = static_cast<int>(time++);
+      launch.buffers.push_back(
+          {Region::kLocal, local_layout_.add(launch.kernel->scratch_floats, now, now)});
+      launch.buffers.push_back(
+          {Region::kShared, shared_layout_.add(launch.kernel->team_scratch_floats, now, now)});
+      launch.addresses.resize(launch.buffers.size());
+      pointers_per_thread_ = std::max(pointers_per_thread_, launch.buffers.size());
+      pass.has_sums |= !launch.sums.empty();
+    }
+  }
+  for (ArenaLayout* layout : {&prepared_layout_, &shared_layout_, &local_layout_})
+    layout->arrange();
+}
+
+Pipeline::Buffer Pipeline::place_output(const Pass& pass, Launch& launch, const Value& value,
+                                        bool stays_in_pass, Range lifetime) {
+  const bool depth_first = pass.kind == StageKind::kDepthFirst;
+  const auto first = static_cast<int>(lifetime.begin);
+  const auto last = static_cast<int>(lifetime.end);
+  int64_t size = size_of(value);
+  if (depth_first && stays_in_pass) {
+    return {Region::kLocal, local_layout_.add(size / batch_rows_ * pass.chunk_rows, first, last)};
+  }
+  Address address{.row_stride = has_rows(value) ? size / batch_rows_ : 0};
+  const bool is_sum = is_summed(value) || is_column_sum(value);
+  if (is_sum && threads_ > 1 && !launch.alone && (depth_first || launch.kernel->sums_privately)) {
+    launch.sums.push_back({launch.buffers.size(), size, value.op() == "moment_sums"});
+    address.thread_stride = round_up(size, kLineFloats);
+    size = address.thread_stride * threads_;
+  }
+  if (pass.kind == StageKind::kPrepare && !stays_in_pass) {
+    return {Region::kPrepared, prepared_layout_.add(size, 0, 0), address};
+  }
+  return {Region::kShared, shared_layout_.add(size, first, last), address};
+}
+
+Pipeline::Buffer Pipeline::buffer_of(const Value& value) const {
+  if (const Variable* variable = value.variable()) return {.address = {variable->mutable_data()}};
+  // Kernels take every operand as float*, and write only to outputs.
+  if (const Tensor* elements = value.constant())
+    return {.address = {const_cast<float*>(elements->data())}};
+  return buffers_.at(value);
+}
+
+int64_t Pipeline::workspace_floats() const {
+  return shared_layout_.size() + local_layout_.size() * threads_;
+}
+
+float* Pipeline::base_of(const Buffer& buffer) const {
+  switch (buffer.region) {
+    case Region::kPrepared:
+      return prepared_.get() + prepared_layout_.offset(buffer.index);
+    case Region::kShared:
+      return workspace_ + shared_layout_.offset(buffer.index);
+    case Region::kLocal:
+      return workspace_ + shared_layout_.size() + local_layout_.offset(buffer.index);
+    default:
+      return buffer.address.base;
+  }
+}
+
+void Pipeline::bind(float* workspace) {
+  workspace_ = workspace;
+  for (Pass& pass : passes_) {
+    for (Launch& launch : pass.launches) {
+      for (size_t i = 0; i < launch.buffers.size(); ++i) {
+        const Buffer& buffer = launch.buffers[i];
+        launch.addresses[i] = buffer.address;
+        launch.addresses[i].base = base_of(buffer);
+        if (buffer.region == Region::kLocal)
+          launch.addresses[i].thread_stride = local_layout_.size();
+      }
+    }
+  }
+}
+
+const float* Pipeline::address_of(const Value& root) const {
+  return base_of(buffer_of(storage_of(root)));
+}
+
+}  // namespace cnnkit::cpu

@@ -1,0 +1,166 @@
+// The inner loops, which simd/ compiles once for each instruction set.
+//
+// They take plain structs and use no library templates, so no inline function is shared between
+// code built for different instruction sets. All may read up to a vector past the end of an array,
+// and none writes past the end.
+#pragma once
+
+#include <cstdint>
+
+#include "ops/functions.h"
+#include "ops/reduction_kinds.h"
+#include "ops/resampling.h"
+#include "train/update_rules.h"
+
+namespace cnnkit::cpu {
+
+/// Where the rows or columns of a matrix start: at offsets[i] if given, else at i * stride.
+struct Places {
+  int64_t stride = 0;
+  const int64_t* offsets = nullptr;
+};
+
+/// C (rows by columns) = A (rows by depth) times B (depth by columns). Offset tables let A be the
+/// patches of an image, and C pixels scattered over one.
+struct Product {
+  int64_t rows;
+  int64_t columns;
+  int64_t depth;
+  const float* a;
+  Places a_rows;
+  Places a_depths;
+  /// B is read in panels of `panel` columns: element (k, j) is at
+  /// b[j / panel * b_panel_stride + k * b_stride + j % panel].
+  const float* b;
+  int64_t b_stride;
+  int64_t b_panel_stride;
+  int64_t panel;
+  float* c;
+  Places c_rows;
+  bool accumulate = false;
+  const float* bias = nullptr;
+  bool relu = false;
+};
+
+/// Copies part of a matrix into one panel of B, and fills its last vector with zeros.
+struct PanelCopy {
+  const float* source;
+  int64_t depth;
+  int64_t columns;
+  int64_t depth_stride;
+  int64_t column_stride;  ///< one of the two strides is 1
+  float* panel;
+  int64_t panel_width;
+};
+
+/// One axis of a Winograd transform, between lines of a tensor and the points of its tiles.
+/// Tile t covers the lines from first + t * advance; those outside [0, extent) count as zeros.
+struct TilePass {
+  float* lines;
+  int64_t line_stride;
+  float* points;
+  int64_t point_stride;
+  /// The floats in each line and point. Points have room for whole vectors.
+  int64_t width;
+  int64_t first;
+  int64_t extent;
+  int64_t tiles = 1;
+  int64_t tile_stride = 0;
+  int64_t advance = 0;
+  /// The pass is repeated this many times, moving on by these strides.
+  int64_t layers = 1;
+  int64_t line_layer_stride = 0;
+  int64_t point_layer_stride = 0;
+  /// When lines are written, those below this number are added to, as are those of earlier tiles.
+  int64_t filled = 0;
+  bool relu = false;
+};
+
+/// A matrix and its transpose.
+struct TileTransform {
+  void (*to_points)(const TilePass&);
+  void (*to_lines)(const TilePass&);
+};
+
+/// F(outputs, taps): `outputs` results of a filter of `taps` from outputs + taps - 1 products.
+struct TileShape {
+  int outputs;
+  int taps;
+};
+
+inline constexpr TileShape kTileShapes[] = {{1, 1}, {2, 3}, {4, 3}, {6, 3}, {2, 5},
+                                            {4, 5}, {2, 7}, {3, 2}, {3, 4}, {5, 4}};
+inline constexpr int kTileShapeCount = sizeof(kTileShapes) / sizeof(TileShape);
+
+struct TileTransforms {
+  TileTransform image;
+  TileTransform filter;
+  TileTransform output;
+};
+
+/// Windows over an image that is already padded: tap t of position p starts at
+/// image[position_offsets[p] + tap_offsets[t]]. `result` is (positions, channels).
+struct Windows {
+  float* image;
+  float* result;
+  int64_t positions;
+  int64_t taps;
+  int64_t channels;
+  const int64_t* position_offsets;
+  const int64_t* tap_offsets;
+};
+
+struct WeightUpdate {
+  const float* gradient;
+  float* weights;
+  float* slots[kMaxSlots];
+  int64_t count;
+};
+
+struct Routines {
+  int64_t lanes;
+  /// The most vectors that one panel of a product may be wide.
+  int64_t panel_vectors;
+
+  void (*multiply)(const Product&);
+  void (*copy_panel)(const PanelCopy&);
+  TileTransforms winograd[kTileShapeCount];
+
+  using Map = void (*)(float* result, const float* a, const float* b, const float* c,
+                       int64_t count);
+  Map map[kPureFunctionCount];
+  /// With a null `x`, uniform numbers instead of dropout.
+  void (*draw)(float* result, const float* x, int64_t count, int64_t first_index, uint64_t key,
+               float rate);
+  /// Elements first .. first + count of an operand with this Repetition.
+  void (*repeat)(float* result, const float* source, int64_t first, int64_t count, int64_t repeat,
+                 int64_t inner);
+
+  void (*reduce)(const Reduction&, const float* x, float* result);
+  /// Adds the sums of each column, and then of its squares, to `sums`.
+  void (*add_moments)(const float* x, int64_t rows, int64_t columns, double* sums);
+  float (*sum_of_squares)(const float* x, int64_t count);
+  void (*update[kUpdateCount])(const UpdateSettings&, const UpdateFactors&, const WeightUpdate&);
+
+  /// `index` may be null.
+  void (*max_pool)(const Windows&, float* index);
+  /// The gradients go from `result` to `image`. Unless `adds`, windows may not overlap.
+  void (*max_pool_gradient)(const Windows&, const float* index, bool adds);
+  /// `scales` has one factor for each position.
+  void (*average_pool)(const Windows&, const float* scales);
+  void (*average_pool_gradient)(const Windows&, const float* scales, bool adds);
+  /// `kernel` is (taps, channels). Both gradients add to what is there.
+  void (*depthwise)(const Windows&, const float* kernel, const float* bias, bool relu);
+  void (*depthwise_input_gradient)(const Windows&, const float* kernel);
+  void (*depthwise_kernel_gradient)(const Windows&, float* kernel);
+
+  /// Output rows `rows` of one image. The gradient adds `result` to `image`.
+  void (*resample)(const Resampling&, const float* map, const float* image, float* result,
+                   Range rows);
+  void (*resample_gradient)(const Resampling&, const float* map, float* image, const float* result);
+};
+
+/// Those of the instruction set in use.
+const Routines& routines();
+
+}  // namespace cnnkit::cpu

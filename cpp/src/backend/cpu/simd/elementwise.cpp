@@ -1,0 +1,93 @@
+// Loops that apply the shared formulas of ops and optimizers to arrays.
+#include "backend/cpu/simd/math.h"
+#include "base/random.h"
+
+namespace cnnkit::cpu::CNNKIT_SET {
+namespace {
+
+template <Function kFunction>
+void map(float* result, const float* a, const float* b, const float* c, int64_t count) {
+  const auto value_at = [=](int64_t i) __attribute__((always_inline)) {
+    constexpr int kOperands = operand_count(kFunction);
+    return compute<Math, kFunction>(load(a + i), kOperands > 1 ? load(b + i) : Vector{},
+                                    kOperands > 2 ? load(c + i) : Vector{});
+  };
+  int64_t i = 0;
+#pragma GCC unroll 2
+  for (; i + kLanes <= count; i += kLanes) store(result + i, value_at(i));
+  if (i < count) store_first(result + i, value_at(i), count - i);
+}
+
+void draw(float* result, const float* x, int64_t count, int64_t first_index, uint64_t key,
+          float rate) {
+  Bits index = reinterpret_cast<Bits>(lane_numbers()) + static_cast<uint32_t>(first_index);
+  for (int64_t i = 0; i < count; i += kLanes, index += kLanes) {
+    const Vector bits =
+        __builtin_convertvector(reinterpret_cast<Ints>(random_bits(index, key)), Vector);
+    const Vector value =
+        x != nullptr ? drop_out<Math>(load(x + i), bits, rate) : uniform_from(bits);
+    store_first(result + i, value, count - i);
+  }
+}
+
+/// Writes whole vectors, each over the excess of the one before, so `result` needs a spare one.
+void repeat(float* result, const float* source, int64_t first, int64_t count, int64_t repeat,
+            int64_t inner) {
+  const float* end = result + count;
+  if (first >= repeat * inner) source += first / (repeat * inner) * inner;
+  if (inner == 1) {
+    for (int64_t run = repeat - first % repeat; result < end; result += run, run = repeat) {
+      const Vector value = splat(*source++);
+      run = smaller(run, end - result);
+      for (int64_t i = 0; i < run; i += kLanes) store(result + i, value);
+    }
+    return;
+  }
+  int64_t copies = first / inner % repeat;
+  for (int64_t skipped = first % inner; result < end; skipped = 0) {
+    const int64_t run = smaller(inner - skipped, end - result);
+    for (int64_t i = 0; i < run; i += kLanes) store(result + i, load(source + skipped + i));
+    result += run;
+    if (++copies == repeat) {
+      copies = 0;
+      source += inner;
+    }
+  }
+}
+
+template <Update kUpdate>
+void update(const UpdateSettings& shared_settings, const UpdateFactors& shared_factors,
+            const WeightUpdate& shared_arrays) {
+  constexpr int kSlots = slot_count(kUpdate);
+  // Copies, since the compiler must assume that a store of floats changes the originals.
+  const UpdateSettings settings = shared_settings;
+  const UpdateFactors factors = shared_factors;
+  const WeightUpdate arrays = shared_arrays;
+  for (int64_t i = 0; i < arrays.count; i += kLanes) {
+    Vector weight = load(arrays.weights + i);
+    Vector slots[kMaxSlots] = {};
+    CNNKIT_UNROLL
+    for (int s = 0; s < kSlots; ++s) slots[s] = load(arrays.slots[s] + i);
+    update_weight<Math, kUpdate>(settings, factors, load(arrays.gradient + i), weight, slots);
+    store_first(arrays.weights + i, weight, arrays.count - i);
+    CNNKIT_UNROLL
+    for (int s = 0; s < kSlots; ++s) store_first(arrays.slots[s] + i, slots[s], arrays.count - i);
+  }
+}
+
+template <int... kFunction, int... kUpdate>
+void add_all(Routines& routines, Indices<kFunction...> /*functions*/,
+             Indices<kUpdate...> /*rules*/) {
+  ((routines.map[kFunction] = map<static_cast<Function>(kFunction)>), ...);
+  ((routines.update[kUpdate] = update<static_cast<Update>(kUpdate)>), ...);
+}
+
+}  // namespace
+
+void add_elementwise(Routines& routines) {
+  add_all(routines, count_to<kPureFunctionCount>(), count_to<kUpdateCount>());
+  routines.draw = draw;
+  routines.repeat = repeat;
+}
+
+}  // namespace cnnkit::cpu::CNNKIT_SET

@@ -1,0 +1,16 @@
+#include "backend/cpu/simd/vector.h"
+
+namespace cnnkit::cpu::CNNKIT_SET {
+
+Routines make_routines() {
+  Routines routines;
+  routines.lanes = kLanes;
+  add_product(routines);
+  add_winograd(routines);
+  add_elementwise(routines);
+  add_reductions(routines);
+  add_windows(routines);
+  return routines;
+}
+
+}  // namespace cnnkit::cpu::CNNKIT_SET

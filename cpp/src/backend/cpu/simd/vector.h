@@ -1,0 +1,153 @@
+// The vector type of the instruction set being compiled. All intrinsics are in this file.
+#pragma once
+
+#include <cstdint>
+
+#ifdef __x86_64__
+#include <immintrin.h>
+#elif defined(__aarch64__)
+#include <arm_neon.h>
+#endif
+
+#include "backend/cpu/routines.h"
+
+#define CNNKIT_UNROLL _Pragma("GCC unroll 16")
+
+namespace cnnkit::cpu::CNNKIT_SET {
+
+#if defined(__AVX512F__)
+inline constexpr int kLanes = 16;
+inline constexpr int kRegisters = 32;
+#elif defined(__AVX2__)
+inline constexpr int kLanes = 8;
+inline constexpr int kRegisters = 16;
+#elif defined(__aarch64__)
+inline constexpr int kLanes = 4;
+inline constexpr int kRegisters = 32;
+#else
+inline constexpr int kLanes = 4;
+inline constexpr int kRegisters = 16;
+#endif
+
+using Vector [[gnu::vector_size(4 * kLanes)]] = float;
+using Ints [[gnu::vector_size(4 * kLanes)]] = int32_t;
+using Bits [[gnu::vector_size(4 * kLanes)]] = uint32_t;
+
+/// Subtracting zero keeps the sign of -0, so the compiler drops it and leaves a broadcast.
+CNNKIT_SHARED Vector splat(float value) { return value - Vector{}; }
+
+template <class T = Vector>
+CNNKIT_SHARED T load(const void* source) {
+  T value;
+  __builtin_memcpy(&value, source, sizeof(T));
+  return value;
+}
+
+CNNKIT_SHARED void store(float* target, Vector value) {
+  // A store of floats, unlike memcpy, cannot alias the pointers and counts that a loop holds.
+  typedef float Unaligned __attribute__((vector_size(4 * kLanes), aligned(4)));
+  *reinterpret_cast<Unaligned*>(target) = value;
+}
+
+/// 0, 1, 2, ...
+CNNKIT_SHARED Ints lane_numbers() {
+  static constexpr int32_t kNumbers[] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
+  return load<Ints>(kNumbers);
+}
+
+/// Stores the first `count` lanes, or all if there are fewer.
+CNNKIT_SHARED void store_first(float* target, Vector value, int64_t count) {
+  if (count >= kLanes) return store(target, value);
+#if defined(__AVX512F__)
+  _mm512_mask_storeu_ps(target, static_cast<__mmask16>((1U << count) - 1), value);
+#else
+  // AVX2's masked store is microcoded on AMD, so the lanes go out in pieces of 4, 2 and 1.
+  const auto* lanes = reinterpret_cast<const char*>(&value);
+  CNNKIT_UNROLL
+  for (int piece = kLanes / 2; piece > 0; piece /= 2) {
+    if ((count & piece) == 0) continue;
+    __builtin_memcpy(target, lanes, piece * sizeof(float));
+    target += piece;
+    lanes += piece * sizeof(float);
+  }
+#endif
+}
+
+/// `value` in the first `count` lanes, and `rest` in the others.
+CNNKIT_SHARED Vector keep_first(Vector value, int64_t count, float rest = 0.0F) {
+  return lane_numbers() < static_cast<int32_t>(smaller(count, kLanes)) ? value : splat(rest);
+}
+
+CNNKIT_SHARED Vector square_root(Vector x) {
+#if defined(__AVX512F__)
+  return _mm512_maskz_sqrt_ps(0xFFFF, x);
+#elif defined(__AVX2__)
+  return _mm256_sqrt_ps(x);
+#elif defined(__x86_64__)
+  return _mm_sqrt_ps(x);
+#elif defined(__aarch64__)
+  return vsqrtq_f32(x);
+#else
+  for (int lane = 0; lane < kLanes; ++lane) x[lane] = __builtin_sqrtf(x[lane]);
+  return x;
+#endif
+}
+
+CNNKIT_SHARED Vector rectify(Vector x) { return x < 0.0F ? Vector{} : x; }
+
+template <int... kIndices>
+struct Indices {};
+
+template <int kCount, int... kIndices>
+constexpr auto count_to() {
+  if constexpr (kCount == 0) {
+    return Indices<kIndices...>{};
+  } else {
+    return count_to<kCount - 1, kCount - 1, kIndices...>();
+  }
+}
+
+/// The lower (kHalf = 0) or upper halves of two vectors, lane by lane in turn.
+template <int kHalf, int... kLane>
+CNNKIT_SHARED Vector interleave(Vector a, Vector b, Indices<kLane...> /*lanes*/) {
+  return __builtin_shufflevector(a, b, (kHalf * kLanes / 2 + kLane / 2 + kLane % 2 * kLanes)...);
+}
+
+CNNKIT_SHARED void transpose(Vector (&rows)[kLanes]) {
+  CNNKIT_UNROLL
+  for (int round = 0; round < __builtin_ctz(kLanes); ++round) {
+    Vector mixed[kLanes];
+    CNNKIT_UNROLL
+    for (int i = 0; i < kLanes; i += 2) {
+      mixed[i] = interleave<0>(rows[i / 2], rows[i / 2 + kLanes / 2], count_to<kLanes>());
+      mixed[i + 1] = interleave<1>(rows[i / 2], rows[i / 2 + kLanes / 2], count_to<kLanes>());
+    }
+    CNNKIT_UNROLL
+    for (int i = 0; i < kLanes; ++i) rows[i] = mixed[i];
+  }
+}
+
+template <int kDistance, int... kLane>
+CNNKIT_SHARED Vector swap_lanes(Vector x, Indices<kLane...> /*lanes*/) {
+  return __builtin_shufflevector(x, x, (kLane ^ kDistance)...);
+}
+
+/// Combines all the lanes pairwise.
+template <int kDistance = kLanes / 2, class Combine>
+CNNKIT_SHARED float fold_lanes(Vector x, Combine combine) {
+  if constexpr (kDistance == 0) {
+    return x[0];
+  } else {
+    return fold_lanes<kDistance / 2>(combine(x, swap_lanes<kDistance>(x, count_to<kLanes>())),
+                                     combine);
+  }
+}
+
+// Each file of this folder fills in its part of the table.
+void add_product(Routines& routines);
+void add_winograd(Routines& routines);
+void add_elementwise(Routines& routines);
+void add_reductions(Routines& routines);
+void add_windows(Routines& routines);
+
+}  // namespace cnnkit::cpu::CNNKIT_SET

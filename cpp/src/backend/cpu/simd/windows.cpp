@@ -1,0 +1,225 @@
+// Ops that treat each channel of an image alone: pooling, depthwise convolution and resampling.
+#include "backend/cpu/simd/vector.h"
+
+namespace cnnkit::cpu::CNNKIT_SET {
+namespace {
+
+/// One vector of channels at one position.
+struct Cell {
+  int64_t position;
+  int64_t channel;
+  float* window;
+  int64_t result;  ///< its offset in arrays shaped like the result
+  int64_t lanes;
+};
+
+template <class Visit>
+CNNKIT_SHARED void for_each_cell(const Windows& windows, Visit visit) {
+  const int64_t channels = windows.channels;
+  for (int64_t position = 0; position < windows.positions; ++position) {
+    float* window = windows.image + windows.position_offsets[position];
+    const int64_t result = position * channels;
+    int64_t at = 0;
+    for (; at + kLanes <= channels; at += kLanes)
+      visit(Cell{position, at, window + at, result + at, kLanes});
+    if (at < channels) visit(Cell{position, at, window + at, result + at, channels - at});
+  }
+}
+
+#define CNNKIT_INLINE_LAMBDA __attribute__((always_inline))
+
+/// kTaps is 0 when the count is known only at run time. Four, as in a 2x2 pool, is worth unrolling.
+template <int kTaps>
+void max_pool_with(const Windows windows, float* index) {
+  const int64_t taps = kTaps > 0 ? kTaps : windows.taps;
+  for_each_cell(windows, [&](const Cell& cell) CNNKIT_INLINE_LAMBDA {
+    Vector largest = load(cell.window + windows.tap_offsets[0]);
+    Vector winner = {};
+    Vector number = {};
+    for (int64_t tap = 1; tap < taps; ++tap) {
+      const Vector value = load(cell.window + windows.tap_offsets[tap]);
+      number += 1.0F;
+      winner = value > largest ? number : winner;
+      largest = value == value ? (value > largest ? value : largest) : value;
+    }
+    store_first(windows.result + cell.result, largest, cell.lanes);
+    if (index != nullptr) store_first(index + cell.result, winner, cell.lanes);
+  });
+}
+
+void max_pool(const Windows& windows, float* index) {
+  (windows.taps == 4 ? max_pool_with<4> : max_pool_with<0>)(windows, index);
+}
+
+CNNKIT_SHARED void write(float* target, Vector value, int64_t lanes, bool adds) {
+  store_first(target, adds ? value + load(target) : value, lanes);
+}
+
+template <int kTaps>
+void max_pool_gradient_with(const Windows windows, const float* index, bool adds) {
+  const int64_t taps = kTaps > 0 ? kTaps : windows.taps;
+  for_each_cell(windows, [&](const Cell& cell) CNNKIT_INLINE_LAMBDA {
+    const Vector gradient = load(windows.result + cell.result);
+    const Vector winner = load(index + cell.result);
+    Vector number = {};
+    for (int64_t tap = 0; tap < taps; ++tap, number += 1.0F) {
+      write(cell.window + windows.tap_offsets[tap], winner == number ? gradient : Vector{},
+            cell.lanes, adds);
+    }
+  });
+}
+
+void max_pool_gradient(const Windows& windows, const float* index, bool adds) {
+  (windows.taps == 4 ? max_pool_gradient_with<4> : max_pool_gradient_with<0>)(windows, index, adds);
+}
+
+void average_pool(const Windows& windows, const float* scales) {
+  for_each_cell(windows, [&](const Cell& cell) CNNKIT_INLINE_LAMBDA {
+    Vector sum = {};
+    for (int64_t tap = 0; tap < windows.taps; ++tap)
+      sum += load(cell.window + windows.tap_offsets[tap]);
+    store_first(windows.result + cell.result, sum * scales[cell.position], cell.lanes);
+  });
+}
+
+void average_pool_gradient(const Windows& windows, const float* scales, bool adds) {
+  for_each_cell(windows, [&](const Cell& cell) CNNKIT_INLINE_LAMBDA {
+    const Vector share = load(windows.result + cell.result) * scales[cell.position];
+    for (int64_t tap = 0; tap < windows.taps; ++tap) {
+      write(cell.window + windows.tap_offsets[tap], share, cell.lanes, adds);
+    }
+  });
+}
+
+/// Several positions at once share each load of the kernel.
+template <int kPositions>
+CNNKIT_SHARED void depthwise_at(const Windows& windows, int64_t first, const float* kernel,
+                                const float* bias, bool relu) {
+  const int64_t channels = windows.channels;
+  const float* starts[kPositions];
+  CNNKIT_UNROLL
+  for (int p = 0; p < kPositions; ++p)
+    starts[p] = windows.image + windows.position_offsets[first + p];
+  for (int64_t at = 0; at < channels; at += kLanes) {
+    Vector sums[kPositions];
+    CNNKIT_UNROLL
+    for (int p = 0; p < kPositions; ++p) sums[p] = bias != nullptr ? load(bias + at) : Vector{};
+    for (int64_t tap = 0; tap < windows.taps; ++tap) {
+      const Vector weight = load(kernel + tap * channels + at);
+      const int64_t offset = windows.tap_offsets[tap] + at;
+      CNNKIT_UNROLL
+      for (int p = 0; p < kPositions; ++p) sums[p] += weight * load(starts[p] + offset);
+    }
+    CNNKIT_UNROLL
+    for (int p = 0; p < kPositions; ++p) {
+      store_first(windows.result + (first + p) * channels + at, relu ? rectify(sums[p]) : sums[p],
+                  channels - at);
+    }
+  }
+}
+
+void depthwise(const Windows& windows, const float* kernel, const float* bias, bool relu) {
+  constexpr int kTogether = 7;
+  int64_t first = 0;
+  for (; first + kTogether <= windows.positions; first += kTogether) {
+    depthwise_at<kTogether>(windows, first, kernel, bias, relu);
+  }
+  for (; first < windows.positions; ++first) depthwise_at<1>(windows, first, kernel, bias, relu);
+}
+
+void depthwise_input_gradient(const Windows& windows, const float* kernel) {
+  for_each_cell(windows, [&](const Cell& cell) CNNKIT_INLINE_LAMBDA {
+    const Vector gradient = load(windows.result + cell.result);
+    for (int64_t tap = 0; tap < windows.taps; ++tap) {
+      const Vector weight = load(kernel + tap * windows.channels + cell.channel);
+      write(cell.window + windows.tap_offsets[tap], gradient * weight, cell.lanes, true);
+    }
+  });
+}
+
+template <int kTaps>
+CNNKIT_SHARED void add_tap_gradients(const Windows& windows, Range positions, int64_t first_tap,
+                                     float* kernel) {
+  const int64_t channels = windows.channels;
+  for (int64_t at = 0; at < channels; at += kLanes) {
+    Vector sums[kTaps] = {};
+    for (int64_t position = positions.begin; position < positions.end; ++position) {
+      const Vector gradient = load(windows.result + position * channels + at);
+      const float* window = windows.image + windows.position_offsets[position] + at;
+      CNNKIT_UNROLL
+      for (int t = 0; t < kTaps; ++t)
+        sums[t] += gradient * load(window + windows.tap_offsets[first_tap + t]);
+    }
+    CNNKIT_UNROLL
+    for (int t = 0; t < kTaps; ++t)
+      write(kernel + (first_tap + t) * channels + at, sums[t], channels - at, true);
+  }
+}
+
+void depthwise_kernel_gradient(const Windows& windows, float* kernel) {
+  // Few enough positions that their pixels stay in the cache from one vector of channels to the
+  // next.
+  constexpr int64_t kBlock = 32;
+  for (int64_t first = 0; first < windows.positions; first += kBlock) {
+    const Range positions{first, smaller(first + kBlock, windows.positions)};
+    int64_t tap = 0;
+    for (; tap + 9 <= windows.taps; tap += 9) add_tap_gradients<9>(windows, positions, tap, kernel);
+    for (; tap + 3 <= windows.taps; tap += 3) add_tap_gradients<3>(windows, positions, tap, kernel);
+    for (; tap < windows.taps; ++tap) add_tap_gradients<1>(windows, positions, tap, kernel);
+  }
+}
+
+void resample(const Resampling& shared_shape, const float* map, const float* image, float* result,
+              Range rows) {
+  const Resampling shape = shared_shape;
+  const int64_t channels = shape.channels;
+  result += rows.begin * shape.out_width * channels;
+  for (int64_t row = rows.begin; row < rows.end; ++row) {
+    for (int64_t column = 0; column < shape.out_width; ++column, result += channels) {
+      const Corners corners = corners_of(shape, map, row, column);
+      for (int64_t at = 0; at < channels; at += kLanes) {
+        Vector sum = {};
+        CNNKIT_UNROLL
+        for (int corner = 0; corner < 4; ++corner) {
+          const int64_t pixel = corners.pixel[corner];
+          sum += corners.weight[corner] *
+                 (pixel < 0 ? splat(shape.fill_value) : load(image + pixel * channels + at));
+        }
+        store_first(result + at, sum, channels - at);
+      }
+    }
+  }
+}
+
+void resample_gradient(const Resampling& shape, const float* map, float* image,
+                       const float* result) {
+  const int64_t channels = shape.channels;
+  for (int64_t row = 0; row < shape.out_height; ++row) {
+    for (int64_t column = 0; column < shape.out_width; ++column, result += channels) {
+      const Corners corners = corners_of(shape, map, row, column);
+      for (int corner = 0; corner < 4; ++corner) {
+        if (corners.pixel[corner] < 0) continue;
+        for (int64_t at = 0; at < channels; at += kLanes) {
+          write(image + corners.pixel[corner] * channels + at,
+                corners.weight[corner] * load(result + at), channels - at, true);
+        }
+      }
+    }
+  }
+}
+
+}  // namespace
+
+void add_windows(Routines& routines) {
+  routines.max_pool = max_pool;
+  routines.max_pool_gradient = max_pool_gradient;
+  routines.average_pool = average_pool;
+  routines.average_pool_gradient = average_pool_gradient;
+  routines.depthwise = depthwise;
+  routines.depthwise_input_gradient = depthwise_input_gradient;
+  routines.depthwise_kernel_gradient = depthwise_kernel_gradient;
+  routines.resample = resample;
+  routines.resample_gradient = resample_gradient;
+}
+
+}  // namespace cnnkit::cpu::CNNKIT_SET

@@ -1,0 +1,54 @@
+// Threads that work together. All use of OpenMP is behind run_team.
+#pragma once
+
+#include <atomic>
+#include <cstdint>
+
+#include "base/arithmetic.h"
+
+namespace cnnkit::cpu {
+
+/// Unlike OpenMP's, this barrier can be abandoned, so a thread that throws strands no other.
+class Barrier {
+ public:
+  struct Abandoned {};
+
+  /// Throws Abandoned once abandon() has been called.
+  void wait(int threads);
+  void abandon() { abandoned_ = true; }
+
+ private:
+  alignas(64) std::atomic<int> arrived_ = 0;
+  alignas(64) std::atomic<uint32_t> round_ = 0;
+  std::atomic<bool> abandoned_ = false;
+};
+
+/// One thread's view of those that share its work. The default is a thread alone.
+struct Team {
+  int index = 0;
+  int size = 1;
+  Barrier* barrier = nullptr;
+
+  void wait() const {
+    if (size > 1) barrier->wait(size);
+  }
+  Range share(int64_t count, int64_t grain = 1) const {
+    return share_of(count, index, size, grain);
+  }
+};
+
+using TeamWork = void (*)(const void* closure, const Team& team);
+
+/// Runs `work` on exactly `threads` threads with denormals flushed to zero, and rethrows the
+/// first exception. Allocates nothing.
+void run_team(int threads, TeamWork work, const void* closure);
+
+template <class Work>
+void run_team(int threads, const Work& work) {
+  const TeamWork call = [](const void* closure, const Team& team) {
+    (*static_cast<const Work*>(closure))(team);
+  };
+  run_team(threads, call, &work);
+}
+
+}  // namespace cnnkit::cpu

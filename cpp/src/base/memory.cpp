@@ -1,0 +1,42 @@
+#include "base/memory.h"
+
+#include <sys/mman.h>
+#include <unistd.h>
+
+#include <cstdlib>
+#include <iomanip>
+
+#include "base/arithmetic.h"
+#include "base/check.h"
+
+namespace cnnkit {
+namespace {
+
+constexpr int64_t kHugePageBytes = int64_t{2} << 20;
+
+[[noreturn]] void fail_allocation(int64_t bytes) {
+  throw OutOfMemoryError(join_text("cannot allocate ", std::fixed, std::setprecision(2),
+                                   static_cast<double>(bytes) / (1 << 30), " GiB (", bytes,
+                                   " bytes). Use a smaller batch_size or a smaller model"));
+}
+
+}  // namespace
+
+std::shared_ptr<float> allocate_floats(int64_t count) {
+  const int64_t bytes = (round_up(count, kLineFloats) + kLineFloats) * int64_t{sizeof(float)};
+  // The system may promise more than it has, and then kill the process when the pages are used.
+  static const int64_t physical_bytes = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  if (bytes > physical_bytes) fail_allocation(bytes);
+
+  const bool huge = bytes >= kHugePageBytes;
+  void* memory = nullptr;
+  if (posix_memalign(&memory, huge ? kHugePageBytes : kLineFloats * sizeof(float), bytes) != 0) {
+    fail_allocation(bytes);
+  }
+#ifdef MADV_HUGEPAGE
+  if (huge) madvise(memory, bytes, MADV_HUGEPAGE);
+#endif
+  return {static_cast<float*>(memory), std::free};
+}
+
+}  // namespace cnnkit

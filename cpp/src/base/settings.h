@@ -1,0 +1,25 @@
+// The process's settings, as the planner and back ends read them.
+#pragma once
+
+#include <cstdint>
+
+namespace cnnkit {
+
+enum class Optimization : uint8_t {
+  kAlgebra,       // rewrites that do less arithmetic for the same result
+  kElementwise,   // one pass for a run of elementwise ops
+  kEpilogue,      // bias and ReLU inside the product that feeds them
+  kWinograd,      // fewer multiplications in convolutions
+  kDepthFirst,    // a few rows at a time through many steps
+  kMemoryReuse,   // buffers that are not alive together share memory
+  kFewerThreads,  // small jobs leave threads out
+  kCostModel,     // direct convolution where Winograd would be slower
+};
+
+bool is_enabled(Optimization optimization);
+
+/// Changes with any setting, which makes the plans that were built before stale.
+uint64_t settings_version();
+void note_settings_changed();
+
+}  // namespace cnnkit

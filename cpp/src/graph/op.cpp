@@ -1,0 +1,24 @@
+#include "graph/op.h"
+
+#include <unordered_map>
+
+#include "base/check.h"
+
+namespace cnnkit {
+
+const Op& find_op(std::string_view name) {
+  static const auto table = [] {
+    std::unordered_map<std::string_view, const Op*> ops;
+    for (const auto family :
+         {activation_ops(), control_ops(), conv_ops(), elementwise_ops(), image_ops(), layout_ops(),
+          loss_ops(), matmul_ops(), normalization_ops(), pool_ops(), reduction_ops()}) {
+      for (const Op& op : family) ops.emplace(op.name, &op);
+    }
+    return ops;
+  }();
+  const auto found = table.find(name);
+  check(found != table.end(), "there is no op named '", name, "'");
+  return *found->second;
+}
+
+}  // namespace cnnkit

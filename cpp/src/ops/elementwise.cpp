@@ -1,0 +1,188 @@
+// Ops that work on each element alone, with NumPy's broadcasting.
+#include "ops/elementwise.h"
+
+#include <numbers>
+
+#include "ops/rules.h"
+
+namespace cnnkit {
+namespace {
+
+using namespace ops;
+
+Shape broadcast_all(const Values& inputs, const Attributes& /*attributes*/) {
+  Shape shape = inputs[0].shape();
+  for (size_t i = 1; i < inputs.size(); ++i) shape = broadcast_shapes(shape, inputs[i].shape());
+  return shape;
+}
+
+Shape dropout_shape(const Values& inputs, const Attributes& attributes) {
+  const auto rate = static_cast<float>(attributes.real("rate"));
+  check(rate >= 0 && rate < 1, "rate must be at least 0 and under 1, but got ", rate);
+  attributes.integer("seed");
+  return inputs[0].shape();
+}
+
+Shape broadcast_shape(const Values& inputs, const Attributes& attributes) {
+  const Shape& like = inputs.back().shape();
+  Shape shape = attributes.integers("shape", like);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (shape[axis] != kUnknown) continue;
+    check(axis < like.size(), "the shape ", shape, " takes an axis that ", like, " lacks");
+    shape[axis] = like[axis];
+  }
+  const Shape merged = broadcast_shapes(shape, inputs[0].shape());
+  check(merged.size() == shape.size(), "cannot broadcast ", inputs[0].shape(), " to ", shape);
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (merged[axis] != kUnknown) merge_extents(shape[axis], merged[axis], "broadcast extents");
+  }
+  return shape;
+}
+
+bool keeps_rows(const Value& operand, const Shape& result) {
+  const bool reaches_first_axis = !result.empty() && operand.shape().size() == result.size();
+  if (has_rows(operand)) return reaches_first_axis && operand.shape()[0] == result[0];
+  return !reaches_first_axis || operand.shape()[0] == 1;
+}
+
+Batching elementwise_batching(const Node& node) {
+  for (const Value& operand : node.inputs) {
+    if (!keeps_rows(operand, node.shape)) return Batching::kWhole;
+  }
+  return Batching::kRows;
+}
+
+Batching broadcast_batching(const Node& node) {
+  const Value& like = node.inputs.back();
+  const bool spans_batch =
+      has_rows(node.inputs[0]) || (!node.shape.empty() && node.shape[0] == like.shape()[0]);
+  return spans_batch && keeps_rows(node.inputs[0], node.shape) ? Batching::kRows : Batching::kWhole;
+}
+
+/// The gradient for each operand, in the result's shape.
+Values derivatives(Function function, const Value& y, const Value& g) {
+  const Value& a = y.input(0);
+  const Value& b = y.inputs().size() > 1 ? y.input(1) : a;
+  const auto routed = [&g](const Value& to_first) {
+    return Values{where(to_first, g, 0.0), where(to_first, 0.0, g)};
+  };
+  using enum Function;
+  // clang-format off
+  switch (function) {
+    case kCopy: return {g};
+    case kNegative: return {-g};
+    case kAbs: return {g * make_op("sign", {a})};
+    case kExp: return {g * y};
+    case kExpm1: return {g * (y + 1.0)};
+    case kLog: return {g / a};
+    case kLog1p: return {g / (a + 1.0)};
+    case kSqrt: return {g * 0.5 / y};
+    case kRsqrt: return {g * -0.5 * y * square(y)};
+    case kSquare: return {g * 2.0 * a};
+    case kSin: return {g * make_op("cos", {a})};
+    case kCos: return {-g * make_op("sin", {a})};
+    case kErf: return {g * (2 * std::numbers::inv_sqrtpi) * exp(-square(a))};
+    case kRelu: return {make_op("relu_gradient", {g, y})};
+    case kRelu6: return {make_op("relu6_gradient", {g, y})};
+    case kTanh: return {make_op("tanh_gradient", {g, y})};
+    case kSigmoid: return {make_op("sigmoid_gradient", {g, y})};
+    case kSoftplus: return {g * sigmoid(a)};
+    case kSilu: return {make_op("silu_gradient", {g, a})};
+    case kGelu: return {make_op("gelu_gradient", {g, a})};
+    case kAdd: return {g, g};
+    case kSubtract: return {g, -g};
+    case kMultiply: return {g * b, g * a};
+    case kDivide: return {g / b, -g * y / b};
+    case kPower:
+      return {where(b, g * b * power(a, b - 1.0), 0.0), g * y * log(where(less(0.0, a), a, 1.0))};
+    case kMaximum: return routed(less_equal(b, a));
+    case kMinimum: return routed(less_equal(a, b));
+    case kLeakyRelu: return {where(less(0.0, a), g, g * b), g * minimum(a, 0.0)};
+    case kWhere: return {Value(), where(a, g, 0.0), where(a, 0.0, g)};
+    case kClip: return {where(equal(a, y), g, 0.0)};
+    case kDropout: return {make_op("dropout", {g}, y.attributes())};
+    case kSign: case kFloor: case kCeil: case kRound: case kRandomUniform:
+    case kEqual: case kNotEqual: case kLess: case kLessEqual: return {};
+    default: fail("gradients of gradients are not supported");
+  }
+  // clang-format on
+}
+
+Values elementwise_gradient(const Value& self, const Value& upstream) {
+  Values gradients = derivatives(function_of(self).value_or(Function::kCopy), self, upstream);
+  for (size_t i = 0; i < gradients.size(); ++i) {
+    if (!gradients[i]) continue;
+    gradients[i] = sum_to_shape(gradients[i], self.input(i).shape());
+    // With a batch of one, a weight of shape (1, ...) seems not to have been broadcast.
+    if (has_rows(self) && has_rows(gradients[i]) && !has_rows(self.input(i))) {
+      gradients[i] = sum(gradients[i], {0}, true);
+    }
+  }
+  return gradients;
+}
+
+struct Entry {
+  std::string_view name;
+  Function function;
+  bool internal = false;
+};
+
+using enum Function;
+// clang-format off
+constexpr Entry kEntries[] = {
+    {"negative", kNegative}, {"abs", kAbs}, {"sign", kSign}, {"exp", kExp}, {"expm1", kExpm1},
+    {"log", kLog}, {"log1p", kLog1p}, {"sqrt", kSqrt}, {"rsqrt", kRsqrt}, {"square", kSquare},
+    {"sin", kSin}, {"cos", kCos}, {"erf", kErf}, {"floor", kFloor}, {"ceil", kCeil},
+    {"round", kRound}, {"relu", kRelu}, {"relu6", kRelu6}, {"tanh", kTanh}, {"sigmoid", kSigmoid},
+    {"softplus", kSoftplus}, {"silu", kSilu}, {"gelu", kGelu}, {"add", kAdd},
+    {"subtract", kSubtract}, {"multiply", kMultiply}, {"divide", kDivide}, {"power", kPower},
+    {"maximum", kMaximum}, {"minimum", kMinimum}, {"equal", kEqual}, {"not_equal", kNotEqual},
+    {"less", kLess}, {"less_equal", kLessEqual}, {"leaky_relu", kLeakyRelu}, {"where", kWhere},
+    {"clip", kClip}, {"dropout", kDropout}, {"random_uniform", kRandomUniform},
+    {"broadcast", kCopy}, {"copy", kCopy, true},
+    {"relu_gradient", kReluGradient, true}, {"relu6_gradient", kRelu6Gradient, true},
+    {"tanh_gradient", kTanhGradient, true}, {"sigmoid_gradient", kSigmoidGradient, true},
+    {"silu_gradient", kSiluGradient, true}, {"gelu_gradient", kGeluGradient, true},
+    {"multiply_add", kMultiplyAdd, true}, {"scale_difference", kScaleDifference, true},
+};
+// clang-format on
+
+Op op_for(const Entry& entry) {
+  Op op{.name = entry.name,
+        .min_inputs = std::max(1, operand_count(entry.function)),
+        .shape = broadcast_all,
+        .batching = elementwise_batching,
+        .gradient = elementwise_gradient,
+        .internal = entry.internal};
+  if (entry.function == kDropout) {
+    op.options = "rate seed";
+    op.shape = dropout_shape;
+  } else if (entry.function == kRandomUniform) {
+    op.options = "seed";
+  } else if (entry.name == "broadcast") {
+    op.max_inputs = 2;
+    op.options = "shape";
+    op.shape = broadcast_shape;
+    op.batching = broadcast_batching;
+  }
+  return op;
+}
+
+}  // namespace
+
+std::span<const Op> elementwise_ops() {
+  static const auto table = [] {
+    std::vector<Op> ops;
+    for (const Entry& entry : kEntries) ops.push_back(op_for(entry));
+    return ops;
+  }();
+  return table;
+}
+
+std::optional<Function> function_of(const Value& value) {
+  const Op* op = value.node()->op;
+  if (op->gradient != elementwise_gradient) return {};
+  return kEntries[op - elementwise_ops().data()].function;
+}
+
+}  // namespace cnnkit

@@ -1,0 +1,149 @@
+// The arithmetic of the elementwise ops, written once for SIMD vectors and for GPU threads.
+#pragma once
+
+#include <cstdint>
+
+#include "base/arithmetic.h"
+
+namespace cnnkit {
+
+enum class Function : uint8_t {
+  // One operand.
+  kCopy,
+  kNegative,
+  kAbs,
+  kSign,
+  kExp,
+  kExpm1,
+  kLog,
+  kLog1p,
+  kSqrt,
+  kRsqrt,
+  kSquare,
+  kSin,
+  kCos,
+  kErf,
+  kFloor,
+  kCeil,
+  kRound,
+  kRelu,
+  kRelu6,
+  kTanh,
+  kSigmoid,
+  kSoftplus,
+  kSilu,
+  kGelu,
+  // Two. A gradient takes the upstream gradient, then the output (the input, for SiLU and GELU).
+  kAdd,
+  kSubtract,
+  kMultiply,
+  kDivide,
+  kPower,
+  kMaximum,
+  kMinimum,
+  kEqual,
+  kNotEqual,
+  kLess,
+  kLessEqual,
+  kLeakyRelu,
+  kReluGradient,
+  kRelu6Gradient,
+  kTanhGradient,
+  kSigmoidGradient,
+  kSiluGradient,
+  kGeluGradient,
+  // Three.
+  kWhere,
+  kClip,
+  kMultiplyAdd,
+  kScaleDifference,
+  // These draw random bits, so each back end runs them through the two functions at the end.
+  kDropout,
+  kRandomUniform,
+};
+
+inline constexpr int kPureFunctionCount = static_cast<int>(Function::kDropout);
+
+CNNKIT_SHARED constexpr int operand_count(Function function) {
+  if (function == Function::kRandomUniform) return 0;
+  if (function < Function::kAdd || function == Function::kDropout) return 1;
+  return function < Function::kWhere ? 2 : 3;
+}
+
+/// `Math` supplies the number type `Real`, `splat`, and the elementary functions.
+/// NaN passes through ReLU, maximum, minimum and clip, so that the finite check sees it.
+template <class Math, Function kFunction, class T = typename Math::Real>
+CNNKIT_SHARED T compute(T a, [[maybe_unused]] T b, [[maybe_unused]] T c) {
+  [[maybe_unused]] constexpr float kRootHalf = 0.70710678F;
+  [[maybe_unused]] constexpr float kNormalPeak = 0.39894228F;
+  [[maybe_unused]] const T zero = Math::splat(0.0F);
+  [[maybe_unused]] const T one = Math::splat(1.0F);
+  using F = Function;
+  // clang-format off
+  if constexpr (kFunction == F::kCopy) return a;
+  else if constexpr (kFunction == F::kNegative) return -a;
+  else if constexpr (kFunction == F::kAbs) return Math::abs(a);
+  else if constexpr (kFunction == F::kSign) return a > zero ? one : (a < zero ? -one : a);
+  else if constexpr (kFunction == F::kExp) return Math::exp(a);
+  else if constexpr (kFunction == F::kExpm1) return Math::expm1(a);
+  else if constexpr (kFunction == F::kLog) return Math::log(a);
+  else if constexpr (kFunction == F::kLog1p) return Math::log1p(a);
+  else if constexpr (kFunction == F::kSqrt) return Math::sqrt(a);
+  else if constexpr (kFunction == F::kRsqrt) return one / Math::sqrt(a);
+  else if constexpr (kFunction == F::kSquare) return a * a;
+  else if constexpr (kFunction == F::kSin) return Math::sin(a);
+  else if constexpr (kFunction == F::kCos) return Math::cos(a);
+  else if constexpr (kFunction == F::kErf) return Math::erf(a);
+  else if constexpr (kFunction == F::kFloor) return Math::floor(a);
+  else if constexpr (kFunction == F::kCeil) return -Math::floor(-a);
+  else if constexpr (kFunction == F::kRound) return Math::round(a);
+  else if constexpr (kFunction == F::kRelu) return a < zero ? zero : a;
+  else if constexpr (kFunction == F::kRelu6) return compute<Math, F::kClip>(a, zero, one * 6.0F);
+  else if constexpr (kFunction == F::kTanh) return Math::tanh(a);
+  else if constexpr (kFunction == F::kSigmoid) return one / (one + Math::exp(-a));
+  else if constexpr (kFunction == F::kSoftplus)
+    return (a < zero ? zero : a) + Math::log1p(Math::exp(-Math::abs(a)));
+  else if constexpr (kFunction == F::kSilu) return a / (one + Math::exp(-a));
+  else if constexpr (kFunction == F::kGelu) return 0.5F * a * (one + Math::erf(a * kRootHalf));
+  else if constexpr (kFunction == F::kAdd) return a + b;
+  else if constexpr (kFunction == F::kSubtract) return a - b;
+  else if constexpr (kFunction == F::kMultiply) return a * b;
+  else if constexpr (kFunction == F::kDivide) return a / b;
+  else if constexpr (kFunction == F::kPower) return Math::pow(a, b);
+  else if constexpr (kFunction == F::kMaximum) return b == b ? (a < b ? b : a) : b;
+  else if constexpr (kFunction == F::kMinimum) return b == b ? (a > b ? b : a) : b;
+  else if constexpr (kFunction == F::kEqual) return a == b ? one : zero;
+  else if constexpr (kFunction == F::kNotEqual) return a != b ? one : zero;
+  else if constexpr (kFunction == F::kLess) return a < b ? one : zero;
+  else if constexpr (kFunction == F::kLessEqual) return a <= b ? one : zero;
+  else if constexpr (kFunction == F::kLeakyRelu) return a < zero ? a * b : a;
+  else if constexpr (kFunction == F::kReluGradient) return b > zero ? a : zero;
+  else if constexpr (kFunction == F::kRelu6Gradient) return b > zero ? (b < 6.0F ? a : zero) : zero;
+  else if constexpr (kFunction == F::kTanhGradient) return a * (one - b * b);
+  else if constexpr (kFunction == F::kSigmoidGradient) return a * b * (one - b);
+  else if constexpr (kFunction == F::kSiluGradient) {
+    const T gate = compute<Math, F::kSigmoid>(b, b, b);
+    return a * gate * (one + b * (one - gate));
+  } else if constexpr (kFunction == F::kGeluGradient) {
+    const T density = kNormalPeak * Math::exp(-0.5F * b * b);
+    return a * (0.5F + 0.5F * Math::erf(b * kRootHalf) + b * density);
+  }
+  else if constexpr (kFunction == F::kWhere) return a != zero ? b : c;
+  else if constexpr (kFunction == F::kClip) return a < b ? b : (a > c ? c : a);
+  else if constexpr (kFunction == F::kMultiplyAdd) return a * b + c;
+  else return (a - b) * c;
+  // clang-format on
+}
+
+/// `bits` is what random_bits gave, as a float.
+template <class T>
+CNNKIT_SHARED T uniform_from(T bits) {
+  return bits * 0x1p-24F;
+}
+
+template <class Math, class T = typename Math::Real>
+CNNKIT_SHARED T drop_out(T x, T bits, float rate) {
+  return x * (bits < rate * 0x1p24F ? Math::splat(0.0F) : Math::splat(1.0F / (1.0F - rate)));
+}
+
+}  // namespace cnnkit

@@ -1,0 +1,383 @@
+// Ops that move elements without arithmetic.
+#include "ops/layout.h"
+
+#include <algorithm>
+#include <utility>
+
+#include "base/arithmetic.h"
+#include "ops/rules.h"
+
+namespace cnnkit {
+namespace {
+
+using namespace ops;
+
+size_t axis_option(const Attributes& attributes, const Value& x) {
+  return resolve_axis(attributes.integer("axis"), x.shape().size());
+}
+
+Integers counts_option(const Attributes& attributes, std::string_view name, const Value& x,
+                       int64_t least) {
+  Integers counts = attributes.integers(name);
+  const auto fits = [least](int64_t count) { return count >= least && count <= INT32_MAX; };
+  check(counts.size() == x.shape().size() && std::all_of(counts.begin(), counts.end(), fits), name,
+        " needs a count of at least ", least, " for each axis of ", x.shape());
+  return counts;
+}
+
+Batching rows_unless(bool touches_batch) {
+  return touches_batch ? Batching::kWhole : Batching::kRows;
+}
+
+// Reshaping.
+
+Shape reshape_shape(const Values& inputs, const Attributes& attributes) {
+  const Shape wanted = attributes.integers("shape");
+  const auto refuse = [&] {
+    std::string extents;
+    for (const int64_t extent : wanted) extents += join_text(extents.empty() ? "" : ", ", extent);
+    fail("cannot reshape ", inputs[0].shape(), " to (", extents, ")");
+  };
+  if (std::count(wanted.begin(), wanted.end(), -1) > 1) refuse();
+  // Kept axes drop out of both sides, so that they may be unknown.
+  Shape shape = wanted;
+  Shape source = inputs[0].shape();
+  Shape fixed;
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    if (wanted[axis] == 0 && axis < source.size()) {
+      shape[axis] = std::exchange(source[axis], 1);
+    } else if (wanted[axis] > 0) {
+      fixed.push_back(wanted[axis]);
+    } else if (wanted[axis] != -1) {
+      refuse();
+    }
+  }
+  const int64_t available = element_count(source);
+  if (available == kUnknown) return shape;
+  const int64_t taken = element_count(fixed);
+  const auto rest = std::find(wanted.begin(), wanted.end(), -1);
+  if (rest == wanted.end() ? available != taken : available % taken != 0) refuse();
+  if (rest != wanted.end()) shape[rest - wanted.begin()] = available / taken;
+  return shape;
+}
+
+Batching reshape_batching(const Node& node) {
+  return rows_unless(node.shape.empty() || node.shape[0] % node.batch.rows != 0);
+}
+
+Values reshape_gradient(const Value& self, const Value& g) {
+  return {reshape(g, self.input(0).shape())};
+}
+
+Shape expand_dims_shape(const Values& inputs, const Attributes& attributes) {
+  Shape shape = inputs[0].shape();
+  const size_t axis = resolve_axis(attributes.integer("axis"), shape.size() + 1);
+  shape.insert(shape.begin() + static_cast<int64_t>(axis), 1);
+  return shape;
+}
+
+Shape squeeze_shape(const Values& inputs, const Attributes& attributes) {
+  Shape shape = inputs[0].shape();
+  const size_t axis = axis_option(attributes, inputs[0]);
+  check(shape[axis] == 1 || shape[axis] == kUnknown, "cannot squeeze axis ", axis, " of ", shape);
+  shape.erase(shape.begin() + static_cast<int64_t>(axis));
+  return shape;
+}
+
+Value lower_to_reshape(const Value& self) { return reshape(self.input(0), self.shape()); }
+
+// Transposing.
+
+Integers permutation_option(const Attributes& attributes, const Value& x) {
+  Integers axes = attributes.integers("axes");
+  for (int64_t& axis : axes) axis = static_cast<int64_t>(resolve_axis(axis, x.shape().size()));
+  const Integers all = all_axes(x);
+  check(std::is_permutation(axes.begin(), axes.end(), all.begin(), all.end()), "the axes ", axes,
+        " are no permutation of those of ", x.shape());
+  return axes;
+}
+
+Integers permuted(const Integers& values, const Integers& axes) {
+  Integers result;
+  for (const int64_t axis : axes) result.push_back(values[axis]);
+  return result;
+}
+
+Shape transpose_shape(const Values& inputs, const Attributes& attributes) {
+  return permuted(inputs[0].shape(), permutation_option(attributes, inputs[0]));
+}
+
+Batching transpose_batching(const Node& node) {
+  return rows_unless(permutation_option(node.attributes, node.inputs[0])[0] != 0);
+}
+
+Values transpose_gradient(const Value& self, const Value& g) {
+  return {transpose(g, inverse_permutation(permutation_of(self)))};
+}
+
+// Slicing.
+
+struct Slice {
+  size_t axis;
+  int64_t start = 0;
+  int64_t step;
+  int64_t count = kUnknown;
+
+  Slice(const Shape& shape, const Attributes& attributes)
+      : axis(resolve_axis(attributes.integer("axis"), shape.size())),
+        step(attributes.integer("step", 1)) {
+    check(step != 0 && step > -INT32_MAX && step < INT32_MAX, "a slice cannot step by ", step);
+    const int64_t extent = shape[axis];
+    if (extent == kUnknown) return;
+    const int64_t low = step > 0 ? 0 : -1;
+    const int64_t high = low + extent;
+    const auto bound = [&](std::string_view name, int64_t absent) {
+      if (!attributes.contains(name)) return absent;
+      const int64_t index = attributes.integer(name);
+      return std::clamp(index < 0 ? index + extent : index, low, high);
+    };
+    start = bound("start", step > 0 ? low : high);
+    const int64_t stop = bound("stop", step > 0 ? high : low);
+    count = ceil_div(larger(0, step > 0 ? stop - start : start - stop), std::abs(step));
+    check(count > 0, "the slice leaves nothing of axis ", axis, " of ", shape);
+  }
+};
+
+Shape slice_shape(const Values& inputs, const Attributes& attributes) {
+  Shape shape = inputs[0].shape();
+  const Slice slice(shape, attributes);
+  shape[slice.axis] = slice.count;
+  return shape;
+}
+
+Batching along_axis_batching(const Node& node) {
+  return axis_option(node.attributes, node.inputs[0]) == 0 ? Batching::kWhole : rows_of_all(node);
+}
+
+Values slice_gradient(const Value& self, const Value& g) {
+  return {
+      make_op("slice_gradient", {g}, with(self.attributes(), {{"shape", self.input(0).shape()}}))};
+}
+
+// Padding, joining and repeating.
+
+Shape pad_shape(const Values& inputs, const Attributes& attributes) {
+  const Integers before = counts_option(attributes, "before", inputs[0], 0);
+  const Integers after = counts_option(attributes, "after", inputs[0], 0);
+  attributes.real("value", 0.0);
+  Shape shape = inputs[0].shape();
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    shape[axis] = scale_extent(shape[axis], 1, before[axis] + after[axis]);
+  }
+  return shape;
+}
+
+Batching same_first_axis_batching(const Node& node) {
+  return rows_unless(node.shape[0] != node.inputs[0].shape()[0]);
+}
+
+Values pad_gradient(const Value& self, const Value& upstream) {
+  const Integers before = self.attributes().integers("before");
+  const Shape& inner = self.input(0).shape();
+  Value g = upstream;
+  for (int axis = 0; axis < g.rank(); ++axis) {
+    if (g.shape()[axis] != inner[axis])
+      g = slice(g, axis, before[axis], before[axis] + inner[axis]);
+  }
+  return {g};
+}
+
+Shape concatenate_shape(const Values& inputs, const Attributes& attributes) {
+  const size_t joined = axis_option(attributes, inputs[0]);
+  Shape shape = inputs[0].shape();
+  for (size_t i = 1; i < inputs.size(); ++i) {
+    const Shape& part = inputs[i].shape();
+    bool fits = part.size() == shape.size();
+    for (size_t axis = 0; fits && axis < shape.size(); ++axis) {
+      const bool known = shape[axis] != kUnknown && part[axis] != kUnknown;
+      if (axis == joined) {
+        shape[axis] = known ? scale_extent(shape[axis], 1, part[axis]) : kUnknown;
+      } else {
+        fits = !known || shape[axis] == part[axis];
+        shape[axis] = larger(shape[axis], part[axis]);
+      }
+    }
+    check(fits, "cannot concatenate ", inputs[0].shape(), " and ", part, " along axis ", joined);
+  }
+  return shape;
+}
+
+Values concatenate_gradient(const Value& self, const Value& g) {
+  const size_t axis = axis_option(self.attributes(), self);
+  Values gradients;
+  int64_t start = 0;
+  for (const Value& part : self.inputs()) {
+    gradients.push_back(slice(g, static_cast<int64_t>(axis), start, start + part.shape()[axis]));
+    start += part.shape()[axis];
+  }
+  return gradients;
+}
+
+Shape repeat_shape(const Values& inputs, const Attributes& attributes) {
+  const Integers repeats = counts_option(attributes, "repeats", inputs[0], 1);
+  Shape shape = inputs[0].shape();
+  for (size_t axis = 0; axis < shape.size(); ++axis) {
+    shape[axis] = scale_extent(shape[axis], repeats[axis]);
+  }
+  return shape;
+}
+
+Value lower_repeat(const Value& self) {
+  const Integers repeats = self.attributes().integers("repeats");
+  Shape spaced;
+  Shape filled;
+  for (size_t axis = 0; axis < repeats.size(); ++axis) {
+    spaced.push_back(self.input(0).shape()[axis]);
+    filled.push_back(spaced.back());
+    if (repeats[axis] == 1) continue;
+    spaced.push_back(1);
+    filled.push_back(repeats[axis]);
+  }
+  const Value copies = make_op("broadcast", {reshape(self.input(0), spaced)}, {{"shape", filled}});
+  return reshape(copies, self.shape());
+}
+
+constexpr Op kOps[] = {
+    {.name = "reshape",
+     .options = "shape",
+     .shape = reshape_shape,
+     .batching = reshape_batching,
+     .gradient = reshape_gradient},
+    {.name = "expand_dims",
+     .options = "axis",
+     .shape = expand_dims_shape,
+     .batching = reshape_batching,
+     .lower = lower_to_reshape},
+    {.name = "squeeze",
+     .options = "axis",
+     .shape = squeeze_shape,
+     .batching = reshape_batching,
+     .lower = lower_to_reshape},
+    {.name = "transpose",
+     .options = "axes",
+     .shape = transpose_shape,
+     .batching = transpose_batching,
+     .gradient = transpose_gradient},
+    {.name = "slice",
+     .options = "axis start stop step",
+     .shape = slice_shape,
+     .batching = along_axis_batching,
+     .gradient = slice_gradient},
+    {.name = "pad",
+     .options = "before after value",
+     .shape = pad_shape,
+     .batching = same_first_axis_batching,
+     .gradient = pad_gradient},
+    {.name = "concatenate",
+     .max_inputs = kManyInputs,
+     .options = "axis",
+     .shape = concatenate_shape,
+     .batching = along_axis_batching,
+     .gradient = concatenate_gradient},
+    {.name = "repeat",
+     .options = "repeats",
+     .shape = repeat_shape,
+     .batching = same_first_axis_batching,
+     .lower = lower_repeat},
+    {.name = "slice_gradient",
+     .shape = given_shape,
+     .batching = along_axis_batching,
+     .internal = true},
+    // A broadcast that is written out in full.
+    {.name = "tile", .shape = given_shape, .batching = same_first_axis_batching, .internal = true},
+};
+
+Integers strides_of(const Shape& shape) {
+  Integers strides(shape.size(), 1);
+  for (size_t axis = shape.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * shape[axis];
+  return strides;
+}
+
+StridedCopy with_axes_merged(const StridedCopy& copy) {
+  StridedCopy merged{copy.input, {1}, {1}, {1}, copy.source_offset, copy.target_offset};
+  for (size_t axis = 0; axis < copy.extents.size(); ++axis) {
+    const int64_t extent = copy.extents[axis];
+    if (extent == 1) continue;
+    if (merged.extents.back() == 1 ||
+        (merged.source_strides.back() == copy.source_strides[axis] * extent &&
+         merged.target_strides.back() == copy.target_strides[axis] * extent)) {
+      merged.extents.back() *= extent;
+      merged.source_strides.back() = copy.source_strides[axis];
+      merged.target_strides.back() = copy.target_strides[axis];
+    } else {
+      merged.extents.push_back(extent);
+      merged.source_strides.push_back(copy.source_strides[axis]);
+      merged.target_strides.push_back(copy.target_strides[axis]);
+    }
+  }
+  return merged;
+}
+
+}  // namespace
+
+std::span<const Op> layout_ops() { return kOps; }
+
+Integers permutation_of(const Value& transpose) {
+  return permutation_option(transpose.attributes(), transpose);
+}
+
+Integers inverse_permutation(const Integers& axes) {
+  Integers inverse(axes.size());
+  for (int64_t axis = 0; axis < std::ssize(axes); ++axis) inverse[axes[axis]] = axis;
+  return inverse;
+}
+
+std::optional<LayoutChange> layout_change_of(const Value& value) {
+  if (value.inputs().empty()) return {};
+  const Attributes& attributes = value.attributes();
+  const Shape& source = value.input(0).shape();
+  LayoutChange change;
+  StridedCopy copy{0, value.shape(), strides_of(source), strides_of(value.shape())};
+  if (value.op() == "reshape") {
+    copy.source_strides = copy.target_strides;
+  } else if (value.op() == "transpose") {
+    copy.source_strides = permuted(copy.source_strides, permutation_of(value));
+  } else if (value.op() == "slice") {
+    const Slice slice(source, attributes);
+    copy.source_offset = slice.start * copy.source_strides[slice.axis];
+    copy.source_strides[slice.axis] *= slice.step;
+  } else if (value.op() == "slice_gradient") {
+    const Slice slice(value.shape(), attributes);
+    change.fill = 0.0F;
+    copy.extents = source;
+    copy.target_offset = slice.start * copy.target_strides[slice.axis];
+    copy.target_strides[slice.axis] *= slice.step;
+  } else if (value.op() == "pad") {
+    const Integers before = attributes.integers("before");
+    change.fill = static_cast<float>(attributes.real("value", 0.0));
+    copy.extents = source;
+    for (size_t axis = 0; axis < source.size(); ++axis) {
+      copy.target_offset += before[axis] * copy.target_strides[axis];
+    }
+  } else if (value.op() == "tile") {
+    for (size_t axis = 0; axis < source.size(); ++axis) {
+      if (source[axis] == 1) copy.source_strides[axis] = 0;
+    }
+  } else if (value.op() == "concatenate") {
+    const size_t axis = axis_option(attributes, value);
+    for (const Value& part : value.inputs()) {
+      copy.extents = part.shape();
+      copy.source_strides = strides_of(part.shape());
+      change.copies.push_back(with_axes_merged(copy));
+      copy.target_offset += part.shape()[axis] * copy.target_strides[axis];
+      ++copy.input;
+    }
+    return change;
+  } else {
+    return {};
+  }
+  change.copies.push_back(with_axes_merged(copy));
+  return change;
+}
+
+}  // namespace cnnkit

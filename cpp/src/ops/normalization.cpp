@@ -1,0 +1,142 @@
+// Batch and layer normalization.
+#include "ops/normalization.h"
+
+#include "ops/rules.h"
+
+namespace cnnkit {
+namespace {
+
+using namespace ops;
+
+Integers leading_axes(const Value& x) {
+  Integers axes = all_axes(x);
+  axes.pop_back();
+  return axes;
+}
+
+Value row_of(const Value& moments, int64_t row) {
+  return reshape(slice(moments, 0, row, row + 1), {-1});
+}
+
+Value inverse_deviation(const Value& variance, double epsilon) {
+  return make_op("rsqrt", {variance + epsilon});
+}
+
+Shape moments_shape(const Values& inputs, const Attributes& /*attributes*/) {
+  check(inputs[0].rank() >= 2, "moments need a batch and channels, but got ", inputs[0].shape());
+  return {2, inputs[0].shape().back()};
+}
+
+Shape normalize_shape(const Values& inputs, const Attributes& attributes) {
+  attributes.real("epsilon");
+  const Shape moments = moments_shape(inputs, attributes);
+  check(inputs[3].op() == "moments" && inputs[3].shape() == moments,
+        "normalize_batch needs the moments of its input");
+  for (const Value& weight : {inputs[1], inputs[2]}) {
+    check(weight.shape() == Shape{moments[1]}, "gamma and beta need the shape (", moments[1],
+          ",), but got ", weight.shape());
+  }
+  return inputs[0].shape();
+}
+
+/// The pieces of a "normalize_batch" (x, gamma, beta, moments).
+struct Normalization {
+  Value x, mean, inverse, scale;
+
+  explicit Normalization(const Value& self)
+      : x(self.input(0)),
+        mean(row_of(self.input(3), 0)),
+        inverse(inverse_deviation(row_of(self.input(3), 1), self.attributes().real("epsilon"))),
+        scale(self.input(1) * inverse) {}
+
+  /// (x - mean) * factor as one op, so that x - mean is never stored for the backward pass.
+  Value centered_times(const Value& factor) const {
+    return make_op("scale_difference", {x, mean, factor});
+  }
+};
+
+Value lower_normalize(const Value& self) {
+  const Normalization parts(self);
+  return parts.centered_times(parts.scale) + self.input(2);
+}
+
+/// Includes the paths through the mean and the variance.
+Values normalize_gradient(const Value& self, const Value& g) {
+  const Normalization parts(self);
+  const Integers axes = leading_axes(parts.x);
+  const Value beta_gradient = sum(g, axes);
+  const Value gamma_gradient = sum(parts.centered_times(g), axes) * parts.inverse;
+  const Value share = parts.scale * (-1 / count_along(parts.x, axes));
+  const Value x_gradient = make_op("multiply_add", {g, parts.scale, share * beta_gradient}) +
+                           parts.centered_times(share * gamma_gradient * parts.inverse);
+  return {x_gradient, gamma_gradient, beta_gradient};
+}
+
+Value define_batch_normalization(const Values& in, const Attributes& options) {
+  const Value &x = in[0], &gamma = in[1], &beta = in[2];
+  const Value &moving_mean = in[3], &moving_variance = in[4], &filled = in[5];
+  const double epsilon = options.real("epsilon", 1e-3);
+  if (!options.flag("training")) {
+    return (x - moving_mean) * (gamma * inverse_deviation(moving_variance, epsilon)) + beta;
+  }
+  const Value moments = make_op("moments", {x});
+  const Value ones = constant(Tensor({moments.shape()[1]}, 1.0F));
+  const auto per_channel = [&ones](const Value& weight) {
+    return weight.rank() == 0 ? weight * ones : weight;
+  };
+  Value y = make_op("normalize_batch", {x, per_channel(gamma), per_channel(beta), moments},
+                    {{"epsilon", epsilon}});
+
+  const double fresh = 1 - options.real("momentum", 0.99);
+  if (fresh == 0) return y;
+  const Value now_filled = filled + (1.0 - filled) * fresh;
+  const auto update = [&y](const Value& variable, const Value& value) {
+    y = make_op("with_update", {y, variable, value});
+  };
+  const Value rate = fresh / now_filled;
+  update(moving_mean, moving_mean * (1.0 - rate) + row_of(moments, 0) * rate);
+  update(moving_variance, moving_variance * (1.0 - rate) + row_of(moments, 1) * rate);
+  update(filled, now_filled);
+  return y;
+}
+
+Value define_layer_normalization(const Values& in, const Attributes& options) {
+  const Integers axes = options.integers("axes");
+  const Value centered = in[0] - mean(in[0], axes, true);
+  return centered *
+         inverse_deviation(mean(square(centered), axes, true), options.real("epsilon", 1e-3));
+}
+
+constexpr Op kOps[] = {
+    {.name = "batch_normalization",
+     .min_inputs = 6,
+     .options = "momentum epsilon training",
+     .define = define_batch_normalization},
+    {.name = "layer_normalization",
+     .options = "axes epsilon",
+     .define = define_layer_normalization},
+    {.name = "moments",
+     .shape = moments_shape,
+     .batching = summed_over_all,
+     .gradient = no_gradient},
+    {.name = "normalize_batch",
+     .min_inputs = 4,
+     .options = "epsilon",
+     .shape = normalize_shape,
+     .batching = rows_of_first,
+     .gradient = normalize_gradient,
+     .lower = lower_normalize},
+};
+
+}  // namespace
+
+std::span<const Op> normalization_ops() { return kOps; }
+
+Value moments_in_two_passes(const Value& x) {
+  const Integers axes = leading_axes(x);
+  const Value center = mean(x, axes);
+  const Value variance = mean(square(x - center), axes);
+  return concatenate({expand_dims(center, 0), expand_dims(variance, 0)}, 0);
+}
+
+}  // namespace cnnkit

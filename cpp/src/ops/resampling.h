@@ -1,0 +1,81 @@
+// Where an output pixel of "resample" reads from, written once for the CPU and the GPU.
+#pragma once
+
+#include <cstdint>
+
+#include "base/arithmetic.h"
+
+namespace cnnkit {
+
+class Value;
+
+enum class FillMode : uint8_t { kConstant, kNearest, kReflect, kWrap };
+
+struct Resampling {
+  int64_t samples;
+  int64_t height;
+  int64_t width;
+  int64_t out_height;
+  int64_t out_width;
+  int64_t channels;
+  bool one_map;  ///< all samples share the first map
+  bool bilinear;
+  FillMode fill_mode;
+  float fill_value;
+};
+
+/// Of a "resample" or its gradient.
+Resampling resampling_of(const Value& value);
+
+/// The two cells along one axis that are blended. An index of -1 stands for the fill value.
+struct Blend {
+  int64_t index[2];
+  float weight[2];
+};
+
+CNNKIT_SHARED int64_t fold_index(int64_t index, int64_t extent, FillMode mode) {
+  if (index >= 0 && index < extent) return index;
+  if (mode == FillMode::kConstant) return -1;
+  if (mode == FillMode::kNearest) return index < 0 ? 0 : extent - 1;
+  const int64_t period = mode == FillMode::kWrap ? extent : 2 * extent;
+  if (index < -period || index >= period) index %= period;
+  if (index < 0) index += period;
+  return index < extent ? index : period - 1 - index;
+}
+
+CNNKIT_SHARED Blend blend_at(float coordinate, int64_t extent, const Resampling& resampling) {
+  // The limit keeps the conversion defined, also for NaN.
+  constexpr float kLimit = 1e9F;
+  if (!(coordinate > -kLimit && coordinate < kLimit)) coordinate = -kLimit;
+  if (!resampling.bilinear) coordinate += 0.5F;
+  auto below = static_cast<int64_t>(coordinate);
+  if (static_cast<float>(below) > coordinate) --below;
+  const float fraction = resampling.bilinear ? coordinate - static_cast<float>(below) : 0.0F;
+  const int64_t first = fold_index(below, extent, resampling.fill_mode);
+  const int64_t second = fraction > 0 ? fold_index(below + 1, extent, resampling.fill_mode) : first;
+  return {{first, second}, {1.0F - fraction, fraction}};
+}
+
+/// The four pixels that one output pixel blends. A pixel of -1 stands for the fill value.
+struct Corners {
+  int64_t pixel[4];
+  float weight[4];
+};
+
+CNNKIT_SHARED Corners corners_of(const Resampling& resampling, const float* map, int64_t out_row,
+                                 int64_t out_column) {
+  const auto y = static_cast<float>(out_row);
+  const auto x = static_cast<float>(out_column);
+  const Blend rows = blend_at(map[0] * y + map[1] * x + map[2], resampling.height, resampling);
+  const Blend columns = blend_at(map[3] * y + map[4] * x + map[5], resampling.width, resampling);
+  Corners corners;
+  for (int corner = 0; corner < 4; ++corner) {
+    const int64_t row = rows.index[corner / 2];
+    const int64_t column = columns.index[corner % 2];
+    corners.pixel[corner] = row < 0 || column < 0 ? -1 : row * resampling.width + column;
+    corners.weight[corner] = rows.weight[corner / 2] * columns.weight[corner % 2];
+  }
+  return corners;
+}
+
+}  // namespace cnnkit

@@ -1,0 +1,94 @@
+#include "ops/rules.h"
+#include "ops/window.h"
+#include "plan/passes.h"
+#include "plan/rewrite.h"
+
+namespace cnnkit {
+namespace {
+
+bool adds_bias(const Value& value) {
+  return value.op() == "add" && is_per_channel(value.input(1), value.input(0));
+}
+
+/// A maximum commutes with an increasing function, which then sees only the pooled image.
+Value pool_first(const Value& pool, const Value& x, const Uses& uses) {
+  const bool increasing =
+      x.op() == "relu" || x.op() == "tanh" || x.op() == "sigmoid" || adds_bias(x);
+  if (!increasing || !uses.is_read_once(x)) return with_inputs(pool, {x});
+  Values operands = x.inputs();
+  operands[0] = pool_first(pool, operands[0], uses);
+  return with_inputs(x, std::move(operands));
+}
+
+/// With ReLU last, its gradient reads the output that the next layer keeps anyway.
+Value drop_first(const Value& dropout, const Uses& uses) {
+  const Value& x = dropout.input(0);
+  if (x.op() != "relu" || !uses.is_read_once(x)) return dropout;
+  return ops::relu(with_inputs(dropout, {x.input(0)}));
+}
+
+Value absorb_padding(const Value& conv) {
+  const Value& pad = conv.input(0);
+  if (pad.op() != "pad" || pad.attributes().real("value", 0.0) != 0 ||
+      conv.attributes().text("padding", "valid") != "valid") {
+    return conv;
+  }
+  Integers pads;
+  for (const char* side : {"before", "after"}) {
+    const Integers counts = pad.attributes().integers(side);
+    if (counts.front() != 0 || counts.back() != 0) return conv;
+    pads.insert(pads.end(), counts.begin() + 1, counts.end() - 1);
+  }
+  return make_op("conv", {pad.input(0), conv.input(1)},
+                 with(conv.attributes(), {{"padding", "explicit"}, {"pads", pads}}));
+}
+
+Value pointwise_as_dense(const Value& conv) {
+  const Convolution shape = convolution_of(conv);
+  const Window& window = shape.window;
+  if (shape.groups > 1 || window.taps() > 1 || window.is_padded() ||
+      window.positions() != window.pixels()) {
+    return conv;
+  }
+  return ops::dense(conv.input(0),
+                    ops::reshape(conv.input(1), {shape.in_channels, shape.out_channels}));
+}
+
+/// Folds a shift or scale of each channel, such as a frozen BatchNormalization, into the kernel
+/// and bias before it.
+Value fold_into_product(const Value& value, const Uses& uses) {
+  const Value& x = value.input(0);
+  const Value& operand = value.input(1);
+  if (!is_per_channel(operand, x) || !uses.is_read_once(x)) return value;
+  const Value bias = adds_bias(x) ? x.input(1) : Value();
+  const Value& product = bias ? x.input(0) : x;
+  if ((product.op() != "conv" && product.op() != "dense") || !uses.is_read_once(product)) {
+    return value;
+  }
+  if (value.op() == "multiply") {
+    const Value scaled = with_inputs(product, {product.input(0), product.input(1) * operand});
+    return bias ? scaled + bias * operand : scaled;
+  }
+  const Value shift = value.op() == "add" ? operand : -operand;
+  return product + (bias ? bias + shift : shift);
+}
+
+Value reorder(const Value& value, const Uses& uses) {
+  const std::string_view op = value.op();
+  if (op == "max_pool") return pool_first(value, value.input(0), uses);
+  if (op == "dropout") return drop_first(value, uses);
+  if (op == "conv") return pointwise_as_dense(absorb_padding(value));
+  if (op == "add" || op == "subtract" || op == "multiply") return fold_into_product(value, uses);
+  return value;
+}
+
+}  // namespace
+
+bool is_per_channel(const Value& operand, const Value& x) {
+  return operand.rank() == 1 && x.rank() > 1 && !has_rows(operand) &&
+         operand.shape()[0] == x.shape().back();
+}
+
+Values reorder_layers(const Values& roots) { return rewrite(roots, reorder); }
+
+}  // namespace cnnkit

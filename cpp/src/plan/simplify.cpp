@@ -1,0 +1,85 @@
+#include <algorithm>
+
+#include "ops/elementwise.h"
+#include "ops/rules.h"
+#include "plan/passes.h"
+#include "plan/rewrite.h"
+
+namespace cnnkit {
+namespace {
+
+bool is_broadcast(const Value& value) { return value.op() == "broadcast"; }
+
+bool can_stand_for(const Value& candidate, const Value& value) {
+  return candidate.shape() == value.shape() && has_rows(candidate) == has_rows(value);
+}
+
+Value spread_like(const Value& x, const Value& like) {
+  return can_stand_for(x, like) ? x : ops::broadcast_like(x, outline_of(like));
+}
+
+Value simplify_reshape(const Value& value) {
+  const Value& x = value.input(0);
+  if (can_stand_for(x, value)) return x;
+  if (x.op() == "reshape" && has_rows(x) == has_rows(x.input(0))) {
+    return ops::reshape(x.input(0), value.shape());
+  }
+  if (size_of(x) == 1 && x.constant() != nullptr)
+    return constant(Tensor(value.shape(), *x.constant()->data()));
+  if (is_broadcast(x) && size_of(x.input(0)) == 1 && !has_rows(x.input(0))) {
+    return spread_like(ops::reshape(x.input(0), {}), value);
+  }
+  return value;
+}
+
+Value fold_constants(const Value& value, Function function) {
+  const Value& a = value.input(0);
+  const std::optional<float> first = scalar_of(a);
+  if (function == Function::kNegative) {
+    if (first) return constant(Tensor(value.shape(), -*first));
+    return a.op() == "negative" ? a.input(0) : value;
+  }
+  if (function != Function::kMultiply && function != Function::kAdd) return value;
+  const bool multiplies = function == Function::kMultiply;
+  const Value& b = value.input(1);
+  const std::optional<float> second = scalar_of(b);
+  if (first && second) {
+    return constant(Tensor(value.shape(), multiplies ? *first * *second : *first + *second));
+  }
+  const float neutral = multiplies ? 1.0F : 0.0F;
+  if (first == neutral && can_stand_for(b, value)) return b;
+  if (second == neutral && can_stand_for(a, value)) return a;
+  return value;
+}
+
+/// Behind ReLU, the output is already zero wherever dropout was, so no bits are drawn again.
+Value reuse_dropout_mask(const Value& dropout) {
+  const Value& gated = dropout.input(0);
+  if (gated.op() != "relu_gradient" || gated.input(1).op() != "relu") return dropout;
+  const Value& forward = gated.input(1).input(0);
+  if (forward.op() != "dropout" || forward.attributes() != dropout.attributes()) return dropout;
+  return gated * (1.0F / (1.0F - static_cast<float>(dropout.attributes().real("rate"))));
+}
+
+Value simplify_value(const Value& value, const Uses& /*uses*/) {
+  if (value.op() == "reshape") return simplify_reshape(value);
+  const std::optional<Function> function = function_of(value);
+  if (!function || function == Function::kRandomUniform) return value;
+  if (function == Function::kDropout) return reuse_dropout_mask(value);
+
+  // Elementwise ops broadcast by themselves, so an explicit broadcast moves to the result.
+  Values operands = value.inputs();
+  for (Value& operand : operands) {
+    if (is_broadcast(operand) && has_rows(operand) == has_rows(value)) {
+      operand = Value(operand.input(0));
+    }
+  }
+  if (is_broadcast(value)) return spread_like(operands[0], value);
+  return spread_like(fold_constants(with_inputs(value, std::move(operands)), *function), value);
+}
+
+}  // namespace
+
+Values simplify(const Values& roots) { return rewrite(roots, simplify_value); }
+
+}  // namespace cnnkit

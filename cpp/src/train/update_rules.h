@@ -1,0 +1,159 @@
+// The optimizers' arithmetic, written once for SIMD vectors and for GPU threads.
+#pragma once
+
+#include <cmath>
+#include <cstdint>
+
+#include "base/arithmetic.h"
+
+namespace cnnkit {
+
+/// An optimizer's rule together with the options that change its slots.
+enum class Update : uint8_t {
+  kSgd,
+  kMomentum,
+  kNesterov,
+  kRmsprop,
+  kRmspropMomentum,
+  kCentered,
+  kCenteredMomentum,
+  kAdagrad,
+  kAdadelta,
+  kAdam,
+  kAmsgrad,
+  kAdamax,
+  kNadam,
+};
+
+inline constexpr int kUpdateCount = static_cast<int>(Update::kNadam) + 1;
+inline constexpr int kMaxSlots = 3;
+
+CNNKIT_SHARED constexpr int slot_count(Update update) {
+  using U = Update;
+  if (update == U::kSgd) return 0;
+  if (update <= U::kRmsprop || update == U::kAdagrad) return 1;
+  return update == U::kCenteredMomentum || update == U::kAmsgrad ? 3 : 2;
+}
+
+/// What stays the same from step to step.
+struct UpdateSettings {
+  Update update;
+  float momentum;
+  float first_decay;   ///< beta_1
+  float second_decay;  ///< beta_2 or rho
+  float first_share;   ///< 1 - first_decay, rounded once
+  float second_share;
+  float epsilon;
+  float weight_decay;
+  float clipnorm;
+  float global_clipnorm;
+  float clipvalue;  ///< infinite when off
+};
+
+/// What one step needs for one variable.
+struct UpdateFactors {
+  float rate;            ///< with the rule's bias correction
+  float decay;           ///< the share of each weight that weight decay takes
+  float gradient_scale;  ///< from clipping by norm
+  float moment_weight;   ///< Nadam's
+  float gradient_weight;
+  float second_correction;
+};
+
+/// `iterations` counts earlier steps. Advances Nadam's `momentum_product`.
+CNNKIT_SHARED UpdateFactors factors_of_step(const UpdateSettings& settings, float rate,
+                                            int64_t iterations, float& momentum_product) {
+  UpdateFactors factors = {rate, settings.weight_decay * rate, 1.0F, 0.0F, 0.0F, 1.0F};
+  if (settings.update < Update::kAdam) return factors;
+  const auto step = static_cast<float>(iterations + 1);
+  const float first_filled = 1.0F - powf(settings.first_decay, step);
+  const float second_filled = 1.0F - powf(settings.second_decay, step);
+  if (settings.update == Update::kNadam) {
+    const float now = settings.first_decay * (1.0F - 0.5F * powf(0.96F, step));
+    const float next = settings.first_decay * (1.0F - 0.5F * powf(0.96F, step + 1.0F));
+    momentum_product *= now;
+    factors.moment_weight = next / (1.0F - momentum_product * next);
+    factors.gradient_weight = (1.0F - now) / (1.0F - momentum_product);
+    factors.second_correction = 1.0F / second_filled;
+  } else {
+    factors.rate *=
+        (settings.update == Update::kAdamax ? 1.0F : sqrtf(second_filled)) / first_filled;
+  }
+  return factors;
+}
+
+/// From the sums of squares of one gradient and of all.
+CNNKIT_SHARED float clipping_scale(const UpdateSettings& settings, float squares,
+                                   float all_squares) {
+  const float limit = settings.clipnorm > 0 ? settings.clipnorm : settings.global_clipnorm;
+  if (limit <= 0) return 1.0F;
+  const float norm = sqrtf(settings.clipnorm > 0 ? squares : all_squares);
+  return norm > limit ? limit / norm : 1.0F;
+}
+
+/// `Math` is as for compute(). The slots are in the order that Optimizer::slots documents.
+template <class Math, Update kUpdate, class T = typename Math::Real>
+CNNKIT_SHARED void update_weight(const UpdateSettings& settings, const UpdateFactors& factors,
+                                 T gradient, T& weight, [[maybe_unused]] T* slots) {
+  const T limit = Math::splat(settings.clipvalue);
+  T g = gradient * factors.gradient_scale;
+  g = g > limit ? limit : (g < -limit ? -limit : g);
+  weight -= weight * factors.decay;
+  [[maybe_unused]] const float epsilon = settings.epsilon;
+  [[maybe_unused]] const auto blend = [&settings](T average, T fresh) {
+    return settings.second_decay * average + settings.second_share * fresh;
+  };
+
+  using U = Update;
+  if constexpr (kUpdate == U::kSgd) {
+    weight -= g * factors.rate;
+  } else if constexpr (kUpdate == U::kMomentum || kUpdate == U::kNesterov) {
+    slots[0] = slots[0] * settings.momentum - g * factors.rate;
+    weight += kUpdate == U::kNesterov ? slots[0] * settings.momentum - g * factors.rate : slots[0];
+  } else if constexpr (kUpdate <= U::kCenteredMomentum) {
+    constexpr bool kHasMomentum = kUpdate == U::kRmspropMomentum || kUpdate == U::kCenteredMomentum;
+    slots[0] = blend(slots[0], g * g);
+    T spread = slots[0];
+    if constexpr (kUpdate >= U::kCentered) {
+      T& average = slots[kHasMomentum ? 2 : 1];
+      average = blend(average, g);
+      spread -= average * average;
+      spread = spread < 0.0F ? Math::splat(0.0F) : spread;  // rounding can make it negative
+    }
+    T step = factors.rate * g / Math::sqrt(spread + epsilon);
+    if constexpr (kHasMomentum) step = slots[1] = settings.momentum * slots[1] + step;
+    weight -= step;
+  } else if constexpr (kUpdate == U::kAdagrad) {
+    slots[0] += g * g;
+    weight -= factors.rate * g / Math::sqrt(slots[0] + epsilon);
+  } else if constexpr (kUpdate == U::kAdadelta) {
+    slots[0] = blend(slots[0], g * g);
+    const T step = g * Math::sqrt((slots[1] + epsilon) / (slots[0] + epsilon));
+    slots[1] = blend(slots[1], step * step);
+    weight -= factors.rate * step;
+  } else {
+    slots[0] += (g - slots[0]) * settings.first_share;
+    T direction = slots[0];
+    T size;
+    if constexpr (kUpdate == U::kAdamax) {
+      const T decayed = settings.second_decay * slots[1];
+      size = slots[1] = decayed > Math::abs(g) ? decayed : Math::abs(g);
+    } else {
+      T second = slots[1] += (g * g - slots[1]) * settings.second_share;
+      if constexpr (kUpdate == U::kAmsgrad)
+        second = slots[2] = slots[2] > second ? slots[2] : second;
+      if constexpr (kUpdate == U::kNadam) {
+        direction = factors.moment_weight * direction + factors.gradient_weight * g;
+        second *= factors.second_correction;
+      }
+      size = Math::sqrt(second);
+    }
+    weight -= factors.rate * direction / (size + epsilon);
+  }
+}
+
+struct OptimizerOptions;
+/// Throws if an option is out of its range.
+UpdateSettings update_settings(const OptimizerOptions& options);
+
+}  // namespace cnnkit
