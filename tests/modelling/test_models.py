@@ -66,6 +66,11 @@ def test_models_can_be_cut_at_any_layer(rng):
     assert keras.models.model_from_json(tail.to_json()).input_shape == (None, 6, 4, 3)
 
 
+def test_a_reused_layer_gives_feature_maps_in_its_new_model():
+    model = keras.Sequential([keras.Input((5, 5, 1)), *convnet().layers])
+    assert keras.Model(model.input, model.layers[0].output).output_shape == (None, 3, 3, 3)
+
+
 def test_height_and_width_may_vary(rng):
     model = convnet((None, None, 1))
     for size in ((5, 9), (12, 4)):

@@ -1,5 +1,6 @@
 """The calls that lead from a model's inputs to its outputs."""
 
+import contextlib
 from collections import Counter
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -9,6 +10,10 @@ from cnnkit.layers.input_layer import Input, InputLayer
 from cnnkit.layers.layer import Layer
 from cnnkit.ops.operation import Node, is_graph_tensor
 from cnnkit.ops.scope import current_scope
+
+
+class DisconnectedError(ValueError):
+    """The outputs of a model depend on an Input that is not among its inputs."""
 
 
 class Graph:
@@ -32,13 +37,29 @@ class Graph:
     @classmethod
     def between(cls, inputs: Any, outputs: Any) -> "Graph":
         """A graph that starts at Input layers, even if `inputs` lie inside another model."""
-        graph = cls(inputs, outputs)
+        try:
+            graph = cls(inputs, outputs)
+        except DisconnectedError:
+            moved = _tree.map_structure(lambda each: cls._reached_from(inputs, each), outputs)
+            graph = cls(inputs, moved)
         if all(map(_is_input, graph.inputs)):
             return graph
         starts = [
             each if _is_input(each) else Input(batch_shape=each.shape) for each in graph.inputs
         ]
         return cls(_tree.pack_as(inputs, starts), graph.run(starts))
+
+    @classmethod
+    def _reached_from(cls, inputs: Any, output: Any) -> Any:
+        """`output` or, if its layer also serves another model, the one that `inputs` lead to."""
+        place = [each is output for each in _tree.flatten(output.node.outputs)].index(True)
+        reached = []
+        for node in getattr(output.node.operation, "_nodes", ()):
+            candidate = _tree.flatten(node.outputs)[place]
+            with contextlib.suppress(DisconnectedError):
+                cls(inputs, candidate)
+                reached.append(candidate)
+        return reached[0] if len(reached) == 1 else output
 
     def _search(self) -> tuple[list[Node], dict[Any, int]]:
         """Depth first from the outputs: the nodes as they finish, and when each op was met."""
@@ -52,7 +73,7 @@ class Graph:
                 finished.append(item)
             elif item.node not in entered and (_is_input(item) or item not in starts):
                 if _is_input(item) and item not in starts:
-                    raise ValueError(
+                    raise DisconnectedError(
                         f"The outputs depend on the Input {item.name!r}, which is not among the "
                         "`inputs`. A layer of a nested model is reached from that model's `input`."
                     )
