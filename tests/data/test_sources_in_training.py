@@ -34,7 +34,12 @@ def from_torch(_):
 def results(source, shuffle=False):
     keras.utils.set_random_seed(0)
     model = keras.Sequential(
-        [keras.layers.Flatten(), keras.layers.Dropout(0.2), keras.layers.Dense(1)]
+        [
+            keras.Input((3, 2)),
+            keras.layers.Flatten(),
+            keras.layers.Dropout(0.2),
+            keras.layers.Dense(1),
+        ]
     )
     model.compile("sgd", "mse")
     options = {"batch_size": 16, "verbose": 0}

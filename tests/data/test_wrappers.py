@@ -83,7 +83,9 @@ def test_rows_of_zeros_and_ones():
 
 def test_options_reach_fit(capsys):
     fitted = classifier().fit(X, NAMES, class_weight={"cat": 0, "dog": 1, "owl": 1})
-    assert "cat" not in fitted.predict(X)
+    by_row = classifier().fit(X, NAMES, sample_weight=NAMES != "cat")
+    np.testing.assert_allclose(fitted.predict_proba(X), by_row.predict_proba(X), rtol=1e-5)
+    assert fitted.history_ != classifier().fit(X, NAMES).history_
     assert capsys.readouterr().out == ""
     classifier(epochs=1).fit(X, Y, verbose=2)
     assert "loss" in capsys.readouterr().out

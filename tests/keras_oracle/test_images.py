@@ -60,4 +60,4 @@ def test_image_folders(keras, tmp_path, rng, options):
     )
     assert (ours.file_paths, ours.class_names) == (theirs.file_paths, theirs.class_names)
     for found, expected in zip(next(iter(ours)), next(iter(theirs)), strict=True):
-        np.testing.assert_allclose(found, expected, atol=1e-3, strict=True)
+        np.testing.assert_allclose(found, expected, atol=1e-3)

@@ -161,7 +161,7 @@ class _Request:
         self._check_numeric(item.dtype)
         axes = self._axes((item.shape or ())[:: -1 if matlab else 1], stored_reversed=matlab)
         if not self._on_disk:
-            return Sliced(item, axes, dtype)
+            return Resident(np.asarray(Sliced(item, axes, dtype)))
         return _Hdf5Array(
             item, axes, dtype, (os.path.abspath(self._path), self._name, self._sample_axis)
         )

@@ -114,8 +114,10 @@ class Sliced(LazyArray):
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
         spans = np.searchsorted(self._span_starts, rows, side="right")
-        # Short gaps are read through, and no chunk is visited twice.
-        apart = (np.diff(rows) > self.run_rows) & (np.diff(rows // self._chunk_rows) > 0)
+        if self.chunk_starts is None:
+            apart = np.diff(rows) > self.run_rows  # Reading through a short gap is quicker.
+        else:
+            apart = np.diff(rows // self._chunk_rows) > 1
         for part in pieces(rows, spans, apart):
             start, stop = int(rows[part.start]), int(rows[part.stop - 1]) + 1
             stored = self._source[(*[slice(None)] * self._axes[0], slice(start, stop))]

@@ -66,12 +66,12 @@ class ImageReader:
         size = (image.height, image.width)
         if size == self._size:
             pixels = np.atleast_3d(np.asarray(image))
+        elif self._pad:
+            pixels = self._letterboxed(image)
         else:
-            if self._crop or self._pad:
-                image = image.crop(
-                    pillow_box(*centred_box(size, self._size, self._crop, self._pad))
-                )
-            pixels = np.stack([self._resized(band) for band in image.split()], axis=-1)
+            if self._crop:
+                image = image.crop(pillow_box(*centred_box(size, self._size, crop=True, pad=False)))
+            pixels = self._resized(image, self._size)
         if pixels.shape[2] == 1 and self._color_mode == "rgba":  # Deep grey, which is opaque.
             pixels = np.dstack([pixels] * 3 + [np.full_like(pixels, 65535)])
         with self._lock:
@@ -80,9 +80,22 @@ class ImageReader:
                 self._cache[path] = pixels
         return pixels
 
-    def _resized(self, band: "Image") -> NDArray[Any]:
+    def _letterboxed(self, image: "Image") -> NDArray[Any]:
+        """Resizes first and pads after, as Keras's folder loader does."""
+        size, target = np.array(image.size[::-1], np.float32), np.array(self._size, np.float32)
+        fitted = size / (size / target).max()
+        height, width = np.maximum(fitted, 1).astype(int).tolist()
+        top, left = ((target - fitted) / 2).astype(int)
+        inner = self._resized(image, (height, width))
+        pixels = np.zeros((*self._size, inner.shape[2]), inner.dtype)
+        pixels[top : top + height, left : left + width] = inner
+        return pixels
+
+    def _resized(self, image: "Image", size: tuple[int, int]) -> NDArray[Any]:
+        return np.stack([self._resized_band(band, size[::-1]) for band in image.split()], axis=-1)
+
+    def _resized_band(self, band: "Image", size: tuple[int, int]) -> NDArray[Any]:
         method = self._pillow.Resampling[_FILTERS[self._interpolation]]
-        size = self._size[::-1]
         if self._interpolation == "nearest":
             return np.asarray(band.resize(size, method))
         band = band.convert("F")
