@@ -31,7 +31,7 @@ class Case:
         """The model. A Dense on each input has the gradient pass through the layers under test."""
         inputs = [library.Input(shape) for shape in self.shapes]
         probed = [library.layers.Dense(x.shape[-1], use_bias=False)(x) for x in inputs]
-        return library.Model(_single(inputs), self.connect(library, *probed))
+        return library.Model(_single(inputs), self.connect(library, *probed), name="case")
 
     def sample(self, rng, rows=10):
         """Random inputs."""

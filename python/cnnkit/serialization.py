@@ -245,12 +245,13 @@ def _serialize_function(function: Any) -> dict[str, Any]:
 def _serialize_instance(item: Any) -> dict[str, Any]:
     cls = type(item)
     family = _family_of(cls.__module__) if is_built_in(cls) else None
-    module = f"keras.{family}" if family else None
+    module = getattr(cls, "_keras_module", f"keras.{family}") if family else None
+    is_public = module is not None and ".src." not in module
     entry = {
-        "module": getattr(cls, "_keras_module", module) if family else None,
+        "module": module,
         "class_name": cls.__name__,
         "config": serialize_keras_object(item.get_config()),
-        "registered_name": None if family else get_registered_name(cls),
+        "registered_name": None if is_public else get_registered_name(cls),
     }
     build_config = item.get_build_config() if hasattr(item, "get_build_config") else None
     if build_config is not None:

@@ -13,6 +13,13 @@ def relative_error(found, expected):
     return np.linalg.norm(found - expected) / max(np.linalg.norm(expected), 1e-30)
 
 
+def assign(model, weights):
+    model.set_weights(weights)
+    for layer in model.layers:
+        # Keras's Normalization reads its weights only when told to.
+        getattr(layer, "finalize_state", lambda: None)()
+
+
 def train_three_steps(library, model, x, y, **options):
     """Gives each weight's change. The last batch is short."""
     before = model.get_weights()
@@ -45,8 +52,8 @@ def test_layer_matches_keras(keras, case, rng):
     ours, theirs = case.build(cnnkit), case.build(keras)
     assert ours.output_shape == theirs.output_shape
     weights = random_weights(theirs, rng)
-    ours.set_weights(weights)
-    theirs.set_weights(weights)
+    assign(ours, weights)
+    assign(theirs, weights)
     x = case.sample(rng)
     expected = np.asarray(theirs(x))
     assert relative_error(ours.predict(x, batch_size=4, verbose=0), expected) < 1e-4
@@ -55,7 +62,7 @@ def test_layer_matches_keras(keras, case, rng):
         assert_within(json.loads(ours.to_json()), json.loads(theirs.to_json()))
         for source, library in ((ours, keras), (theirs, cnnkit)):
             copy = library.models.model_from_json(source.to_json())
-            copy.set_weights(weights)
+            assign(copy, weights)
             assert relative_error(np.asarray(copy(x)), expected) < 1e-4
 
     if not case.is_random:

@@ -34,9 +34,12 @@ def test_initializer_has_the_distribution_of_keras(keras, name):
 def test_layers_take_their_arguments_in_the_order_of_keras(keras):
     for name in cnnkit.layers.__all__:
         ours = getattr(cnnkit.layers, name)
-        if not inspect.isclass(ours) or name in ("InputLayer", "InputSpec", "Lambda", "Layer"):
+        if not inspect.isclass(ours) or name in ("InputLayer", "InputSpec", "Lambda"):
             continue
-        theirs = getattr(keras.layers, name)
+        if ours.__init__ is cnnkit.Layer.__init__:
+            continue
+        # Keras's Conv3DTranspose alone puts `data_format` before `output_padding`.
+        theirs = getattr(keras.layers, name.replace("3DTranspose", "2DTranspose"))
         found, expected = (
             list(inspect.signature(cls.__init__).parameters) for cls in (ours, theirs)
         )

@@ -258,7 +258,9 @@ class Layer(Container, Configurable):
             config["activity_regularizer"] = serialize_keras_object(self.activity_regularizer)
         if cls._records_arguments():
             return {**config, **self._recorded_arguments()}
-        names = [name for name in cls._argument_names() if name not in config]
+        names = [
+            name for name in cls._argument_names() if name not in (*config, "activity_regularizer")
+        ]
         return config | {name: serialize_keras_object(self._argument(name)) for name in names}
 
     @classmethod

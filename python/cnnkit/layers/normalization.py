@@ -137,7 +137,7 @@ class LayerNormalization(WeightedLayer):
         **kwargs: Any,
     ) -> None:
         super().__init__(**kwargs)
-        self.axis = (
+        self.axis: Any = (
             list(axis) if isinstance(axis, list | tuple) else check_integer(axis, "axis", None)
         )
         self.epsilon = check_number(epsilon, "epsilon", low=0)
@@ -146,16 +146,17 @@ class LayerNormalization(WeightedLayer):
         self._describe_weight("gamma", gamma_initializer, gamma_regularizer, gamma_constraint)
 
     def build(self, input_shape: Shape) -> None:
-        sized = np.atleast_1d(self.axis).tolist() if self.scale or self.center else []
-        shape = [
-            known_extent(input_shape, axis) for axis in sorted(to_axes(sized, len(input_shape)))
-        ]
+        self.axis = sorted(to_axes(self.axis, len(input_shape)))
+        sized = self.axis if self.scale or self.center else []
+        shape = [known_extent(input_shape, axis) for axis in sized]
         self.gamma = self._add_described("gamma", shape) if self.scale else None
         self.beta = self._add_described("beta", shape) if self.center else None
-        self.input_spec = InputSpec(axes={axis: input_shape[axis] for axis in sized})
+        self.input_spec = InputSpec(
+            ndim=len(input_shape), axes=dict(zip(sized, shape, strict=True))
+        )
 
     def call(self, inputs: Any) -> Any:
-        axes = sorted(to_axes(self.axis, inputs.ndim))
+        axes = self.axis
         outputs = apply("layer_normalization", inputs, axes=axes, epsilon=float(self.epsilon))
         if self.gamma is not None:
             outputs = outputs * along_axes(self.gamma, axes, inputs.ndim)

@@ -116,7 +116,7 @@ class Tensor:
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
     __mul__, __rmul__ = _operator("multiply"), _operator("multiply", True)
-    __truediv__, __rtruediv__ = _operator("divide"), _operator("divide", True)
+    __truediv__, __rtruediv__ = _operator("true_divide"), _operator("true_divide", True)
     __floordiv__, __rfloordiv__ = _operator("floor_divide"), _operator("floor_divide", True)
     __mod__, __rmod__ = _operator("mod"), _operator("mod", True)
     __pow__, __rpow__ = _operator("power"), _operator("power", True)
