@@ -356,4 +356,5 @@ def test_a_terminal_or_notebook_gets_a_moving_bar(notebook, monkeypatch):
     classifier().fit(list(batches(*labelled())))
     assert sys.stdout is screen
     assert "2/5 " in screen.getvalue()
+    assert "=" not in screen.getvalue()
     assert "5/5 " + "━" * 20 in screen.getvalue().split("\r")[-1]

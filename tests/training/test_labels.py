@@ -32,6 +32,8 @@ def test_only_the_ignored_class_may_be_out_of_range():
     expected = model.test_on_batch(x[10:], y[10:])
     y[:10] = 255
     assert model.test_on_batch(x, y) == pytest.approx(expected)
+    metric = cnnkit.metrics.SparseCategoricalCrossentropy(ignore_class=255)
+    assert metric(y, model.predict_on_batch(x)) == pytest.approx(expected, rel=1e-5)
     y[20] = 7
     with pytest.raises(ValueError, match=r"\b20\b"):
         model.evaluate(x, y)

@@ -27,7 +27,7 @@ def test_features_learnt_on_five_digits_serve_the_other_five(test_data):
 
     def accuracy_after_training(first):
         model.compile("adadelta", "categorical_crossentropy", metrics=["accuracy"])
-        model.fit(*digits("train", first, 3000), batch_size=128, epochs=3, verbose=0)
+        model.fit(*digits("train", first, 8000), batch_size=128, epochs=4, verbose=0)
         return model.evaluate(*digits("test", first, 2000), verbose=0)[1]
 
     assert accuracy_after_training(0) > 0.96

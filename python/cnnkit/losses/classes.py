@@ -180,10 +180,10 @@ class SparseCategoricalCrossentropy(_BuiltIn):
         function = functions.sparse_categorical_crossentropy
         super().__init__(function, reduction, name, dtype, ignore_class=ignore_class, **options)
 
-    def _counted(self, y_true: Tensor, values: Tensor) -> Tensor | None:
+    def _counted(self, y_true: Tensor, rank: int) -> Tensor | None:
         if self.ignore_class is None:
             return None
-        if y_true.ndim > values.ndim:
+        if y_true.ndim > rank:
             y_true = ops.squeeze(y_true, self.axis if y_true.shape[self.axis] == 1 else -1)
         return ops.not_equal(y_true, self.ignore_class)
 

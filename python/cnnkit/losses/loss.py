@@ -115,8 +115,8 @@ class Loss(Configurable):
         """The weighted and reduced loss, of tensors or of arrays."""
         return operation(3, name=self.name)(self._reduced)(y_true, y_pred, sample_weight)
 
-    def _counted(self, y_true: Tensor, values: Tensor) -> Tensor | None:
-        """1 for each of `values` that counts towards the mean, or None if they all do."""
+    def _counted(self, y_true: Tensor, rank: int) -> Tensor | None:
+        """With `rank` axes, 1 for each value that counts towards the mean; None if they all do."""
         return None
 
     def _reduced(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
@@ -127,7 +127,7 @@ class Loss(Configurable):
             return terms
         if self.reduction == "sum":
             return ops.sum(terms)
-        divisors = self._counted(to_tensor(y_true), values)
+        divisors = self._counted(to_tensor(y_true), values.ndim)
         if self.reduction == "mean_with_sample_weight" and weights is not None:
             divisors = weights if divisors is None else divisors * weights
         if divisors is None:

@@ -95,7 +95,7 @@ class MeanMetricWrapper(Average):
 
     @classmethod
     def from_config(cls, config: Mapping[str, Any]) -> Any:
-        return cls(**deserialize_keras_object(dict(config)))
+        return super().from_config(deserialize_keras_object(dict(config)))
 
 
 class PlainMean(MeanMetricWrapper):
@@ -183,14 +183,22 @@ class CategoricalCrossentropy(MeanMetricWrapper):
 
 
 class SparseCategoricalCrossentropy(MeanMetricWrapper):
-    """The mean cross-entropy with class numbers."""
+    """The mean cross-entropy with class numbers, other than `ignore_class`."""
 
     def __init__(
         self,
         name: str = "sparse_categorical_crossentropy",
         dtype: Any = None,
         from_logits: bool = False,
+        ignore_class: int | None = None,
         axis: int = -1,
     ) -> None:
-        function = losses.sparse_categorical_crossentropy
-        super().__init__(function, name, dtype, from_logits=from_logits, axis=axis)
+        options = {"from_logits": from_logits, "ignore_class": ignore_class, "axis": axis}
+        super().__init__(losses.sparse_categorical_crossentropy, name, dtype, **options)
+
+    def _measure(self, y_true: Tensor, y_pred: Tensor, weights: Any, head: Head) -> Measurement:
+        loss = losses.SparseCategoricalCrossentropy(**self._options)
+        counted = loss._counted(y_true, y_pred.ndim - 1)
+        if counted is not None:
+            weights = counted if weights is None else counted * aligned_weights(weights, counted)
+        return super()._measure(y_true, y_pred, weights, head)

@@ -80,7 +80,7 @@ class Fit:
         self._held_out: Feed | None = None
         if held_out:
             size = batch_size if validation.batch_size is None else validation.batch_size
-            self._held_out = make_feed(*held_out, size, in_order=True)
+            self._held_out = make_feed(*held_out, size)
 
         self._check_arrays(whole, model.optimizer)
         if held_out and validation.split:

@@ -43,6 +43,7 @@ class Progress:
         self._total = total
         self._terminal = verbose == 1 and getattr(sys.stdout, "isatty", bool)()
         self._notebook = verbose == 1 and type(sys.stdout).__module__.startswith("ipykernel")
+        self._unicode = str(getattr(sys.stdout, "encoding", "")).lower().startswith("utf")
         self._start = self._drawn_at = time.monotonic()
         self._live: Any = None
         self._drawn_width = 0
@@ -85,8 +86,7 @@ class Progress:
     def _line(self, steps: int, total: int | None, clock: str, logs: Mapping[str, Any]) -> str:
         head = f"{steps:>{len(str(total))}}/{total}" if total else f"{steps}/?"
         if self.is_live and total:
-            encoding = getattr(sys.stdout, "encoding", None) or ""
-            full, empty = "━─" if encoding.lower().startswith("utf") else "=."
+            full, empty = ("━", "─") if self._unicode else ("=", ".")
             head += " " + (full * (_BAR_WIDTH * steps // total)).ljust(_BAR_WIDTH, empty)
         pace = _duration((time.monotonic() - self._start) / max(steps, 1))
         values = (f"{name}: {_number(value)}" for name, value in logs.items())

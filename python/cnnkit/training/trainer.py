@@ -240,7 +240,7 @@ class Trainer:
         """The loss, or a list of the values in `metrics_names`, or with `return_dict` a dict."""
         refuse_keywords(Trainer.evaluate, unknown)
         self._compiled_objective("evaluate")
-        feed = make_feed(*prepared(self, (x, y, sample_weight)), batch_size, in_order=True)
+        feed = make_feed(*prepared(self, (x, y, sample_weight)), batch_size)
         verbose, total = verbosity(verbose), steps or feed.steps
         self.stop_evaluating = False
         with CallbackList(callbacks, self, verbose=verbose, epochs=1, steps=total) as hooks:
