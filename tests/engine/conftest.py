@@ -1,0 +1,46 @@
+"""The switches that only the CPU back end has. Each test leaves them as it found them."""
+
+import pytest
+
+from cnnkit import _core
+
+
+class Cpu:
+    def threads(self, count):
+        """Exactly this many, however small the graph."""
+        _core.set_num_threads(count)
+        self.disable("fewer_threads")
+
+    def disable(self, *optimizations):
+        for name in optimizations:
+            _core.set_optimization(name, False)
+
+    def optimize(self, names):
+        """Only these, apart from the choice of threads."""
+        for name in set(_core.optimizations()) - {"fewer_threads"}:
+            _core.set_optimization(name, name in names)
+
+    def expect(self, plan, *phrases):
+        """Asserts that a test took the path that it is about."""
+        for phrase in phrases:
+            assert phrase in plan, plan
+
+
+@pytest.fixture
+def cpu():
+    instruction_set = _core.instruction_set()
+    yield Cpu()
+    _core.set_num_threads(0)
+    _core.set_instruction_set(instruction_set)
+    for name in _core.optimizations():
+        _core.set_optimization(name, True)
+
+
+@pytest.fixture(params=_core.instruction_sets())
+def each_instruction_set(request, cpu):
+    _core.set_instruction_set(request.param)
+
+
+@pytest.fixture(params=[1, 2, 5], ids="{}threads".format)
+def each_team(request, cpu):
+    cpu.threads(request.param)

@@ -1,0 +1,138 @@
+import functools
+import re
+
+import numpy as np
+import pytest
+
+from engine.harness import channels, check, check_op, integers, normal, pick, seeds
+from engine.reference_windows import conv_gradients
+
+pytestmark = pytest.mark.usefixtures("each_instruction_set", "each_team")
+
+LARGEST_EXTRA = {1: 40, 2: 13, 3: 5}
+
+
+def check_conv(rng, image, kernel, trains=True, **options):
+    exact = functools.partial(conv_gradients, **options)
+    return check_op("conv", [normal(rng, *image)], [normal(rng, *kernel)], trains, exact, **options)
+
+
+def random_padding(rng, spans, widest):
+    padding = pick(rng, "valid", "same", "causal", "explicit")
+    options = {"padding": padding}
+    if padding == "explicit":
+        options["pads"] = integers(rng, 0, np.tile(widest, 2), 2 * len(spans))
+    smallest = spans if padding in ("valid", "explicit") else 1
+    return integers(rng, smallest, np.add(smallest, LARGEST_EXTRA[len(spans)]), len(spans)), options
+
+
+def random_geometry(rng):
+    rank = pick(rng, 1, 2, 2, 3)
+    size = integers(rng, 1, 6 - rank, rank)
+    dilations = integers(rng, 1, pick(rng, 1, 1, 3), rank)
+    spans = (np.array(size) - 1) * dilations + 1
+    image, options = random_padding(rng, spans, spans + 1)
+    strides = integers(rng, 1, pick(rng, 1, 2, 4), rank)
+    return image, size, {**options, "strides": strides, "dilations": dilations}
+
+
+def batch(rng):
+    return pick(rng, 1, 2, 3, 5, 10)
+
+
+def test_direct(cpu):
+    cpu.disable("winograd", "algebra")
+    for rng in seeds(12):
+        image, size, options = random_geometry(rng)
+        inner = channels(rng)
+        kernel = [*size, inner, channels(rng)]
+        plan = check_conv(rng, [batch(rng), *image, inner], kernel, rng.random() < 0.7, **options)
+        cpu.expect(plan, "direct_conv", "direct_input_gradient", "conv_kernel_gradient")
+
+
+def test_groups():
+    for rng in seeds(6):
+        image, size, options = random_geometry(rng)
+        groups, inner, outer = pick(rng, 2, 3, 8), pick(rng, 1, 2, 5, 16), pick(rng, 1, 2, 9, 17)
+        image = [batch(rng), *image, groups * inner]
+        check_conv(rng, image, [*size, inner, groups * outer], groups=groups, **options)
+
+
+def test_depthwise():
+    for rng in seeds(8):
+        image, size, options = random_geometry(rng)
+        groups = channels(rng)
+        check_conv(rng, [batch(rng), *image, groups], [*size, 1, groups], groups=groups, **options)
+
+
+def test_transposed(cpu):
+    for rng in seeds(8):
+        cpu.optimize(pick(rng, ["depth_first"], ["winograd", "depth_first", "memory_reuse"]))
+        _, size, options = random_geometry(rng)
+        options.pop("pads", None)
+        options["padding"] = pick(rng, "valid", "same")
+        if rng.random() < 0.3:
+            options["output_padding"] = integers(
+                rng, 0, np.array(options["strides"]) - 1, len(size)
+            )
+        x = normal(rng, batch(rng), *integers(rng, 2, 7 - len(size), len(size)), channels(rng))
+        kernel = normal(rng, *size, pick(rng, 1, 3, 8, 17), x.shape[-1])
+        check_op("conv_transpose", [x], [kernel], **options)
+
+
+def test_winograd(cpu):
+    cpu.disable("cost_model", "algebra")
+    for rng in seeds(14):
+        rank = pick(rng, 1, 2, 2, 2, 3)
+        size = [pick(rng, *((1, 2, 3, 3, 3, 4, 5, 7) if rank < 3 else (1, 2, 3, 3))) for _ in "xyz"]
+        size = size[:rank]
+        image, options = random_padding(rng, size, np.array(size) - 1)
+        inner = channels(rng)
+        kernel = [*size, inner, channels(rng)]
+        plan = check_conv(rng, [batch(rng), *image, inner], kernel, rng.random() < 0.7, **options)
+        cpu.expect(plan, "winograd_conv", "winograd_input_gradient", "winograd_kernel_gradient")
+
+
+@pytest.mark.parametrize("rank", [1, 2])
+def test_every_winograd_tile(cpu, rng, rank):
+    cpu.disable("cost_model")
+    for outputs, taps in [(2, 3), (4, 3), (6, 3), (2, 5), (4, 5), (2, 7), (3, 2), (3, 4), (5, 4)]:
+        # Exactly one tile's outputs, for which no other shape is cheaper.
+        image = [10, *[outputs + taps - 1] * rank, 17]
+        plan = check_conv(rng, image, [*[taps] * rank, 17, 9])
+        name = f"F({'x'.join([str(outputs)] * rank)}, {'x'.join([str(taps)] * rank)})"
+        assert set(re.findall(r"F\(.*?\)", plan)) == {name}
+
+
+@pytest.mark.parametrize("method", ["winograd", "direct"])
+@pytest.mark.parametrize(
+    ("image", "kernel"),
+    [
+        pytest.param((2, 9, 701, 3), (3, 3, 3, 5), id="wide"),
+        pytest.param((1, 3001, 5), (5, 5, 7), id="long"),
+        pytest.param((1, 4, 5, 420, 2), (3, 3, 3, 2, 3), id="wide volume"),
+        pytest.param((2, 7, 6, 130), (3, 3, 130, 161), id="large filter"),
+    ],
+)
+def test_sizes_that_split_the_work(cpu, rng, method, image, kernel):
+    cpu.disable("cost_model" if method == "winograd" else "winograd")
+    cpu.expect(check_conv(rng, image, kernel, padding="same"), f"{method}_conv")
+
+
+@pytest.mark.parametrize("method", ["winograd", "direct"])
+def test_bias_and_relu_inside_the_product(cpu, method):
+    cpu.disable("cost_model" if method == "winograd" else "winograd")
+
+    def layer(op, x, kernel, bias):
+        groups = x.shape[-1] // kernel.shape[-2]
+        return op("relu", op("add", op("conv", x, kernel, padding="same", groups=groups), bias))
+
+    for rng in seeds(4):
+        inner, outer = channels(rng), channels(rng)
+        groups, inner, outer = pick(
+            rng, (1, inner, outer), (1, inner, outer), (inner, 1, 1), (2, 3, 5)
+        )
+        x = normal(rng, batch(rng), *integers(rng, 1, 7, 2), groups * inner)
+        kernel = normal(rng, pick(rng, 1, 2, 3), pick(rng, 3, 5), inner, groups * outer)
+        plan = check(layer, [x], [kernel, normal(rng, groups * outer)])
+        assert not re.search(r"\brelu\b", plan), plan

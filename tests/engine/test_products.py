@@ -1,0 +1,60 @@
+import numpy as np
+import pytest
+
+from engine.harness import channels, check, check_op, integers, normal, pick, seeds
+
+pytestmark = pytest.mark.usefixtures("each_instruction_set", "each_team")
+
+
+def dense_gradients(x, kernel, upstream):
+    rows = x.reshape(-1, x.shape[-1])
+    return upstream @ kernel.T, rows.T @ upstream.reshape(len(rows), -1)
+
+
+def test_dense():
+    for rng in seeds(16):
+        leading = [pick(rng, 1, 2, 5, 13, 30), *integers(rng, 1, 5, pick(rng, 0, 0, 1, 2))]
+        x = normal(rng, *leading, channels(rng))
+        kernel = normal(rng, x.shape[-1], channels(rng) + pick(rng, 0, 0, 64))
+        check_op("dense", [x], [kernel], rng.random() < 0.6, dense_gradients)
+
+
+@pytest.mark.parametrize("trains", [True, False])
+@pytest.mark.parametrize(
+    ("rows", "inner", "outer"), [(1, 700, 301), (67, 1153, 130), (35, 65, 2051), (300, 2100, 5)]
+)
+def test_wide_dense(cpu, rng, rows, inner, outer, trains):
+    operands = [normal(rng, rows, inner)], [normal(rng, inner, outer)]
+    plan = check_op("dense", *operands, trains, dense_gradients)
+    cpu.expect(plan, " dense (" if trains else " packed_dense (")
+
+
+@pytest.mark.parametrize("trains", [True, False])
+@pytest.mark.parametrize(("rows", "inner", "outer"), [(1, 3, 1), (10, 33, 17), (21, 1100, 70)])
+def test_dense_with_bias_and_relu(rng, rows, inner, outer, trains):
+    def layer(op, x, kernel, bias):
+        return op("relu", op("add", op("dense", x, kernel), bias))
+
+    weights = [normal(rng, inner, outer) / np.float32(inner**0.5), normal(rng, outer)]
+    check(layer, [normal(rng, rows, inner)], weights, trains)
+
+
+def test_batch_matmul():
+    for rng in seeds(6):
+        leading = integers(rng, 1, 5, pick(rng, 1, 2))
+        rows, inner, outer = (channels(rng) for _ in range(3))
+        a, b = normal(rng, *leading, rows, inner), normal(rng, *leading, inner, outer)
+        check_op("batch_matmul", [a, b])
+
+
+@pytest.mark.parametrize("name", ["dense", "batch_matmul"])
+def test_products_of_rows_with_rows(rng, name):
+    def similarities(op, x):
+        return op(name, x, op("transpose", x, axes=[1, 0]))
+
+    def covariance(op, x):
+        return op(name, op("transpose", x, axes=[1, 0]), x)
+
+    for rows in (1, 5, 10):
+        check(similarities, [normal(rng, rows, 5)])
+        check(covariance, [normal(rng, rows, 5)])

@@ -1,0 +1,80 @@
+import numpy as np
+import pytest
+
+from engine import reference
+from engine.harness import (
+    channels,
+    check,
+    check_op,
+    compute,
+    differentiate,
+    integers,
+    normal,
+    pick,
+    seeds,
+)
+
+pytestmark = pytest.mark.usefixtures("each_instruction_set", "each_team")
+
+
+def distinct(rng, *shape):
+    """Elements that are far enough from ties for finite differences."""
+    count = np.prod(shape)
+    return (rng.permutation(count).reshape(shape) / count * 8 - 6).astype(np.float32)
+
+
+@pytest.mark.parametrize("name", ["max_pool", "average_pool"])
+def test_pools(name):
+    for rng in seeds(8):
+        rank = pick(rng, 1, 2, 2, 3)
+        window = np.array(integers(rng, 1, 5 - rank, rank))
+        options = {"window": window.tolist(), "padding": pick(rng, "valid", "same", "explicit")}
+        if rng.random() < 0.6:
+            options["strides"] = integers(rng, 1, 4, rank)
+        if options["padding"] == "explicit":
+            options["pads"] = integers(rng, 0, np.tile(window - 1, 2), 2 * rank)
+        image = integers(rng, 1 if options["padding"] == "same" else window, 18 // rank, rank)
+        check_op(name, [distinct(rng, pick(rng, 1, 3, 5), *image, channels(rng))], **options)
+
+
+def test_max_pool_gives_a_tie_to_the_first_cell():
+    def pool(op, x):
+        return op("max_pool", x, window=[2, 2])
+
+    result = differentiate(pool, [np.ones((2, 4, 4, 17))], [], np.ones((2, 2, 2, 17)), False)
+    expected = np.zeros((2, 4, 4, 17))
+    expected[:, ::2, ::2] = 1
+    np.testing.assert_array_equal(result.gradients[0], expected)
+
+
+@pytest.mark.parametrize("special", [np.nan, np.inf, -np.inf])
+def test_max_pool_keeps_special_values(rng, special):
+    def pool(op, x):
+        return op("max_pool", x, window=[2, 2], padding="same")
+
+    x = normal(rng, 2, 5, 5, 19)
+    x[rng.random(x.shape) < 0.3] = special
+    np.testing.assert_array_equal(compute(pool, x), pool(reference.apply, x))
+
+
+@pytest.mark.parametrize("fill_mode", ["constant", "nearest", "reflect", "wrap"])
+def test_resample(fill_mode):
+    for rng in seeds(3):
+        images = normal(rng, pick(rng, 1, 2, 5), *integers(rng, 1, 9, 2), pick(rng, 1, 3, 17))
+        # Sixteenths are exact in float32, so both sides round to the same cells.
+        maps = np.round(normal(rng, pick(rng, 1, len(images)), 6) * [1, 1, 9, 1, 1, 9] * 16) / 16
+        options = {"interpolation": pick(rng, "bilinear", "nearest"), "fill_mode": fill_mode}
+        options.update(pick(rng, {}, {"size": integers(rng, 1, 12, 2), "fill_value": 1.5}))
+        check(lambda op, x, m=maps, o=options: op("resample", x, m, **o), [images])
+        if len(maps) == len(images):
+            actual = compute(lambda op, x, m, o=options: op("resample", x, m, **o), images, maps)
+            expected = reference.apply("resample", images, maps, **options)
+            np.testing.assert_allclose(actual, expected, atol=1e-5)
+
+
+@pytest.mark.parametrize("interpolation", ["bilinear", "nearest"])
+def test_resize(interpolation):
+    for rng in seeds(4):
+        images = normal(rng, pick(rng, 1, 5), *integers(rng, 1, 14, 2), pick(rng, 1, 3, 17))
+        target = pick(rng, {"size": integers(rng, 1, 20, 2)}, {"scale": integers(rng, 1, 3, 2)})
+        check_op("resize", [images], interpolation=interpolation, **target)
