@@ -171,3 +171,21 @@ def test_a_lambda_that_reads_a_weight_has_no_config():
     model = keras.Sequential([keras.Input((1,)), layers.Lambda(lambda x: x * weight)])
     with pytest.raises(ValueError, match=r"Lambda 'lambda'.*reads a weight"):
         model.to_json()
+
+
+def test_subclasses_with_a_graph_are_copied_as_their_own_class():
+    class Given(keras.Model):
+        def __init__(self, *args, **kwargs):
+            super().__init__(*args, **kwargs)
+
+    class SelfMade(keras.Model):
+        def __init__(self, units):
+            inputs = keras.Input((3,))
+            super().__init__(inputs, layers.Dense(units)(inputs))
+
+    inputs = keras.Input((3,))
+    for model in (Given(inputs, layers.Dense(2)(inputs)), SelfMade(2)):
+        known = {type(model).__name__: type(model)}
+        from_text = keras.models.model_from_json(model.to_json(), known)
+        for copy in (from_text, keras.models.clone_model(model)):
+            assert (type(copy), copy.output_shape) == (type(model), (None, 2))

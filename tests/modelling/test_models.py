@@ -219,3 +219,16 @@ def test_summary_shows_shapes_counts_and_connections():
         assert part in text
     assert "unbuilt" in summary_of(keras.Sequential([layers.Dense(1)]))
     assert "features" not in summary_of(convnet(), layer_range=["global", "dense"])
+
+
+@pytest.mark.parametrize("config", [{}, {"layers": [3]}, {"layers": [{"class_name": "Dense"}]}])
+def test_a_damaged_config_is_called_so(config):
+    with pytest.raises(ValueError, match="incomplete or damaged"):
+        keras.models.model_from_json(json.dumps({"class_name": "Sequential", "config": config}))
+
+
+def test_a_sequential_may_start_with_a_merge():
+    model = keras.Sequential([layers.Add(), layers.Dense(1)])
+    model([np.ones((2, 3))] * 2)
+    for copy in (keras.models.model_from_json(model.to_json()), keras.models.clone_model(model)):
+        assert copy.input_shape == [(None, 3), (None, 3)]

@@ -10,8 +10,9 @@ from cnnkit.layers.lambda_layer import Lambda
 from cnnkit.layers.layer import Layer
 from cnnkit.models.model import Model
 from cnnkit.models.sequential import Sequential
+from cnnkit.ops.operation import is_graph_tensor
 from cnnkit.ops.scope import not_tracing
-from cnnkit.serialization import CustomObjects, is_built_in, resolve, trusting_live_objects
+from cnnkit.serialization import CustomObjects, resolve, trusting_live_objects
 
 
 def model_from_json(json_string: str, custom_objects: CustomObjects = None) -> Any:
@@ -31,8 +32,9 @@ def _fresh_layer(layer: Layer) -> Any:
 
 
 def _is_graph_model(layer: Any) -> bool:
-    is_graph = isinstance(layer, Sequential) or (isinstance(layer, Model) and layer._graph)
-    return bool(is_graph) and is_built_in(type(layer).__init__)
+    if isinstance(layer, Sequential):
+        return not layer._records_arguments()
+    return isinstance(layer, Model) and layer._graph is not None and layer._was_given_its_graph()
 
 
 def clone_model(
@@ -89,16 +91,16 @@ def _rebuilt(model: Any, inputs: Any, clone_layer: Any, call_function: Any) -> M
 
     clone: Model
     if isinstance(model, Sequential):
-        starts = (
-            _tree.map_structure(fresh_input, model._tensors[:1]) if inputs is None else [inputs]
-        )
-        layers = [*_tree.flatten(starts), *map(clone_layer, model.layers)]
-        clone = Sequential(layers, name=model.name)
+        if inputs is None and model._tensors and is_graph_tensor(model._tensors[0]):
+            inputs = fresh_input(model._tensors[0])
+        starts = [] if inputs is None else _tree.flatten(inputs)
+        clone = type(model)([*starts, *map(clone_layer, model.layers)], name=model.name)
+        if not clone.built:
+            clone.build_from_config(model.get_build_config() or {})
     else:
         if inputs is None:
             inputs = _tree.map_structure(fresh_input, model._graph.input_nest)
-        clone = Model(
-            inputs, model._graph.run(model._flatten_inputs(inputs), call), name=model.name
-        )
+        outputs = model._graph.run(model._flatten_inputs(inputs), call)
+        clone = type(model)(inputs=inputs, outputs=outputs, name=model.name)
     clone._trainable = model.trainable
     return clone

@@ -1,7 +1,8 @@
 """A Functional graph to and from Keras 3's config."""
 
+import contextlib
 from collections import Counter, defaultdict, deque
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from cnnkit import _tree
@@ -115,16 +116,19 @@ def _history(leaf: Any) -> Any:
     return tuple(leaf["config"]["keras_history"]) if is_tensor else None
 
 
-def read(config: Mapping[str, Any]) -> tuple[Any, Any]:
-    """The inputs and outputs of a new graph."""
+@contextlib.contextmanager
+def reading() -> Iterator[None]:
+    """Surrounds the reading of a model's layers."""
     try:
         with sharing_scope(), not_tracing():
-            return _read(config)
-    except (KeyError, IndexError) as error:
+            yield
+    except (KeyError, IndexError, AttributeError) as error:
         raise ValueError(f"The model's config is incomplete or damaged ({error!r}).") from error
 
 
-def _read(config: Mapping[str, Any]) -> tuple[Any, Any]:
+@reading()
+def read(config: Mapping[str, Any]) -> tuple[Any, Any]:
+    """The inputs and outputs of a new graph."""
     operations = {entry["name"]: read_layer(entry) for entry in config["layers"]}
     results = {
         (name, 0): [layer.output]

@@ -16,6 +16,7 @@ from cnnkit.models import graph_config
 from cnnkit.models.direct_call import DirectCalls
 from cnnkit.models.graph import Graph
 from cnnkit.models.trace import Trace
+from cnnkit.ops.operation import is_graph_tensor
 from cnnkit.ops.scope import current_scope, not_tracing, tracing
 from cnnkit.ops.tensor import Tensor, to_tensor
 from cnnkit.serialization import (
@@ -242,10 +243,14 @@ class Model(Trainer, Layer):
 
     def get_config(self) -> dict[str, Any]:
         """The architecture in Keras 3's format, without weights."""
-        if self._graph and is_built_in(type(self).__init__):
+        if self._graph and self._was_given_its_graph():
             head = {"name": self.name, "trainable": self.trainable}
             return head | graph_config.write(self, self._graph)
         return super().get_config()
+
+    def _was_given_its_graph(self) -> bool:
+        """False for a subclass that makes its own layers, and is rebuilt by making it again."""
+        return any(map(is_graph_tensor, _tree.flatten(self._constructor_call)))
 
     @classmethod
     def _argument_names(cls) -> tuple[str, ...]:
@@ -258,9 +263,7 @@ class Model(Trainer, Layer):
             if "input_layers" not in config:
                 return super().from_config(config)
             inputs, outputs = graph_config.read(config)
-        model = (cls if is_built_in(cls.__init__) else Model)(
-            inputs, outputs, name=config.get("name")
-        )
+        model = cls(inputs=inputs, outputs=outputs, name=config.get("name"))
         # Each layer's own config says whether it is frozen.
         model._trainable = bool(config.get("trainable", True))
         return model

@@ -11,7 +11,7 @@ from cnnkit.models.graph import Graph
 from cnnkit.models.model import Model
 from cnnkit.ops.operation import is_graph_tensor
 from cnnkit.ops.scope import not_tracing, structure_changed
-from cnnkit.serialization import CustomObjects, custom_object_scope, sharing_scope
+from cnnkit.serialization import CustomObjects, custom_object_scope
 
 
 class Sequential(Model):
@@ -127,7 +127,7 @@ class Sequential(Model):
         """Makes a model, with new weights, from the result of `get_config`."""
         if cls._records_arguments():
             return super().from_config(config, custom_objects)
-        with custom_object_scope(custom_objects), sharing_scope():
+        with custom_object_scope(custom_objects), graph_config.reading():
             layers = [graph_config.read_layer(entry) for entry in config["layers"]]
         model = cls(layers, name=config.get("name"))
         # Each layer's own config says whether it is frozen.
