@@ -24,6 +24,7 @@ from cnnkit.training.gradients import gradients
 from cnnkit.training.labels import ClassWeights
 from cnnkit.training.objective import Objective
 from cnnkit.training.passes import PredictionPass, ScoredPass, run_step
+from cnnkit.training.plan_text import describe_plan
 from cnnkit.training.programs import Programs, arrays_of, inference_steps
 from cnnkit.training.progress import Progress, verbosity
 from cnnkit.training.state import TrainingState
@@ -368,6 +369,17 @@ class Trainer:
         return gradients(
             self, one_batch(self, (x, y, sample_weight)), of, wrt, logits, bool(training)
         )
+
+    def describe_plan(
+        self, x: Any, y: Any = None, batch_size: int = 32, timed: bool = False
+    ) -> str:
+        """The engine's plan as text: of a training step if `y` is given, else of a prediction.
+
+        With `timed`, runs all of `x` and adds each step's mean time for a batch. The weights and
+        the optimizer are left as they were.
+        """
+        data = one_batch(self, (x, y, None))
+        return describe_plan(self, data, check_integer(batch_size, "batch_size"), bool(timed))
 
     fit_generator = _retired("fit_generator", "fit")
     evaluate_generator = _retired("evaluate_generator", "evaluate")

@@ -1,0 +1,87 @@
+"""Realistic nets drawn from a seed, so that speed is also measured where nobody tuned it."""
+
+import math
+from random import Random
+
+from nets import Conv, Dense, Dropout, Layer, Net, Pool, Residual, Shape, output_shape
+
+_FILTERS = (6, 8, 12, 16, 20, 24, 32, 48, 50, 64, 96, 128, 200)
+_UNITS = (6, 20, 32, 50, 64, 100, 128, 200, 256, 512)
+_SIDES = (8, 12, 16, 20, 28, 32, 48, 64, 96, 128, 150, 224)
+_BATCHES = (1, 4, 8, 16, 20, 32, 50, 64, 100, 128, 256, 512)
+_PASS_SECONDS = 0.4
+_MOST_STEP_SECONDS = 0.15
+_MOST_WEIGHTS = 5_000_000
+_MOST_INPUT_VALUES = 25_000_000
+
+
+def random_net(seed: int) -> Net:
+    """The first net from this seed that is cheap to time. One in five has no convolution."""
+    random = Random(seed)
+    is_dense = random.random() < 0.2
+    while True:
+        normalizes = random.random() < 0.5
+        if is_dense:
+            shape: Shape = (random.choice((8, 13, 30, 54, 100, 300, 784)),)
+            layers = _dense_layers(random, random.randint(1, 4), normalizes)
+        else:
+            side = random.choice(_SIDES)
+            shape = (side, side, random.choice((1, 1, 3, 3, 3, 4, 6)))
+            layers = _conv_layers(random, shape, normalizes)
+            layers += _dense_layers(random, random.randint(0, 2), False)
+        layers.append(Dense(random.choice((1, 2, 5, 10, 10, 43, 100))))
+        # One sample has no batch statistics.
+        batch = random.choice(_BATCHES[1:] if normalizes else _BATCHES)
+        net = Net(shape, layers, random.choice(("adam", "adam", "nesterov")), batch, steps=1)
+        seconds = _rough_step_seconds(net)
+        if seconds <= _MOST_STEP_SECONDS and net.cost().weights <= _MOST_WEIGHTS:
+            most_steps = _MOST_INPUT_VALUES // (batch * math.prod(shape))
+            net.steps = max(1, min(round(_PASS_SECONDS / seconds), most_steps))
+            return net
+
+
+def _rough_step_seconds(net: Net) -> float:
+    """A peer's time on a laptop. It only sizes the pass, and is the same on every machine."""
+    cost = net.cost()
+    sample = 6 * cost.products / 250e9 + cost.activations * 0.5e-9
+    return net.batch * sample + cost.weights * 1e-9 + len(net.layers) * 30e-6
+
+
+def _dense_layers(random: Random, count: int, normalizes: bool) -> list[Layer]:
+    activation = random.choice(("relu", "relu", "relu", "tanh"))
+    layers: list[Layer] = []
+    for units in sorted(random.choices(_UNITS, k=count), reverse=True):
+        layers += [Dense(units), *(["batch_norm"] if normalizes else []), activation]
+        if random.random() < 0.4:
+            layers.append(Dropout(random.choice((0.2, 0.3, 0.5))))
+    return layers
+
+
+def _conv_layers(random: Random, shape: Shape, normalizes: bool) -> list[Layer]:
+    """Stages that widen as the image shrinks, by pooling or by strides."""
+    norm: list[Layer] = ["batch_norm"] if normalizes else []
+    padding = random.choice(("same", "valid"))
+    pool = random.choice((Pool(), Pool(), Pool(), Pool("average"), None))
+    layers: list[Layer] = []
+
+    def side() -> int:
+        return output_shape(layers, shape)[0]
+
+    for filters in sorted(random.choices(_FILTERS, k=random.randint(2, 5))):
+        for place in range(random.choice((1, 1, 2))):
+            size = random.choice((1, 2, 3, 3, 3, 3, 4, 5) if layers else (3, 3, 4, 5, 5, 6, 7))
+            stride = 2 if pool is None and place == 0 else 1
+            # PyTorch cannot pad an even kernel and stride at once.
+            border = "valid" if size % 2 == 0 and stride > 1 else padding
+            if size < side():
+                layers += [Conv(filters, size, border, stride, not normalizes), *norm, "relu"]
+        if normalizes and random.random() < 0.25:
+            conv = Conv(output_shape(layers, shape)[-1], 3, "same", bias=False)
+            layers += [Residual([conv, *norm, "relu", conv, *norm]), "relu"]
+        if pool and side() >= 4:
+            layers.append(pool)
+        if random.random() < 0.25:
+            layers.append(Dropout(0.25))
+        if side() < 4:
+            break
+    return [*layers, random.choice(("flatten", "flatten", "global_average"))]
