@@ -140,11 +140,12 @@ def custom_object_scope(custom_objects: CustomObjects) -> Iterator[None]:
 
 
 @contextlib.contextmanager
-def trusting_live_objects() -> Iterator[None]:
-    """Inside, a config that is written and read back may hold any class or function."""
-    token = _live.set({})
+def trusting_live_objects() -> Iterator[dict[str, Any]]:
+    """Inside, a config may hold any class or function. They gather, by name, in the dict given."""
+    live: dict[str, Any] = {}
+    token = _live.set(live)
     try:
-        yield
+        yield live
     finally:
         _live.reset(token)
 

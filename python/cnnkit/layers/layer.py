@@ -329,5 +329,10 @@ class Layer(Container, Configurable):
             if not all(layer.built for layer in self._flatten_layers()):
                 self._build_by_calling(shapes)
 
+    def __reduce__(self) -> Any:
+        from cnnkit.saving import pickling
+
+        return pickling.reduce(self)
+
     def __repr__(self) -> str:
         return f"<{type(self).__name__} name={self.name}, built={self.built}>"

@@ -12,15 +12,18 @@ from cnnkit.models.model import Model
 from cnnkit.models.sequential import Sequential
 from cnnkit.ops.operation import is_graph_tensor
 from cnnkit.ops.scope import not_tracing
-from cnnkit.serialization import CustomObjects, resolve, trusting_live_objects
+from cnnkit.serialization import CustomObjects, custom_object_scope, resolve, trusting_live_objects
 
 
 def model_from_json(json_string: str, custom_objects: CustomObjects = None) -> Any:
-    """Makes a model, with new weights, from the result of `to_json`."""
+    """Makes a model, with new weights, from `to_json` in cnnkit or in Keras 2.0 to 3.x."""
+    from cnnkit.saving.versions import upgrade
+
     config = json.loads(json_string)
     if not isinstance(config, dict) or "class_name" not in config:
         raise ValueError(f"Expected a model's JSON config, but got {json_string!r:.80}.")
-    return resolve(config, "models", custom_objects)
+    with custom_object_scope(custom_objects):
+        return resolve(upgrade(config), "models")
 
 
 def _fresh_layer(layer: Layer) -> Any:

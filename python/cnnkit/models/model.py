@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+import cnnkit
 from cnnkit import _tree, ops
 from cnnkit._arguments import suggestion
 from cnnkit.layers import calling
@@ -271,6 +272,40 @@ class Model(Trainer, Layer):
     def to_json(self, **kwargs: Any) -> str:
         """The architecture as text for `model_from_json`. The arguments go to `json.dumps`."""
         return json.dumps(serialize_keras_object(self), **kwargs)
+
+    def save(
+        self, filepath: Any, overwrite: bool = True, *, include_optimizer: bool = True
+    ) -> None:
+        """Writes the whole model to a `.keras` or `.h5` file. See `saving.save_model`."""
+        cnnkit.saving.save_model(self, filepath, overwrite, include_optimizer=include_optimizer)
+
+    def save_weights(self, filepath: Any, overwrite: bool = True) -> None:
+        """Writes the weights to a `.weights.h5` or `.h5` file. See `saving.save_weights`."""
+        cnnkit.saving.save_weights(self, filepath, overwrite)
+
+    def load_weights(
+        self, filepath: Any, skip_mismatch: bool = False, *, by_name: bool = False
+    ) -> None:
+        """Reads the weights from a file. See `saving.load_weights`."""
+        cnnkit.saving.load_weights(self, filepath, skip_mismatch, by_name=by_name)
+
+    def export(
+        self,
+        filepath: Any,
+        format: str | None = None,
+        verbose: bool | None = None,
+        input_signature: Any = None,
+    ) -> None:
+        """Writes the op graph and weights for ONNX Runtime, or for cnnkit's C++ library.
+
+        Args:
+            format: "onnx" or "cnnkit". By default, the file's ending.
+            verbose: Whether to print the inputs and outputs.
+            input_signature: A shape or `InputSpec` for each input, in place of the model's own.
+        """
+        from cnnkit.export import export_model
+
+        export_model(self, filepath, format, verbose, input_signature)
 
 
 class Functional(Model):

@@ -1,6 +1,9 @@
 """Weights: tensors whose numbers are stored."""
 
-from collections.abc import Callable, Sequence
+import contextlib
+import math
+from collections.abc import Callable, Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
@@ -11,6 +14,18 @@ from cnnkit._naming import unique_name
 from cnnkit.ops.scope import current_scope, not_tracing, structure_changed
 from cnnkit.ops.tensor import Tensor, to_tensor
 from cnnkit.serialization import resolve
+
+_elements_left: ContextVar[float] = ContextVar("elements_left", default=math.inf)
+
+
+@contextlib.contextmanager
+def element_budget(count: int) -> Iterator[None]:
+    """Bounds the new weights inside, so that a small file cannot ask for all the memory."""
+    token = _elements_left.set(count)
+    try:
+        yield
+    finally:
+        _elements_left.reset(token)
 
 
 class Weight(Tensor):
@@ -45,6 +60,11 @@ class Weight(Tensor):
         extents = None
         if shape is not None:
             extents = tuple(check_integer(each, f"shape of {self._name}") for each in shape)
+            if math.prod(extents) > _elements_left.get():
+                raise ValueError(
+                    f"Weight {self._name!r} has shape {extents}, which is more than the file holds."
+                )
+            _elements_left.set(_elements_left.get() - math.prod(extents))
         if callable(initializer) or isinstance(initializer, str | dict):
             if extents is None:
                 raise ValueError(f"Weight {self._name!r} needs a `shape` for its initializer.")

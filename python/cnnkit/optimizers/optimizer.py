@@ -88,6 +88,8 @@ class Optimizer(Configurable):
         self.engine = _core.Optimizer(
             self._rule, **{key: float(value or 0) for key, value in self._options.items()}
         )
+        #: The weights that have state, which they keep while frozen.
+        self._built_for: set[Weight] = set()
         self._undecayed_weights: list[Weight] = []
         self._undecayed_patterns: list[str] = []
         self._schedule: Any = None
@@ -185,6 +187,7 @@ class Optimizer(Configurable):
         spared = {id(weight): weight for weight in (*self._undecayed_weights, *named)}
         self._undecayed_weights = list(spared.values())
         self.engine.undecayed = [weight.variable for weight in self._undecayed_weights]
+        self._built_for.update(variables)
         for weight in variables:
             self.engine.slots(weight.variable)
 

@@ -1,0 +1,44 @@
+"""Writing a file so that it is never seen half written."""
+
+import contextlib
+import os
+import secrets
+import shutil
+from collections.abc import Iterator
+from pathlib import Path
+from typing import BinaryIO
+
+FilePath = str | os.PathLike[str]
+
+
+@contextlib.contextmanager
+def replacing(path: FilePath, overwrite: bool = True) -> Iterator[BinaryIO]:
+    """A file that takes the place of `path` once the block has ended and its bytes are on disk."""
+    # Resolved, so that a link keeps pointing at the new file.
+    target = Path(path).resolve()
+    if not overwrite and target.exists():
+        raise FileExistsError(f"{os.fspath(path)!r} exists, and `overwrite` is False.")
+    if not target.parent.is_dir():
+        raise FileNotFoundError(f"Cannot save {os.fspath(path)!r}: its folder does not exist.")
+    draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.tmp")
+    try:
+        with draft.open("xb") as file:
+            with contextlib.suppress(OSError):
+                shutil.copymode(target, draft)
+            yield file
+            file.flush()
+            os.fsync(file.fileno())
+        draft.replace(target)
+    finally:
+        draft.unlink(missing_ok=True)
+    _sync_folder(target.parent)
+
+
+def _sync_folder(folder: Path) -> None:
+    """Makes the new name outlive a power cut, on the file systems that can."""
+    with contextlib.suppress(OSError):
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

@@ -1,0 +1,127 @@
+"""HDF5 files as plain dicts, read with checks and written with checksums."""
+
+import io
+from dataclasses import dataclass, field
+from typing import Any, BinaryIO
+
+import numpy as np
+
+#: How many times its own size a compressed file may unpack to, beyond the allowance.
+MOST_EXPANSION = 100
+EXPANSION_ALLOWANCE = 64 << 20
+
+# Deflate, shuffle, Fletcher-32 and LZF. Any other filter would have HDF5 load a plugin.
+_FILTERS = (1, 2, 3, 32000)
+_MOST_CHUNK_BYTES = 64 << 20
+
+
+@dataclass
+class Tree:
+    """The arrays of a file and the attributes of its groups, by path. The root's path is ""."""
+
+    arrays: dict[str, Any] = field(default_factory=dict)
+    attributes: dict[str, dict[str, Any]] = field(default_factory=lambda: {"": {}})
+
+    def names(self, group: str, attribute: str) -> list[str]:
+        """A list of names, which Keras splits over numbered attributes when it is long."""
+        attributes = self.attributes[group]
+        names, part = list(attributes.get(attribute, ())), 0
+        while f"{attribute}{part}" in attributes:
+            names += attributes[f"{attribute}{part}"]
+            part += 1
+        return names
+
+
+def join(*parts: str) -> str:
+    """A path in a `Tree`."""
+    return "/".join(part for part in parts if part)
+
+
+def unpacking_limit(file_size: int) -> int:
+    """The most bytes that a file of this size may declare."""
+    return MOST_EXPANSION * file_size + EXPANSION_ALLOWANCE
+
+
+def read(file: BinaryIO, limit: int) -> Tree:
+    """All that a file holds, provided that its arrays come to at most `limit` bytes."""
+    import h5py
+
+    tree, seen = Tree(), set()
+    with h5py.File(file, "r") as root:
+        waiting = [("", root)]
+        while waiting:
+            path, item = waiting.pop()
+            if item.id in seen:
+                raise ValueError(f"{path!r} is a second link to one object.")
+            seen.add(item.id)
+            if isinstance(item, h5py.Dataset):
+                limit -= _checked_size(path, item, limit)
+                tree.arrays[path] = np.asarray(item[()])
+                continue
+            tree.attributes[path] = {name: _plain(each) for name, each in item.attrs.items()}
+            for name in item:
+                # Keras on Windows has written backslashes between the parts of a path.
+                inner = join(path, name.replace("\\", "/"))
+                if not isinstance(item.get(name, getlink=True), h5py.HardLink):
+                    raise ValueError(f"{inner!r} is a link, and cnnkit follows none.")
+                waiting.append((inner, item[name]))
+    return tree
+
+
+def _checked_size(path: str, dataset: Any, limit: int) -> int:
+    if dataset.external or dataset.is_virtual:
+        raise ValueError(f"{path!r} is stored in another file, and cnnkit follows no link.")
+    if dataset.shape is None or dataset.dtype.kind not in "biuf":
+        raise ValueError(f"{path!r} holds {dataset.dtype}, where real numbers were expected.")
+    settings = dataset.id.get_create_plist()
+    if any(settings.get_filter(each)[0] not in _FILTERS for each in range(settings.get_nfilters())):
+        raise ValueError(f"{path!r} is compressed by a method other than gzip and LZF.")
+    size = dataset.nbytes
+    if dataset.chunks:
+        counts = [
+            -(-each // step) for each, step in zip(dataset.shape, dataset.chunks, strict=True)
+        ]
+        is_whole = dataset.id.get_num_chunks() >= np.prod(counts, dtype=float)
+        size = max(size, int(np.prod(dataset.chunks, dtype=float)) * dataset.dtype.itemsize)
+    else:
+        is_whole = dataset.id.get_storage_size() >= size
+    if not is_whole or size > limit:
+        raise ValueError(f"{path!r} declares the shape {dataset.shape}, more than the file holds.")
+    return size
+
+
+def _plain(attribute: Any) -> Any:
+    if isinstance(attribute, np.ndarray):
+        return [_plain(each) for each in attribute.ravel().tolist()]
+    return attribute.decode() if isinstance(attribute, bytes) else attribute
+
+
+def encode(tree: Tree) -> memoryview:
+    """The bytes of a file. They are made in memory, as HDF5 does not survive a failed write."""
+    import h5py
+
+    buffer = io.BytesIO()
+    # This version checksums its metadata, and lets an attribute exceed 64 KiB.
+    with h5py.File(buffer, "w", libver=("v110", "v110")) as root:
+        for path, attributes in tree.attributes.items():
+            group = root.require_group(path or "/")
+            for name, each in attributes.items():
+                texts = (
+                    [text.encode() for text in each] if isinstance(each, list) else each.encode()
+                )
+                group.attrs[name] = np.array(texts, dtype="S")
+        for path, array in tree.arrays.items():
+            root.create_dataset(path, data=array, **_checksummed(array))
+    return buffer.getbuffer()
+
+
+def _checksummed(array: Any) -> dict[str, Any]:
+    from h5py import h5d, h5p
+
+    if array.ndim:
+        is_large = array.nbytes > _MOST_CHUNK_BYTES
+        return {"fletcher32": True, "chunks": True if is_large else array.shape}
+    # A scalar cannot have a checksum of its own, so it goes among the metadata.
+    settings = h5p.create(h5p.DATASET_CREATE)
+    settings.set_layout(h5d.COMPACT)
+    return {"dcpl": settings}

@@ -1,0 +1,91 @@
+"""What Keras's files lack, but a run needs in order to go on as if it had never stopped."""
+
+from collections.abc import Mapping
+from typing import Any
+
+from cnnkit._arguments import check_integer, check_number
+from cnnkit.ops.scope import structure_changed
+from cnnkit.ops.weight import Weight
+from cnnkit.random import SeedGenerator
+from cnnkit.saving.hdf5 import Tree
+
+_FROZEN_SLOT = "cnnkit/frozen_slots/{}/{}"
+
+
+def describe_layers(keys: Mapping[Any, str], paths: Mapping[Weight, str]) -> dict[str, Any]:
+    """The JSON-ready state of layers, given their keys and their weights' paths."""
+    return {
+        "layers": {
+            key: {
+                "seeds": [[each.seed, each._drawn] for each in layer._held(SeedGenerator)],
+                "trainable": layer.trainable,
+                "trainable_weights": [weight.trainable for weight in layer._direct_weights()],
+            }
+            for layer, key in keys.items()
+        },
+        # By the path of the layer's first weight, so that they follow it into any model.
+        "hidden_weights": {
+            paths[layer._direct_weights()[0]]: [weight.numpy().tolist() for weight in hidden]
+            for layer in keys
+            if (hidden := layer._hidden_weights())
+        },
+    }
+
+
+def describe_optimizer(model: Any, paths: Mapping[Weight, str], tree: Tree) -> dict[str, Any]:
+    """The optimizer's JSON-ready state. The slots of frozen weights go in `tree`."""
+    optimizer, trainable = model.optimizer, set(model.trainable_weights)
+    frozen = [each for each in paths if each in optimizer._built_for and each not in trainable]
+    for place, weight in enumerate(frozen):
+        for index, slot in enumerate(optimizer.engine.slots(weight.variable)):
+            tree.arrays[_FROZEN_SLOT.format(place, index)] = slot.numpy()
+    return {
+        "rule": optimizer._rule,
+        "learning_rate": optimizer.engine.learning_rate,
+        "frozen": [paths[each] for each in frozen],
+        "undecayed": [paths[each] for each in optimizer._undecayed_weights if each in paths],
+        "undecayed_patterns": optimizer._undecayed_patterns,
+    }
+
+
+def hidden_weights(
+    state: Mapping[str, Any], model: Any, paths: Mapping[Weight, str]
+) -> list[tuple[Weight, float]]:
+    """The stored value of each hidden weight whose layer is being loaded."""
+    pairs: list[tuple[Weight, float]] = []
+    for layer in model._flatten_layers():
+        hidden = layer._hidden_weights()
+        values = hidden and state["hidden_weights"].get(paths.get(layer._direct_weights()[0]))
+        if values:
+            pairs += zip(hidden, [check_number(each, "state") for each in values], strict=True)
+    return pairs
+
+
+def restore_layers(state: Mapping[str, Any], keys: Mapping[Any, str]) -> None:
+    """Gives each layer its random state back, and freezes what was frozen."""
+    for layer, key in keys.items():
+        # A user's class may have gained a layer without weights since the file was saved.
+        stored = state["layers"].get(key)
+        if stored is None:
+            continue
+        for generator, numbers in zip(layer._held(SeedGenerator), stored["seeds"], strict=False):
+            generator.seed, generator._drawn = (check_integer(each, "seed", 0) for each in numbers)
+        layer._trainable = bool(stored["trainable"])
+        for weight, flag in zip(layer._direct_weights(), stored["trainable_weights"], strict=True):
+            weight.trainable = flag
+    structure_changed()
+
+
+def restore_optimizer(
+    stored: Mapping[str, Any], optimizer: Any, paths: Mapping[Weight, str], tree: Tree
+) -> None:
+    """The inverse of `describe_optimizer`."""
+    weights = {path: weight for weight, path in paths.items()}
+    optimizer.engine.learning_rate = check_number(stored["learning_rate"], "learning_rate", 0)
+    optimizer.exclude_from_weight_decay(
+        [weights[path] for path in stored["undecayed"]], stored["undecayed_patterns"]
+    )
+    for place, path in enumerate(stored["frozen"]):
+        optimizer._built_for.add(weights[path])
+        for index, slot in enumerate(optimizer.engine.slots(weights[path].variable)):
+            slot.assign(tree.arrays[_FROZEN_SLOT.format(place, index)])
