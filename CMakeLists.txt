@@ -3,6 +3,7 @@ project(cnnkit VERSION 0.1.0 LANGUAGES CXX)
 
 option(CNNKIT_PYTHON "Build the Python extension" OFF)
 option(CNNKIT_TESTS "Build the C++ tests" OFF)
+option(CNNKIT_SANITIZE "Build with AddressSanitizer and UndefinedBehaviorSanitizer" OFF)
 option(CNNKIT_WERROR "Treat warnings as errors" OFF)
 
 if(CMAKE_SOURCE_DIR STREQUAL PROJECT_SOURCE_DIR AND NOT CMAKE_BUILD_TYPE)
@@ -11,6 +12,12 @@ endif()
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
+
+if(CNNKIT_SANITIZE)
+  add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=address,undefined>"
+    "$<$<COMPILE_LANGUAGE:CXX>:-fno-sanitize-recover=all;-fno-omit-frame-pointer;-O1;-g1>")
+  add_link_options(-fsanitize=address,undefined)
+endif()
 
 # Settings for every target that is built from the engine's own sources.
 function(cnnkit_configure target)

@@ -17,6 +17,7 @@ ArrayView view_of(const py::array& array);
 py::array share_as_array(const Tensor& tensor);
 
 void bind_graph(py::module_& module);
+void bind_io(py::module_& module);
 void bind_program(py::module_& module);
 
 }  // namespace cnnkit::python

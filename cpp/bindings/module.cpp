@@ -56,6 +56,7 @@ PYBIND11_MODULE(_core, module) {
   bind_errors(module);
   bind_graph(module);
   bind_program(module);
+  bind_io(module);
   bind_initializers(module);
   bind_config(module);
   module.def(

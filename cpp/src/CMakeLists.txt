@@ -1,6 +1,7 @@
 add_library(cnnkit STATIC
   base/gather.cpp base/initializers.cpp base/memory.cpp base/settings.cpp base/tensor.cpp
   graph/attributes.cpp graph/op.cpp graph/value.cpp
+  io/decode.cpp io/encode.cpp io/envelope.cpp io/fields.cpp io/files.cpp
   ops/activations.cpp ops/control.cpp ops/conv.cpp ops/elementwise.cpp ops/image.cpp
   ops/layout.cpp ops/losses.cpp ops/matmul.cpp ops/normalization.cpp ops/pool.cpp
   ops/reduction.cpp ops/rules.cpp ops/typed.cpp ops/window.cpp

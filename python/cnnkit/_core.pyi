@@ -90,6 +90,17 @@ class Program:
         self, arrays: Sequence[NDArray[Any]], batch_size: int = 0, timed: bool = False
     ) -> str: ...
 
+def encode_model(
+    inputs: Sequence[Value],
+    outputs: Sequence[Value],
+    output_names: Sequence[str],
+    trainable_variables: Sequence[Variable],
+) -> bytes:
+    """The contents of a .cnnkit file."""
+
+def decode_model(data: bytes) -> tuple[list[Value], list[Value], list[str], list[Variable]]:
+    """The arguments of `encode_model`, as the C++ loader reads them."""
+
 def shuffled_order(count: int, seed: int, epoch: int) -> NDArray[np.int64]: ...
 def check_labels(labels: NDArray[Any], classes: int) -> None: ...
 def random_uniform(shape: Sequence[int], low: float, high: float, seed: int) -> Floats: ...
