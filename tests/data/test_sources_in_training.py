@@ -18,6 +18,14 @@ class Batches(keras.utils.Sequence):
         return BATCHES[index]
 
 
+class Samples:
+    def __len__(self):
+        return len(X)
+
+    def __getitem__(self, index):
+        return X[index % len(X)], Y[index % len(X)]
+
+
 def from_matlab(folder):
     with h5py.File(folder / "a.mat", "w") as file:
         file["ct"], file["pet"], file["label"] = X[..., 0].T, X[..., 1].T, Y.T
@@ -54,6 +62,7 @@ def results(source, shuffle=False):
         from_torch,
         lambda _: (Batches(),),
         lambda _: (BATCHES,),
+        lambda _: (data.batch(Samples(), 16),),
         lambda _: (data.batch(lambda: zip(X, Y, strict=True), 16),),
     ],
 )

@@ -2,12 +2,13 @@
 
 import math
 import os
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
-from cnnkit.data.lazy_array import LazyArray, Rows, pieces, run_starts
+from cnnkit.data.lazy_array import LazyArray, Rows, pieces
 
 _PAGE_BYTES = 4096
 _CALL_BYTES = 32 << 10  # Reading this much costs about as much as making one more call.
@@ -105,20 +106,19 @@ class Sliced(LazyArray):
             self._chunk_rows = chunks[self._axes[0]]
             self.run_rows = max(self._chunk_rows, _CALL_BYTES // self.row_bytes)
             self.chunk_starts = np.arange(0, len(self), self._chunk_rows)
-        self._span_starts = run_starts(
-            len(self),
-            self.chunk_starts,
-            wanted=max(self.run_rows, _SPAN_BYTES // self.row_bytes),
-            longest=max(1, _CHUNK_SPAN_BYTES // self.row_bytes),
-        )
 
-    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
-        spans = np.searchsorted(self._span_starts, rows, side="right")
+    def _spans(self, rows: Rows) -> Iterator[slice]:
+        """Groups the rows that one call should read, along with any that lie between them."""
+        most = max(self.run_rows, _SPAN_BYTES // self.row_bytes)
         if self.chunk_starts is None:
             apart = np.diff(rows) > self.run_rows  # Reading through a short gap is quicker.
-        else:
-            apart = np.diff(rows // self._chunk_rows) > 1
-        for part in pieces(rows, spans, apart):
+            firsts = np.maximum.accumulate(np.where(np.append(True, apart), rows, 0))
+            return pieces(rows, (rows - firsts) // most, apart)
+        most = min(most - most % self._chunk_rows, max(1, _CHUNK_SPAN_BYTES // self.row_bytes))
+        return pieces(rows, rows // most, np.diff(rows // self._chunk_rows) > 1)
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        for part in self._spans(rows):
             start, stop = int(rows[part.start]), int(rows[part.stop - 1]) + 1
             stored = self._source[(*[slice(None)] * self._axes[0], slice(start, stop))]
             whole = stop - start == part.stop - part.start

@@ -29,12 +29,12 @@ class Stream:
     """
 
     def __init__(self, source: Source) -> None:
-        if not isinstance(source, Iterable) and not callable(source):
+        if not (isinstance(source, Iterable) or _is_numbered(source) or callable(source)):
             raise TypeError(
                 f"Expected an iterable or a function that returns one, "
                 f"but got {type(source).__name__}."
             )
-        self._source = source
+        self._source: Any = source
         self.restartable = getattr(source, "restartable", not isinstance(source, Iterator))
         try:
             self.count: int | None = len(source)  # type: ignore[arg-type]
@@ -45,7 +45,11 @@ class Stream:
         """Starts a pass. With `in_order`, nothing is shuffled."""
         if isinstance(self._source, Stream):
             return self._source.items(in_order)
-        return iter(self._source if isinstance(self._source, Iterable) else self._source())
+        if isinstance(self._source, Iterable):
+            return iter(self._source)
+        if _is_numbered(self._source):
+            return (self._source[number] for number in range(len(self._source)))
+        return iter(self._source())
 
     def __iter__(self) -> Iterator[Any]:
         return self.items()
@@ -136,6 +140,11 @@ def map(function: Callable[..., Any], source: Any) -> LazyArray | Stream:
     if hasattr(source, "shape"):
         return Mapped(function, as_lazy(source))
     return Stream(source).map(function)
+
+
+def _is_numbered(source: Any) -> bool:
+    """Whether items are fetched by number, as from a PyTorch `Dataset`."""
+    return hasattr(type(source), "__getitem__") and hasattr(type(source), "__len__")
 
 
 def _shuffled(items: Iterator[Any], size: int, chance: random.Random) -> Iterator[Any]:

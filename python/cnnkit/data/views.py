@@ -10,8 +10,8 @@ from numpy.typing import NDArray
 from cnnkit.data.lazy_array import LazyArray, Rows, pieces, run_starts
 from cnnkit.data.stored import as_lazy, is_lazy
 
-_MAP_BYTES = 4 << 20
-_MAP_CHUNK_BYTES = 128 << 20
+_PIECE_BYTES = 4 << 20
+_LONGEST_CHUNK_BYTES = 256 << 20
 
 
 def storage_layout(arrays: Sequence[LazyArray]) -> tuple[int, Rows | None]:
@@ -23,6 +23,18 @@ def storage_layout(arrays: Sequence[LazyArray]) -> tuple[int, Rows | None]:
     wide = [array for array in arrays if 8 * array.row_bytes >= widest]
     chunked = [array.chunk_starts for array in wide if array.chunk_starts is not None]
     return max(array.run_rows for array in wide), min(chunked, key=len, default=None)
+
+
+def _small_pieces(array: LazyArray, rows: Rows, row_bytes: int) -> Iterable[slice]:
+    """Cuts `rows` into pieces of a few megabytes, at places where that costs no further read."""
+    wanted = max(1, _PIECE_BYTES // row_bytes)
+    if array.chunk_starts is None:
+        free, longest = np.diff(rows) > array.run_rows, max(wanted, array.run_rows)
+    else:
+        free = np.diff(np.searchsorted(array.chunk_starts, rows, side="right")) > 0
+        longest = max(1, _LONGEST_CHUNK_BYTES // row_bytes)
+    starts = run_starts(len(rows), np.flatnonzero(np.append(True, free)), wanted, longest)
+    return map(slice, starts, [*starts[1:], len(rows)])
 
 
 class Joined(LazyArray):
@@ -37,9 +49,11 @@ class Joined(LazyArray):
         self.run_rows, self.chunk_starts = storage_layout(parts)
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
-        for part, place in zip(self._parts, self._places, strict=True):
-            if part.size:
-                part.read_into(rows, out[place])
+        # The parts interleave, so each piece is finished while it is still in the cache.
+        for piece in _small_pieces(self, rows, self.row_bytes):
+            for part, place in zip(self._parts, self._places, strict=True):
+                if part.size:
+                    part.read_into(rows[piece], out[piece][place])
 
 
 class Chained(LazyArray):
@@ -96,14 +110,7 @@ class Mapped(LazyArray):
         return result
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
-        row_bytes = max(self.row_bytes, self._source.row_bytes)
-        chunks = self.chunk_starts
-        if chunks is not None:  # Counted among the rows to be read.
-            chunks = np.unique(np.searchsorted(rows, chunks))
-            chunks = chunks[chunks < len(rows)]
-        wanted = max(self.run_rows, _MAP_BYTES // row_bytes)
-        starts = run_starts(len(rows), chunks, wanted, max(1, _MAP_CHUNK_BYTES // row_bytes))
-        for piece in map(slice, starts, [*starts[1:], len(rows)]):
+        for piece in _small_pieces(self, rows, max(self.row_bytes, self._source.row_bytes)):
             result = self._apply(rows[piece])
             if result.shape[1:] != self.shape[1:] or not np.can_cast(result.dtype, self.dtype):
                 raise ValueError(
