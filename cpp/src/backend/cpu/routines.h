@@ -21,7 +21,8 @@ struct Places {
 };
 
 /// C (rows by columns) = A (rows by depth) times B (depth by columns). Offset tables let A be the
-/// patches of an image, and C pixels scattered over one.
+/// patches of an image, and C pixels scattered over one. The rows can have a table only if the
+/// depth has one.
 struct Product {
   int64_t rows;
   int64_t columns;

@@ -1,4 +1,6 @@
 // Any convolution, as a product whose left matrix is the image seen through offset tables.
+#include <numeric>
+
 #include "backend/cpu/kernels/matrix.h"
 #include "backend/cpu/kernels/patches.h"
 
@@ -102,7 +104,10 @@ class DirectInputGradient final : public DirectKernel {
   DirectInputGradient(const Value& node, const KernelContext& context)
       : DirectKernel(node, context),
         packing_(backward_packing(conv_)),
-        panels_(packing_.matrix.depth, packing_.matrix.columns, routines_) {}
+        panels_(packing_.matrix.depth, packing_.matrix.columns, routines_),
+        filters_(group_filters_) {
+    std::iota(filters_.begin(), filters_.end(), 0);
+  }
 
   void run(const Call& call) const override {
     const Range samples = call.team.share(patches_.samples_of(call));
@@ -116,7 +121,7 @@ class DirectInputGradient final : public DirectKernel {
               Product product =
                   panels_.product(count * patches_.positions(),
                                   call.inputs[0] + first * result_size_ + group * group_filters_,
-                                  {conv_.out_channels}, {1}, weights,
+                                  {conv_.out_channels}, {.offsets = filters_.data()}, weights,
                                   images + patches_.tap_offsets()[segment * taps_per_segment] +
                                       group * group_channels_,
                                   {.offsets = patches_.position_offsets()});
@@ -130,6 +135,7 @@ class DirectInputGradient final : public DirectKernel {
  private:
   Packing packing_;
   Panels panels_;
+  Integers filters_;
 };
 
 }  // namespace

@@ -5,16 +5,15 @@ namespace cnnkit::cpu::CNNKIT_SET {
 namespace {
 
 constexpr int kPanelVectors = kRegisters / 8;
-/// Eight sums hide the latency of two multiply-add pipes, and eight rows' offsets fit in registers.
-constexpr int kMaxTileRows = 8;
+/// The offsets of this many rows of A fit in general registers.
+constexpr int kAddressedRows = 8;
+constexpr int kMaxTileRows = 2 * kAddressedRows;
 
-/// The sums, one row of B and one broadcast element of A must all stay in registers.
-constexpr int tile_rows_for(int64_t vectors) {
-  return static_cast<int>(smaller(kMaxTileRows, (kRegisters - 1 - vectors) / vectors));
-}
-
-CNNKIT_SHARED int64_t place(const Places& places, int64_t index) {
-  return places.offsets != nullptr ? places.offsets[index] : index * places.stride;
+/// The sums, one row of B and one broadcast element of A must all stay in registers. A tile that
+/// is one vector wide needs more rows to hide latency, and gets them where they are evenly spaced.
+constexpr int tile_rows_for(int64_t vectors, bool tables) {
+  const int64_t addressable = vectors == 1 && !tables ? kMaxTileRows : kAddressedRows;
+  return static_cast<int>(smaller(addressable, (kRegisters - 1 - vectors) / vectors));
 }
 
 /// Part of a product: tiles of rows in one panel, over a range of the depth.
@@ -27,61 +26,99 @@ struct Block {
   const float* b;
 };
 
-template <int kRows, int kVectors, bool kDepthTable>
-void multiply_tiles(const Product& product, const Block& block) {
-  const bool starts = block.depth.begin == 0;
-  const bool adds = product.accumulate || !starts;
-  const bool rectifies = product.relu && block.depth.end == product.depth;
-  const float* bias = starts && product.bias ? product.bias + block.first_column : nullptr;
-  const int64_t last_lanes = block.columns - int64_t{kVectors - 1} * kLanes;
-  const int64_t b_stride = product.b_stride;
-  const int64_t a_stride = product.a_depths.stride;
-  const float* const b_end = block.b + block.depth.size() * b_stride;
+template <int kRows, int kVectors, bool kTables>
+struct Tile {
+  Vector sums[kRows][kVectors];
 
-  for (int64_t tile = 0, row = block.first_row; tile < block.tiles; ++tile, row += kRows) {
-    Vector sums[kRows][kVectors];
-    const float* a_rows[kRows];
+  CNNKIT_SHARED static int64_t place(const Places& places, int64_t index) {
+    return kTables && places.offsets != nullptr ? places.offsets[index] : index * places.stride;
+  }
+
+  CNNKIT_SHARED void start(const float* bias) {
     CNNKIT_UNROLL
-    for (int i = 0; i < kRows; ++i) {
-      a_rows[i] = product.a + place(product.a_rows, row + i);
+    for (int v = 0; v < kVectors; ++v) {
+      const Vector initial = bias != nullptr ? load(bias + v * kLanes) : Vector{};
       CNNKIT_UNROLL
-      for (int v = 0; v < kVectors; ++v) sums[i][v] = bias ? load(bias + v * kLanes) : Vector{};
+      for (int i = 0; i < kRows; ++i) sums[i][v] = initial;
     }
+  }
 
-    [[maybe_unused]] const int64_t* table =
-        kDepthTable ? product.a_depths.offsets + block.depth.begin : nullptr;
-    int64_t at = block.depth.begin * a_stride;
+  CNNKIT_SHARED void multiply(const Product& product, const Block& block, int64_t row) {
+    int64_t row_bytes[kAddressedRows];
+    CNNKIT_UNROLL
+    for (int i = 0; i < kAddressedRows; ++i) {
+      if (i < kRows) row_bytes[i] = 4 * place(product.a_rows, kTables ? row + i : i);
+    }
+    const int64_t* table = kTables ? product.a_depths.offsets + block.depth.begin : nullptr;
+    const float* a =
+        product.a + row * product.a_rows.stride + block.depth.begin * product.a_depths.stride;
     const float* b = block.b;
+    const float* const b_end = b + block.depth.size() * product.b_stride;
     do {
-      if constexpr (kDepthTable) at = *table++;
+      if constexpr (kTables) a = product.a + *table++;
+      // One moving pointer. Left alone, the compiler would advance one for each row.
+      const float* bases[2] = {opaque(a), nullptr};
+      if constexpr (kRows > kAddressedRows)
+        bases[1] = opaque(a + kAddressedRows * product.a_rows.stride);
       Vector b_row[kVectors];
       CNNKIT_UNROLL
       for (int v = 0; v < kVectors; ++v) b_row[v] = load(b + v * kLanes);
       CNNKIT_UNROLL
       for (int i = 0; i < kRows; ++i) {
-        const Vector a = splat(a_rows[i][at]);
+        const char* element = reinterpret_cast<const char*>(bases[i / kAddressedRows]) +
+                              row_bytes[i % kAddressedRows];
+        const Vector factor = splat(load<float>(element));
         CNNKIT_UNROLL
-        for (int v = 0; v < kVectors; ++v) sums[i][v] += a * b_row[v];
+        for (int v = 0; v < kVectors; ++v) sums[i][v] += factor * b_row[v];
       }
-      at += a_stride;
-      b += b_stride;
+      a = bases[0] + product.a_depths.stride;
+      b += product.b_stride;
     } while (b != b_end);
+  }
 
-    // One row at a time, because rows of C may overlap.
+  /// One row at a time, because rows of C may overlap.
+  CNNKIT_SHARED void finish(float* c, const Places& rows, int64_t row, bool adds, bool rectifies,
+                            LaneCount last) {
+    c = opaque(kTables ? c : c + row * rows.stride);
     CNNKIT_UNROLL
     for (int i = 0; i < kRows; ++i) {
-      float* c = product.c + place(product.c_rows, row + i) + block.first_column;
-      if (adds) {
-        CNNKIT_UNROLL
-        for (int v = 0; v < kVectors; ++v) sums[i][v] += load(c + v * kLanes);
-      }
-      if (rectifies) {
-        CNNKIT_UNROLL
-        for (int v = 0; v < kVectors; ++v) sums[i][v] = rectify(sums[i][v]);
+      float* target = kTables ? c + place(rows, row + i) : c;
+      CNNKIT_UNROLL
+      for (int v = 0; v < kVectors; ++v) {
+        if (adds) sums[i][v] += load(target + v * kLanes);
+        if (rectifies) sums[i][v] = rectify(sums[i][v]);
       }
       CNNKIT_UNROLL
-      for (int v = 0; v < kVectors - 1; ++v) store(c + v * kLanes, sums[i][v]);
-      store_first(c + (kVectors - 1) * kLanes, sums[i][kVectors - 1], last_lanes);
+      for (int v = 0; v < kVectors - 1; ++v) store(target + v * kLanes, sums[i][v]);
+      last.store(target + (kVectors - 1) * kLanes, sums[i][kVectors - 1]);
+      if constexpr (!kTables) c = opaque(c + rows.stride);
+    }
+  }
+};
+
+template <int kRows, int kVectors, bool kTables>
+void multiply_tiles(const Product& product, const Block& block) {
+  const bool starts = block.depth.begin == 0;
+  const bool adds = product.accumulate || !starts;
+  const bool rectifies = product.relu && block.depth.end == product.depth;
+  const float* bias =
+      starts && product.bias != nullptr ? product.bias + block.first_column : nullptr;
+  const LaneCount last(block.columns - int64_t{kVectors - 1} * kLanes);
+  const Places c_rows = product.c_rows;
+  float* c = product.c + block.first_column;
+
+  const int64_t end = block.first_row + block.tiles * kRows;
+  for (int64_t row = block.first_row; row < end; row += kRows) {
+    Tile<kRows, kVectors, kTables> tile;
+    tile.start(bias);
+    tile.multiply(product, block, row);
+    // Short depths are common, so the usual endings are compiled without their tests.
+    if (rectifies) {
+      tile.finish(c, c_rows, row, adds, true, last);
+    } else if (adds) {
+      tile.finish(c, c_rows, row, true, false, last);
+    } else {
+      tile.finish(c, c_rows, row, false, false, last);
     }
   }
 }
@@ -89,18 +126,22 @@ void multiply_tiles(const Product& product, const Block& block) {
 using TileLoop = void (*)(const Product&, const Block&);
 
 struct TileLoops {
-  TileLoop loops[2][kPanelVectors][kMaxTileRows] = {};
+  struct Width {
+    TileLoop by_rows[kMaxTileRows + 1] = {};
+    uint32_t tallest = 0;
+  } widths[2][kPanelVectors + 1];
 
   template <int... kShape>
   constexpr explicit TileLoops(Indices<kShape...> /*shapes*/) {
-    (add<kShape % kMaxTileRows + 1, kShape / kMaxTileRows + 1>(), ...);
+    (add<kShape % kMaxTileRows + 1, kShape / kMaxTileRows + 1, false>(), ...);
+    (add<kShape % kMaxTileRows + 1, kShape / kMaxTileRows + 1, true>(), ...);
   }
 
-  template <int kRows, int kVectors>
+  template <int kRows, int kVectors, bool kTables>
   constexpr void add() {
-    if constexpr (kRows <= tile_rows_for(kVectors)) {
-      loops[0][kVectors - 1][kRows - 1] = multiply_tiles<kRows, kVectors, false>;
-      loops[1][kVectors - 1][kRows - 1] = multiply_tiles<kRows, kVectors, true>;
+    if constexpr (kRows <= tile_rows_for(kVectors, kTables)) {
+      widths[kTables][kVectors].by_rows[kRows] = multiply_tiles<kRows, kVectors, kTables>;
+      widths[kTables][kVectors].tallest = kRows;
     }
   }
 };
@@ -108,19 +149,18 @@ struct TileLoops {
 constexpr TileLoops kTileLoops(count_to<kPanelVectors * kMaxTileRows>());
 
 /// Cuts the rows into tiles of nearly equal height, since a very low tile runs at low speed.
-void multiply_rows(const Product& product, Block block, uint32_t rows) {
+CNNKIT_SHARED void multiply_rows(const Product& product, Block block, uint32_t rows) {
   const auto vectors = static_cast<uint32_t>(block.columns + kLanes - 1) / kLanes;
-  const auto& loops = kTileLoops.loops[product.a_depths.offsets != nullptr][vectors - 1];
-  const uint32_t tallest = tile_rows_for(vectors);
-  const uint32_t tiles = (rows + tallest - 1) / tallest;
+  const auto& loops = kTileLoops.widths[product.a_depths.offsets != nullptr][vectors];
+  const uint32_t tiles = (rows + loops.tallest - 1) / loops.tallest;
   const uint32_t height = (rows + tiles - 1) / tiles;
   const uint32_t lower_tiles = tiles * height - rows;
   block.tiles = tiles - lower_tiles;
-  loops[height - 1](product, block);
+  loops.by_rows[height](product, block);
   if (lower_tiles == 0) return;
   block.first_row += block.tiles * height;
   block.tiles = lower_tiles;
-  loops[height - 2](product, block);
+  loops.by_rows[height - 1](product, block);
 }
 
 void multiply(const Product& product) {

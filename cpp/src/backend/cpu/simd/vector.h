@@ -57,7 +57,8 @@ CNNKIT_SHARED Ints lane_numbers() {
 
 /// Stores the first `count` lanes, or all if there are fewer.
 CNNKIT_SHARED void store_first(float* target, Vector value, int64_t count) {
-  if (count >= kLanes) return store(target, value);
+  if (count >= kLanes) [[likely]]
+    return store(target, value);
 #if defined(__AVX512F__)
   _mm512_mask_storeu_ps(target, static_cast<__mmask16>((1U << count) - 1), value);
 #else
@@ -71,6 +72,36 @@ CNNKIT_SHARED void store_first(float* target, Vector value, int64_t count) {
     lanes += piece * sizeof(float);
   }
 #endif
+}
+
+/// store_first with a count that many stores share.
+class LaneCount {
+ public:
+#if defined(__AVX512F__)
+  CNNKIT_SHARED explicit LaneCount(int64_t count)
+      : mask_(static_cast<__mmask16>((1U << count) - 1)) {}
+  CNNKIT_SHARED void store(float* target, Vector value) const {
+    _mm512_mask_storeu_ps(target, mask_, value);
+  }
+
+ private:
+  __mmask16 mask_;
+#else
+  CNNKIT_SHARED explicit LaneCount(int64_t count) : count_(count) {}
+  CNNKIT_SHARED void store(float* target, Vector value) const {
+    store_first(target, value, count_);
+  }
+
+ private:
+  int64_t count_;
+#endif
+};
+
+/// The same pointer, with all that the compiler knew of it forgotten.
+template <class T>
+CNNKIT_SHARED T* opaque(T* pointer) {
+  asm("" : "+r"(pointer));
+  return pointer;
 }
 
 /// `value` in the first `count` lanes, and `rest` in the others.
