@@ -62,6 +62,7 @@ def test_stored_rows_come_once_in_full_batches(small_windows, chunk, shuffle):
     found = batches(feed)
     assert [len(y) for _, y in found] == [64] * 140 + [41]
     assert all((x == y[:, None]).all() for x, y in found)
+    assert all((block.source_rows == block.y).all() for block in feed.epoch(0, 0))
     order = labels(feed)
     assert (sorted(order) if shuffle else order) == list(range(9001))
     assert (order == labels(feed, epoch=1)) != shuffle

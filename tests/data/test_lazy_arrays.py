@@ -79,6 +79,16 @@ def test_map_reads_only_what_is_asked_for():
         data.map(lambda batch: batch[:1], VALUES)
 
 
+def test_arithmetic_stays_lazy():
+    def formula(x):
+        return (1 - 2 * (x.astype("f4") - VALUES[0]) / 255 + 3) * VALUES[:1]
+
+    assert isinstance(formula(as_lazy(VALUES)), data.LazyArray)
+    np.testing.assert_array_equal(formula(as_lazy(VALUES)), formula(VALUES))
+    with pytest.raises(ValueError, match="same for every sample"):
+        as_lazy(VALUES) + VALUES
+
+
 def test_split_is_seeded_shuffled_and_keeps_rows_together():
     x = np.arange(100)
     (train, table), (test, _) = data.split(x, {"a": pd.Series(-x)}, test_size=0.3, seed=1)

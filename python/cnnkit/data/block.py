@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-from cnnkit.data.lazy_array import Rows
+from cnnkit.data.lazy_array import LazyArray, Rows
 from cnnkit.data.structure import leaves, map_leaves
 
 
@@ -19,6 +19,7 @@ class Block:
         sample_weight: The same, or None.
         batch_size: The rows in each batch.
         order: The rows of the arrays to visit, perhaps not all of them. None is all, in order.
+        source_rows: The caller's number for each row of the arrays, if they are part of a file.
     """
 
     x: Any
@@ -26,6 +27,7 @@ class Block:
     sample_weight: Any
     batch_size: int
     order: Rows | None = None
+    source_rows: Rows | None = None
 
     @property
     def rows(self) -> int:
@@ -75,7 +77,9 @@ def common_rows(x: Any, y: Any, sample_weight: Any) -> int:
         raise ValueError(f"`x` must hold at least one array, but got {x!r}.")
     if len({count for _, count in counts}) > 1:
         found = ", ".join(f"{name} has {count}" for name, count in counts)
-        raise ValueError(f"All arrays must have the same number of rows, but {found}.")
+        opened = any(isinstance(array, LazyArray) for array in leaves((x, y, sample_weight)))
+        hint = " If a file has its samples on another axis, give `sample_axis`." if opened else ""
+        raise ValueError(f"All arrays must have the same number of rows, but {found}.{hint}")
     if counts[0][1] == 0:
         raise ValueError("`x` has no rows. Expected at least one sample.")
     return counts[0][1]

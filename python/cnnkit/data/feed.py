@@ -122,7 +122,7 @@ class _StorageFeed(_MemoryFeed):
         key = (seed, number) if self._shuffle else None
         # Rows that did not fill a batch wait for the next window, instead of being read again.
         waiting = [np.empty((0, *a.shape[1:]), t) for a, t in zip(arrays, dtypes, strict=True)]
-        unread = self.rows
+        unread, waiting_rows = self.rows, np.arange(0)
         for window in plan_windows(arrays, max(1, row_bytes), self._batch_size, key):
             unread -= len(window)
             rows, places = np.unique(window, return_inverse=True)
@@ -130,9 +130,11 @@ class _StorageFeed(_MemoryFeed):
             loaded = [_read_after(w, a, rows) for w, a in zip(waiting, arrays, strict=True)]
             used = len(order) - (len(order) % self._batch_size if unread else 0)
             waiting = [array[order[used:]] for array in loaded]
+            source_rows = np.concatenate([waiting_rows, rows])
+            waiting_rows = source_rows[order[used:]]
             if used:
                 x, y, sample_weight = _arranged_like(self._arrays, loaded)
-                yield Block(x, y, sample_weight, self._batch_size, order[:used])
+                yield Block(x, y, sample_weight, self._batch_size, order[:used], source_rows)
 
 
 class _StreamFeed(Feed):

@@ -13,11 +13,24 @@ Rows = NDArray[np.int64]
 _ITERATION_BYTES = 16 << 20
 
 
+def _arithmetic(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], "LazyArray"]:
+    def method(self: "LazyArray", other: Any) -> "LazyArray":
+        shape = np.shape(other)
+        if len(shape) > self.ndim or (len(shape) == self.ndim and shape[0] != 1):
+            raise ValueError(
+                f"A lazy array of shape {self.shape} combines only with what is the same for every "
+                f"sample, but got the shape {shape}. Read it first, with np.asarray."
+            )
+        return self.map(lambda rows: function(rows, other))
+
+    return method
+
+
 class LazyArray:
     """A read-only array, samples first, that stays where it is until it is indexed.
 
     Indexing and `np.asarray` give NumPy arrays. `fit`, `evaluate` and `predict` read it piece by
-    piece.
+    piece. `astype`, and arithmetic such as `x / 255`, give new lazy arrays.
 
     Attributes:
         shape: The extents, with the samples first.
@@ -47,6 +60,16 @@ class LazyArray:
         from cnnkit.data.views import Mapped  # It derives from this class.
 
         return Mapped(function, self)
+
+    def astype(self, dtype: DTypeLike) -> "LazyArray":
+        """Returns a lazy array of another type."""
+        return self.map(lambda rows: rows.astype(dtype))
+
+    __add__ = __radd__ = _arithmetic(operator.add)
+    __mul__ = __rmul__ = _arithmetic(operator.mul)
+    __sub__ = _arithmetic(operator.sub)
+    __rsub__ = _arithmetic(lambda rows, other: other - rows)
+    __truediv__ = _arithmetic(operator.truediv)
 
     @property
     def ndim(self) -> int:
