@@ -80,13 +80,11 @@ class Bench:
     def _prepare(
         self, name: str, net: Net, job: str, workers: dict[str, Worker]
     ) -> dict[str, Worker]:
-        """Returns the workers that can run the net. Nothing is timed, so all work at once."""
-        for worker in workers.values():
-            worker.send("prepare", net, job)
+        """Returns the workers that can run the net."""
         parameters = {}
         for label, worker in workers.items():
             try:
-                parameters[label] = worker.receive()
+                parameters[label] = worker.ask("prepare", net, job)
             except Unsupported:
                 continue
             except EngineError as error:
@@ -105,4 +103,6 @@ def _total(workers: list[Worker]) -> float:
     """Counts every pass: the best would be one during which the other process was waiting."""
     for worker in workers:
         worker.send("rates", _SHARING_SECONDS)
-    return sum(statistics.harmonic_mean(worker.receive()) for worker in workers)
+    # A last pass runs past the end, when the other process may have stopped.
+    passes = [worker.receive() for worker in workers]
+    return sum(statistics.harmonic_mean(rates[:-1] or rates) for rates in passes)

@@ -17,11 +17,13 @@ def describe_plan(model: Any, data: Data, batch_size: int, timed: bool) -> str:
     try:
         # Timing takes real steps. A copy of an optimizer has its options but none of its state.
         program = Step(model, data, copy.copy(model.optimizer), None).program
-        weights = model.get_weights()
+        hidden = [weight for layer in model._flatten_layers() for weight in layer._hidden_weights()]
+        before = [(each.variable, each.variable.numpy()) for each in (*model.weights, *hidden)]
         try:
             return _describe(program, arrays_of(model, *data), batch_size, timed)
         finally:
-            model.set_weights(weights)
+            for variable, values in before:
+                variable.assign(values)
     finally:
         model._training_thread.release()
 
