@@ -66,19 +66,22 @@ struct Math {
   CNNKIT_SHARED static Vector pow(Vector base, Vector exponent) {
     const Vector magnitude = abs(base) == 1.0F ? abs(base) : exp(exponent * log(abs(base)));
     const Vector half = exponent * 0.5F;
+    const Vector of_fraction = base == -kInfinity ? magnitude : splat(kNaN);
     const Vector of_negative =
-        round(exponent) != exponent ? splat(kNaN) : (round(half) == half ? magnitude : -magnitude);
+        round(exponent) != exponent ? of_fraction : (round(half) == half ? magnitude : -magnitude);
     return exponent == 0.0F ? splat(1.0F) : (base < 0.0F ? of_negative : magnitude);
   }
 
   CNNKIT_SHARED static Vector sin(Vector x) {
     const Vector half_turns = round(x * kInversePi);
-    return signed_sine(x, half_turns, half_turns);
+    return with_large_angles(x, signed_sine(x, half_turns, half_turns),
+                             [](float angle) { return __builtin_sinf(angle); });
   }
 
   CNNKIT_SHARED static Vector cos(Vector x) {
     const Vector half_turns = round(x * kInversePi + 0.5F);
-    return signed_sine(x, half_turns - 0.5F, half_turns);
+    return with_large_angles(x, signed_sine(x, half_turns - 0.5F, half_turns),
+                             [](float angle) { return __builtin_cosf(angle); });
   }
 
   /// Abramowitz and Stegun's formula 7.1.26, with the series where its absolute error would show.
@@ -144,6 +147,17 @@ struct Math {
     const Exponential parts = split_exponential(x);
     const Vector scale = power_of_two(parts.exponent);
     return scale * parts.rest + (scale - 1.0F);
+  }
+
+  /// Three floats hold too little of pi for large angles, so the C library takes those lanes.
+  template <class Exact>
+  CNNKIT_SHARED static Vector with_large_angles(Vector x, Vector result, Exact exact) {
+    const Vector is_large = abs(x) > 1e4F ? splat(1.0F) : Vector{};
+    if (fold_lanes(is_large, [](Vector a, Vector b) { return a + b; }) == 0) return result;
+    for (int lane = 0; lane < kLanes; ++lane) {
+      if (is_large[lane] != 0) result[lane] = exact(x[lane]);
+    }
+    return result;
   }
 
   /// sin(x - pi * removed), negated where `parity` is odd.

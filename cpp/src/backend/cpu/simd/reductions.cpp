@@ -11,7 +11,7 @@ CNNKIT_SHARED Vector combine(Vector a, Vector b) {
 
 /// Combines term(0), term(1), ... in four chains, which hides latency and loses fewer digits.
 template <Function kFunction, class Term>
-CNNKIT_SHARED Vector combine_terms(int64_t count, float identity, Term term) {
+CNNKIT_SHARED Vector combine_block(int64_t count, float identity, Term term) {
   Vector chains[4] = {splat(identity), splat(identity), splat(identity), splat(identity)};
   int64_t i = 0;
   if (count >= 4) {
@@ -24,6 +24,18 @@ CNNKIT_SHARED Vector combine_terms(int64_t count, float identity, Term term) {
   }
   for (; i < count; ++i) chains[0] = combine<kFunction>(chains[0], term(i));
   return chains[0];
+}
+
+/// In blocks, since a sum that has grown large rounds away more of each small term.
+template <Function kFunction, class Term>
+CNNKIT_SHARED Vector combine_terms(int64_t count, float identity, Term term) {
+  constexpr int64_t kBlock = 1024;
+  if (count <= kBlock) return combine_block<kFunction>(count, identity, term);
+  return combine_block<kFunction>(ceil_div(count, kBlock), identity, [&](int64_t block) {
+    const int64_t first = block * kBlock;
+    return combine_block<kFunction>(smaller(kBlock, count - first), identity,
+                                    [&](int64_t i) { return term(first + i); });
+  });
 }
 
 template <Function kFunction>
