@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <set>
 
 #include "ops/elementwise.h"
 #include "ops/layout.h"
@@ -39,7 +40,7 @@ Values untransposed(const Values& operands, const Integers& axes) {
   return result;
 }
 
-Value sink_transpose(const Value& value, const Uses& /*uses*/) {
+Value sink_transpose(const Value& value) {
   if (is_transpose(value)) return transposed(value.input(0), permutation_of(value));
   const bool joins = value.op() == "concatenate";
   if (!joins && (!function_of(value) || value.op() == "broadcast")) return value;
@@ -59,6 +60,18 @@ Value sink_transpose(const Value& value, const Uses& /*uses*/) {
 
 }  // namespace
 
-Values cancel_transposes(const Values& roots) { return rewrite(roots, sink_transpose); }
+Values cancel_transposes(const Values& roots) {
+  std::multiset<int64_t> seeds;
+  for (const Value& value : topological_order(roots)) {
+    if (value.attributes().contains("seed")) seeds.insert(value.attributes().integer("seed"));
+  }
+  // Draws follow the layout. Ops that share a seed, as a dropout and its gradient do, must agree.
+  return rewrite(roots, [&seeds](const Value& value, const Uses& /*uses*/) {
+    const Attributes& attributes = value.attributes();
+    const bool shares_draws =
+        attributes.contains("seed") && seeds.count(attributes.integer("seed")) > 1;
+    return shares_draws ? value : sink_transpose(value);
+  });
+}
 
 }  // namespace cnnkit
