@@ -75,12 +75,13 @@ int64_t check_arrays(const Values& inputs, std::span<const ArrayView> arrays,
 }
 
 /// Room for `rows` rows of an output of this plan.
-Tensor allocate_output(const Value& output, const Plan& plan, int64_t rows, int64_t batch_rows) {
+Tensor allocate_output(const Value& output, bool may_follow_batch, const Plan& plan, int64_t rows,
+                       int64_t batch_rows) {
   Shape shape = output.shape();
   if (has_rows(output)) {
     shape[0] = shape[0] / output.node()->batch.rows * rows;
   } else if (rows > batch_rows) {
-    check(!shape.empty() && shape[0] == plan.batch_rows, "an output of shape ", shape,
+    check(may_follow_batch && shape[0] == plan.batch_rows, "an output of shape ", shape,
           " has no batch axis, so all rows must be in one batch");
     shape[0] = rows;
   }
@@ -114,6 +115,10 @@ class Program::State {
       check(value.op() == "input", "a program's inputs must come from input(), not ", value.op());
     }
     check(!computation_.optimizer || computation_.loss, "an optimizer needs a loss");
+    if (const auto& group = computation_.communicator) {
+      check(group->rank() >= 0 && group->rank() < group->size(), "there is no rank ", group->rank(),
+            " in a group of ", group->size());
+    }
   }
 
   /// If `description` is given, the first batch's plan is described there.
@@ -209,11 +214,21 @@ class Program::State {
             compile_for_cpu(computation_, graph)};
   }
 
+  /// An axis of a fixed extent is not the batch's, even if the two happen to be equally long.
+  bool may_follow_batch(const Value& output) const {
+    if (output.rank() == 0) return false;
+    const int64_t extent = output.shape()[0];
+    const auto has_extent = [extent](const Value& input) { return input.shape()[0] == extent; };
+    return extent == kUnknown ||
+           std::any_of(computation_.inputs.begin(), computation_.inputs.end(), has_extent);
+  }
+
   /// Allocates the result for the first plan of a run, and checks that the last batch's fits it.
   void prepare_result(const Plan& plan, int64_t rows, int64_t batch_rows, const Job& job) const {
     RunResult& result = *job.result;
     for (size_t i = 0; i < plan.outputs.size(); ++i) {
-      Tensor output = allocate_output(plan.outputs[i], plan, rows, batch_rows);
+      Tensor output = allocate_output(plan.outputs[i], may_follow_batch(computation_.outputs[i]),
+                                      plan, rows, batch_rows);
       if (job.position > 0) {
         check(output.shape() == result.outputs[i].shape(),
               "an output's shape changes with the batch");
