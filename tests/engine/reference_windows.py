@@ -123,7 +123,7 @@ def resample(images, maps, size=None, interpolation="bilinear", fill_mode="const
     return result
 
 
-def resize(images, size=None, scale=None, interpolation="bilinear"):
+def resize(images, size=None, scale=1, interpolation="bilinear"):
     extents = np.array(images.shape[1:3])
     size = list(size or extents * scale)
     if interpolation == "nearest":
