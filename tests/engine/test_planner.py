@@ -88,6 +88,15 @@ def test_a_whole_network_against_the_reference(rng, rows):
     check(network, [normal(rng, rows, 10, 9, 2)], [normal(rng, *shape) / 4 for shape in shapes])
 
 
+@pytest.mark.usefixtures("each_team")
+def test_sums_after_an_op_that_mixes_rows(rng):
+    def network(op, x, kernel, scale):
+        y = op("conv", op("slice", x, axis=0, step=-1), kernel, groups=4)
+        return op("normalize_batch", y, scale, scale, op("moments", y), epsilon=1e-3)
+
+    check(network, [normal(rng, 10, 30, 4)], [normal(rng, 3, 1, 4), normal(rng, 4)])
+
+
 def test_channels_first_needs_no_inner_transposes(cpu, rng):
     def network(op, x, kernel, bias):
         for _ in range(2):

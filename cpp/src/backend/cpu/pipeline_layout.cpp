@@ -136,7 +136,9 @@ Pipeline::Buffer Pipeline::place_output(const Pass& pass, Launch& launch, const 
     return {Region::kLocal, local_layout_.add(size / batch_rows_ * pass.chunk_rows, first, last)};
   }
   Address address{.row_stride = has_rows(value) ? size / batch_rows_ : 0};
-  const bool is_sum = is_summed(value) || is_column_sum(value);
+  // Such a kernel needs its copies also after an op that mixed the rows, where nothing is_summed.
+  const bool only_sums = launch.kernel->sums_privately && !is_elementwise(launch.step);
+  const bool is_sum = is_summed(value) || is_column_sum(value) || only_sums;
   if (is_sum && threads_ > 1 && !launch.alone && (depth_first || launch.kernel->sums_privately)) {
     launch.sums.push_back({launch.buffers.size(), size, value.op() == "moment_sums"});
     address.thread_stride = round_up(size, kLineFloats);

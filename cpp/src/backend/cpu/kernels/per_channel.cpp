@@ -123,7 +123,7 @@ class Depthwise final : public PerChannelKernel {
         sums_kernel_(node.op() == "conv_kernel_gradient"),
         has_bias_(node.inputs().size() > 2),
         relu_(node.attributes().flag("relu")) {
-    sums_privately = true;
+    sums_privately = sums_kernel_;
   }
 
   void run(const Call& call) const override {
