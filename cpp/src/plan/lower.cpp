@@ -147,8 +147,10 @@ bool mixes_rows(const Value& value) {
 }
 
 void finish(LoweredGraph& graph, bool distributed) {
-  graph.apply(
-      [distributed](const Values& roots) { return lower_to_primitives(roots, distributed); });
+  graph.apply([](const Values& roots) { return lower_to_primitives(roots, false); });
+  // Moments are taken apart last, since normalize_batch accepts nothing in their place.
+  if (distributed)
+    graph.apply([](const Values& roots) { return lower_to_primitives(roots, true); });
   graph.apply(merge_duplicates);
   if (is_enabled(Optimization::kAlgebra)) {
     graph.apply(simplify);
