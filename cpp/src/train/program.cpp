@@ -7,7 +7,7 @@
 #include <mutex>
 #include <numeric>
 
-#include "backend/executable.h"
+#include "backend/device.h"
 #include "base/check.h"
 #include "base/random.h"
 #include "base/settings.h"
@@ -89,7 +89,8 @@ Tensor allocate_output(const Value& output, bool may_follow_batch, const Plan& p
 }
 
 std::string non_finite_cause(const Values& inputs, const Job& job, int64_t step) {
-  const RowSelection rows = job.rows_of(step);
+  // The whole batch, so that every rank names the same cause.
+  const RowSelection rows{job.order, job.position + step * job.batch_rows, job.batch_rows};
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Shape& shape = job.arrays[i].shape;
     Tensor row = Tensor::uninitialized({shape.begin() + 1, shape.end()});
@@ -134,14 +135,21 @@ class Program::State {
     RunResult result;
     Job job{.arrays = arrays,
             .order = options.order.empty() ? nullptr : options.order.data(),
-            .result = &result};
+            .result = &result,
+            .cache = options.cache};
     while (job.position < rows) {
       job.batch_rows = smaller(batch_rows, rows - job.position);
       Lease plan(*this, arrays, job.batch_rows, job.position > 0, description != nullptr);
       prepare_result(*plan, rows, batch_rows, job);
       const bool describes = description != nullptr && job.position == 0;
       if (describes) (*plan).executable->start_timing();
-      run_batches(*plan, (rows - job.position) / job.batch_rows, options, job);
+      try {
+        run_batches(*plan, (rows - job.position) / job.batch_rows, options, job);
+      } catch (...) {
+        (*plan).executable->publish();
+        throw;
+      }
+      (*plan).executable->publish();
       if (describes) *description = (*plan).executable->describe(true);
     }
     return result;
@@ -211,7 +219,7 @@ class Program::State {
             settings,
             graph.outputs,
             graph.totals,
-            compile_for_cpu(computation_, graph)};
+            compile(computation_, graph)};
   }
 
   /// An axis of a fixed extent is not the batch's, even if the two happen to be equally long.
