@@ -66,10 +66,12 @@ struct Math {
   CNNKIT_SHARED static Vector pow(Vector base, Vector exponent) {
     const Vector magnitude = abs(base) == 1.0F ? abs(base) : exp(exponent * log(abs(base)));
     const Vector half = exponent * 0.5F;
-    const Vector of_fraction = base == -kInfinity ? magnitude : splat(kNaN);
+    const Vector of_fraction =
+        base == -kInfinity ? magnitude : (base == 0.0F ? magnitude : splat(kNaN));
     const Vector of_negative =
         round(exponent) != exponent ? of_fraction : (round(half) == half ? magnitude : -magnitude);
-    return exponent == 0.0F ? splat(1.0F) : (base < 0.0F ? of_negative : magnitude);
+    return exponent == 0.0F ? splat(1.0F)
+                            : (reinterpret_cast<Ints>(base) < 0 ? of_negative : magnitude);
   }
 
   CNNKIT_SHARED static Vector sin(Vector x) {
