@@ -2,6 +2,7 @@
 #include "backend/cpu/pipeline.h"
 
 #include <algorithm>
+#include <array>
 #include <chrono>
 #include <iomanip>
 
@@ -52,7 +53,7 @@ void Pipeline::mark_prepared() {
 }
 
 void Pipeline::launch(Launch& launch, const Worker& worker, Range rows, bool first,
-                      const Team& team) const {
+                      Lookahead* lookahead, const Team& team) const {
   const Stopwatch stopwatch(worker.timed ? &launch.seconds : nullptr);
   float** end = worker.pointers;
   for (const Address& address : launch.addresses) {
@@ -60,7 +61,8 @@ void Pipeline::launch(Launch& launch, const Worker& worker, Range rows, bool fir
         address.base + worker.team.index * address.thread_stride + rows.begin * address.row_stride;
   }
   launch.kernel->run({worker.pointers, worker.pointers + launch.step.inputs.size(), end[-2],
-                      end[-1], rows.size(), first, team, worker.job, worker.step, rows.begin});
+                      end[-1], rows.size(), first, team, worker.job, worker.step, rows.begin,
+                      lookahead});
 }
 
 /// For a thread, or a whole rank, that has no rows.
@@ -104,7 +106,7 @@ void Pipeline::run_whole(Pass& pass, const Worker& worker) const {
     if (rows.size() == 0) {
       clear_sums(*step, team.index);
     } else if (!step->alone || team.index == 0) {
-      launch(*step, worker, rows, true, step->alone ? Team{} : team);
+      launch(*step, worker, rows, true, nullptr, step->alone ? Team{} : team);
     }
     if (!step->sums.empty()) {
       team.wait();
@@ -119,9 +121,27 @@ void Pipeline::run_whole(Pass& pass, const Worker& worker) const {
 void Pipeline::run_depth_first(Pass& pass, const Worker& worker) const {
   const Team& team = worker.team;
   const Range own = team.share(worker.rows);
+  std::array<Lookahead::Span, 2 * kMaxStreams> spans;
+  Lookahead lookahead{.next = spans.data()};
   for (int64_t row = own.begin; row < own.end; row += pass.chunk_rows) {
     const Range rows{row, smaller(row + pass.chunk_rows, own.end)};
-    for (Launch& step : pass.launches) launch(step, worker, rows, row == own.begin, {});
+    // This chunk's streams, then the next chunk's, whose first part was asked for a chunk ago.
+    const Range next{rows.end, smaller(rows.end + pass.chunk_rows, own.end)};
+    const size_t count = pass.streams.size();
+    for (size_t i = 0; i < 2 * count; ++i) {
+      const Address& stream = pass.streams[i % count];
+      const Range& part = i < count ? rows : next;
+      spans[i] = {stream.base + part.begin * stream.row_stride,
+                  stream.base + part.end * stream.row_stride};
+    }
+    if (row > own.begin) lookahead.next -= count;
+    for (Launch& step : pass.launches) {
+      const Lookahead::Span* unused = spans.data() + step.streams_begun;
+      if (lookahead.next <= unused) lookahead = {.next = unused};
+      lookahead.last = unused + count;
+      launch(step, worker, rows, row == own.begin, count > 0 ? &lookahead : nullptr, {});
+    }
+    lookahead.next = std::max<const Lookahead::Span*>(lookahead.next, spans.data() + count);
   }
   if (own.size() == 0) {
     for (const Launch& step : pass.launches) clear_sums(step, team.index);

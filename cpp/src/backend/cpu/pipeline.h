@@ -63,6 +63,8 @@ class Pipeline {
     /// Inputs, outputs, the thread's scratch and the team's.
     std::vector<Buffer> buffers = {};
     std::vector<Address> addresses = {};
+    /// How many of the pass's streams have been touched once this launch has begun.
+    size_t streams_begun = 0;
     double seconds = 0;
   };
 
@@ -71,19 +73,24 @@ class Pipeline {
     int64_t chunk_rows;
     std::vector<Launch> launches = {};
     bool has_sums = false;
+    /// The shared buffers whose rows are worth fetching ahead, in the order of first use.
+    std::vector<Address> streams = {};
     double seconds = 0;
   };
 
   struct Worker;
+  static constexpr size_t kMaxStreams = 16;
 
   void add_pass(Stage stage, const KernelContext& plan_context);
   void place_buffers(const Values& roots);
   Buffer place_output(const Pass& pass, Launch& launch, const Value& value, bool stays_in_pass,
                       Range lifetime);
   Buffer buffer_of(const Value& value) const;
+  void find_streams(Pass& pass);
   float* base_of(const Buffer& buffer) const;
 
-  void launch(Launch& launch, const Worker& worker, Range rows, bool first, const Team& team) const;
+  void launch(Launch& launch, const Worker& worker, Range rows, bool first, Lookahead* lookahead,
+              const Team& team) const;
   void clear_sums(const Launch& launch, int thread) const;
   void add_up_sums(const Launch& launch, const Team& team) const;
   void run_whole(Pass& pass, const Worker& worker) const;

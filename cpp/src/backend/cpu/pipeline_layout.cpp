@@ -187,7 +187,29 @@ void Pipeline::bind(float* workspace) {
           launch.addresses[i].thread_stride = local_layout_.size();
       }
     }
+    if (pass.kind == StageKind::kDepthFirst) find_streams(pass);
   }
+}
+
+void Pipeline::find_streams(Pass& pass) {
+  pass.streams.clear();
+  int64_t chunk_floats = 0;
+  for (Launch& launch : pass.launches) {
+    for (const Address& address : launch.addresses) {
+      const auto is_same = [&address](const Address& other) { return other.base == address.base; };
+      const bool is_large = address.row_stride * pass.chunk_rows >= 64 * kLineFloats;
+      if (!is_large || pass.streams.size() == kMaxStreams ||
+          std::any_of(pass.streams.begin(), pass.streams.end(), is_same))
+        continue;
+      pass.streams.push_back(address);
+      chunk_floats += address.row_stride * pass.chunk_rows;
+    }
+    launch.streams_begun = pass.streams.size();
+  }
+  // More than the cache holds would be gone again before its use.
+  if (chunk_floats <= cache_floats()) return;
+  pass.streams.clear();
+  for (Launch& launch : pass.launches) launch.streams_begun = 0;
 }
 
 const float* Pipeline::address_of(const Value& root) const {

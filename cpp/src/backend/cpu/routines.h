@@ -7,6 +7,7 @@
 
 #include <cstdint>
 
+#include "backend/cpu/lookahead.h"
 #include "ops/functions.h"
 #include "ops/reduction_kinds.h"
 #include "ops/resampling.h"
@@ -41,6 +42,7 @@ struct Product {
   bool accumulate = false;
   const float* bias = nullptr;
   bool relu = false;
+  Lookahead* lookahead = nullptr;
 };
 
 /// Copies part of a matrix into one panel of B, and fills its last vector with zeros.

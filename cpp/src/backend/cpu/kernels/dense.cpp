@@ -54,6 +54,7 @@ class Dense final : public Kernel {
     product.b = call.inputs[1];
     product.bias = has_bias_ ? call.inputs[2] : nullptr;
     product.c = call.outputs[0];
+    product.lookahead = call.lookahead;
     if (call.team.size > 1) product = share_of(product, call.team);
     packs_ ? multiply_and_pack(product, column_stride_, call.scratch, routines_)
            : routines_.multiply(product);
@@ -89,6 +90,7 @@ class DenseKernelGradient final : public Kernel {
     product.b = call.inputs[1];
     product.c = call.outputs[0];
     product.accumulate = !call.starts_sums;
+    product.lookahead = call.lookahead;
     if (call.team.size > 1) product = share_of(product, call.team);
     packs_ ? multiply_and_pack(product, 1, call.scratch, routines_) : routines_.multiply(product);
   }

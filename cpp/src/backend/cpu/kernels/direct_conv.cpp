@@ -49,6 +49,7 @@ class DirectConv final : public DirectKernel {
                           {conv_.out_channels});
                       product.bias = has_bias_ ? call.inputs[2] + group * group_filters_ : nullptr;
                       product.relu = relu_;
+                      product.lookahead = call.lookahead;
                       routines_.multiply(share_of(product, division.inside));
                     }
                   });
@@ -74,7 +75,7 @@ class DirectKernelGradient final : public DirectKernel {
     patches_.read(call.inputs[0], samples, call.scratch, 0.0F,
                   [&](int64_t first, int64_t count, const float* images) {
                     for (int64_t group = 0; group < conv_.groups; ++group) {
-                      const Product product{
+                      Product product{
                           .rows = std::ssize(elements_),
                           .columns = group_filters_,
                           .depth = count * patches_.positions(),
@@ -88,6 +89,7 @@ class DirectKernelGradient final : public DirectKernel {
                           .c = call.outputs[0] + group * group_filters_,
                           .c_rows = {conv_.out_channels},
                           .accumulate = first > 0 || !call.starts_sums};
+                      product.lookahead = call.lookahead;
                       routines_.multiply(share_of(product, call.team));
                     }
                   });
@@ -126,6 +128,7 @@ class DirectInputGradient final : public DirectKernel {
                                       group * group_channels_,
                                   {.offsets = patches_.position_offsets()});
               product.accumulate = true;
+              product.lookahead = call.lookahead;
               routines_.multiply(product);
             }
           }

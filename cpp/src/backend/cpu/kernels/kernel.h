@@ -37,6 +37,8 @@ struct Call {
   const Job* job;
   int64_t step;
   int64_t first_row;
+  /// For products to pass on. May be null.
+  Lookahead* lookahead;
 };
 
 class Kernel {

@@ -139,6 +139,7 @@ class WinogradConv final : public WinogradKernel {
                             {chunk.output.tile_stride});
         product.columns = chunk.output.tile_stride;
         if (point == bias_point_) product.bias = call.inputs[2];
+        product.lookahead = call.lookahead;
         routines_.multiply(product);
       }
       chunk.team.wait();
@@ -210,7 +211,8 @@ class WinogradGradients final : public WinogradKernel {
                         .panel = gradient_panel_,
                         .c = call.outputs[wants_image_ ? 1 : 0] + point * gradient_stride_,
                         .c_rows = {filters},
-                        .accumulate = !(chunk.is_first && call.starts_sums)});
+                        .accumulate = !(chunk.is_first && call.starts_sums),
+                        .lookahead = call.lookahead});
   }
 
   void multiply_back(const Call& call, const Chunk& chunk, int64_t point) const {
@@ -219,6 +221,7 @@ class WinogradGradients final : public WinogradKernel {
                         call.inputs[1] + point * filter_stride_, chunk.image.point(point),
                         {chunk.image.tile_stride});
     product.columns = chunk.image.tile_stride;
+    product.lookahead = call.lookahead;
     routines_.multiply(product);
   }
 

@@ -16,6 +16,10 @@ constexpr int tile_rows_for(int64_t vectors, bool tables) {
   return static_cast<int>(smaller(addressable, (kRegisters - 1 - vectors) / vectors));
 }
 
+/// About the pace of memory, in bursts that the queue of outstanding misses can hold.
+constexpr int64_t kProductsPerLine = 16 * 16 / kLanes;
+constexpr int64_t kMostLinesAhead = 64;
+
 /// Part of a product: tiles of rows in one panel, over a range of the depth.
 struct Block {
   int64_t first_row;
@@ -107,9 +111,12 @@ void multiply_tiles(const Product& product, const Block& block) {
   const Places c_rows = product.c_rows;
   float* c = product.c + block.first_column;
 
+  const int64_t lines_ahead =
+      smaller(kMostLinesAhead, 1 + block.depth.size() * kRows * kVectors / kProductsPerLine);
   const int64_t end = block.first_row + block.tiles * kRows;
   for (int64_t row = block.first_row; row < end; row += kRows) {
     Tile<kRows, kVectors, kTables> tile;
+    if (product.lookahead != nullptr) product.lookahead->fetch(lines_ahead);
     tile.start(bias);
     tile.multiply(product, block, row);
     // Short depths are common, so the usual endings are compiled without their tests.

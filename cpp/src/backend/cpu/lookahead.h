@@ -1,0 +1,35 @@
+// Fetches the rows that a thread will need next, while its multipliers are busy.
+//
+// Between stages, activations are far too large for the cache. Left to the hardware, a thread
+// waits for memory in the elementwise steps, and then leaves it idle during the products.
+#pragma once
+
+#include <cstdint>
+
+#include "base/arithmetic.h"
+
+namespace cnnkit::cpu {
+
+struct Lookahead {
+  struct Span {
+    const float* begin;
+    const float* end;
+  };
+
+  /// What is left of the current span, and the spans to come.
+  Span current = {};
+  const Span* next = nullptr;
+  const Span* last = nullptr;
+
+  CNNKIT_SHARED void fetch(int64_t lines) {
+    if (current.begin >= current.end) {
+      if (next == last) return;
+      current = *next++;
+    }
+    const float* end = current.begin + smaller(lines * 16, current.end - current.begin);
+    for (const float* line = current.begin; line < end; line += 16) __builtin_prefetch(line, 0, 2);
+    current.begin = end;
+  }
+};
+
+}  // namespace cnnkit::cpu
