@@ -4,6 +4,7 @@ import contextlib
 import ctypes
 import gc
 import importlib
+import logging
 import multiprocessing
 import os
 import platform
@@ -113,6 +114,7 @@ def _serve(pipe: Any, engine: str, settings: Settings) -> None:
     os.environ.update(settings.environment())
     if engine != "cnnkit":
         warnings.simplefilter("ignore")
+        logging.disable(logging.WARNING)
         if settings.keeps_freed_memory:
             _keep_freed_memory()
     server = _Server(engine, settings)
