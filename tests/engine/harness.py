@@ -3,6 +3,7 @@
 Such a function takes `op` and then its operands, and calls `op(name, *inputs, **attributes)`.
 """
 
+import functools
 import os
 from dataclasses import dataclass
 
@@ -59,6 +60,18 @@ def total(value):
     return op("sum", value, axes=list(range(len(value.shape))))
 
 
+@functools.cache
+def spoiler():
+    x = _core.input([None, None])
+    return _core.Program([x], [op("slice", x, axis=0, step=-1)])
+
+
+def spoil_workspace():
+    """Programs share their working memory. NaN there exposes a kernel that reads what it never
+    wrote, even to multiply it by zero."""
+    spoiler().run([np.broadcast_to(np.float32(np.nan), (2, 2**16))])
+
+
 def compute(function, *arrays, **run_options):
     inputs = [placeholder(array) for array in arrays]
     return _core.Program(inputs, [function(op, *inputs)]).run(arrays, **run_options)[0][0]
@@ -100,6 +113,7 @@ def differentiate(function, arrays, weights, upstream, trains):
     step = {"loss": loss, "variables": variables, "optimizer": optimizer} if trains else {}
     program = _core.Program(inputs, outputs, training=trains, **step)
     plan = program.describe(arrays)
+    spoil_workspace()
     output, *gradients = program.run(arrays)[0]
     if trains:
         gradients += [-optimizer.slots(variable)[0].numpy() for variable in variables]

@@ -3,7 +3,7 @@
 import numpy as np
 
 from cnnkit import _core
-from engine.harness import integers, normal, op, pick, total
+from engine.harness import integers, normal, op, pick, spoil_workspace, total
 
 
 class Network:
@@ -146,6 +146,7 @@ class Network:
             optimizer=optimizer,
             communicator=communicator,
         )
+        spoil_workspace()
         outputs, totals = program.run([self.batch(rows)], batch_size, random_step=3)
         return {
             "outputs": outputs,

@@ -112,6 +112,7 @@ def test_every_winograd_tile(cpu, rng, rank):
         pytest.param((1, 3001, 5), (5, 5, 7), id="long"),
         pytest.param((1, 4, 5, 420, 2), (3, 3, 3, 2, 3), id="wide volume"),
         pytest.param((2, 7, 6, 130), (3, 3, 130, 161), id="large filter"),
+        pytest.param((15, 30, 28, 16), (3, 3, 16, 20), id="many chunks"),
     ],
 )
 def test_sizes_that_split_the_work(cpu, rng, method, image, kernel):

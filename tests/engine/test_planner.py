@@ -7,10 +7,12 @@ from cnnkit import _core
 from engine.harness import assert_close, check, compute, differentiate, normal, op, pick, seeds
 from engine.random_graphs import Network, assert_same_training
 
+ROWS_AND_BATCH_SIZES = [(1, 1), (3, 2), (5, 5), (10, 10), (23, 20)]
+
 
 def cases(count):
     for rng in seeds(count):
-        yield rng, int(rng.integers(2**32)), *pick(rng, (1, 1), (3, 2), (5, 5), (10, 10), (23, 20))
+        yield rng, int(rng.integers(2**32)), *pick(rng, *ROWS_AND_BATCH_SIZES)
 
 
 def plain_training(cpu, seed, rows, batch_size):
@@ -47,6 +49,14 @@ def test_many_more_threads_than_cores(cpu, rows):
         cpu.optimize(_core.optimizations())
         cpu.threads(64)
         assert_same_training(Network(seed).train(rows), expected)
+
+
+def test_threads_that_take_their_rows_a_few_at_a_time(cpu):
+    for rng, seed, *_ in cases(10):
+        expected = plain_training(cpu, seed, 281, 0)
+        cpu.optimize(_core.optimizations())
+        cpu.threads(pick(rng, 1, 2))
+        assert_same_training(Network(seed).train(281), expected)
 
 
 @pytest.mark.usefixtures("each_team")
