@@ -118,7 +118,7 @@ def _serve(pipe: Any, engine: str, settings: Settings) -> None:
         if settings.keeps_freed_memory:
             _keep_freed_memory()
     server = _Server(engine, settings)
-    with contextlib.suppress(EOFError, KeyboardInterrupt):
+    with contextlib.suppress(EOFError, ConnectionError, KeyboardInterrupt):
         while True:
             request, arguments = pipe.recv()
             try:
@@ -168,5 +168,8 @@ class Worker(contextlib.AbstractContextManager):
 
     def __exit__(self, *error: object) -> None:
         if self._process is not None:
+            # A closed pipe lets the engine clean up after itself, unless it is stuck in a request.
+            self._pipe.close()
+            self._process.join(timeout=5)
             self._process.kill()
             self._process.join()
