@@ -46,6 +46,11 @@ void bind_config(py::module_& module) {
   module.def("instruction_sets", instruction_sets);
   module.def("set_instruction_set", set_instruction_set, "name"_a);
   module.def("instruction_set", instruction_set);
+  module.def("set_device", set_device, "name"_a);
+  module.def("device", device);
+  module.def("gpu_count", gpu_count);
+  module.def("set_tf32", set_tf32, "enabled"_a);
+  module.def("uses_tf32", uses_tf32);
   module.def("optimizations", optimizations);
   module.def("set_optimization", set_optimization, "name"_a, "enabled"_a);
 }

@@ -1,7 +1,9 @@
 add_library(cnnkit STATIC
+  backend/device.cpp
   base/gather.cpp base/initializers.cpp base/memory.cpp base/settings.cpp base/tensor.cpp
   graph/attributes.cpp graph/op.cpp graph/value.cpp
   io/decode.cpp io/encode.cpp io/envelope.cpp io/fields.cpp io/files.cpp
+  model/layers.cpp model/model.cpp
   ops/activations.cpp ops/control.cpp ops/conv.cpp ops/elementwise.cpp ops/image.cpp
   ops/layout.cpp ops/losses.cpp ops/matmul.cpp ops/normalization.cpp ops/pool.cpp
   ops/reduction.cpp ops/rules.cpp ops/typed.cpp ops/window.cpp
@@ -12,7 +14,8 @@ add_library(cnnkit STATIC
 add_library(cnnkit::cnnkit ALIAS cnnkit)
 cnnkit_configure(cnnkit)
 target_include_directories(cnnkit INTERFACE
-  $<BUILD_INTERFACE:${cnnkit_SOURCE_DIR}/cpp/include> $<INSTALL_INTERFACE:include>)
+  $<BUILD_INTERFACE:${cnnkit_SOURCE_DIR}/cpp/include>)
 target_link_libraries(cnnkit PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
 
 add_subdirectory(backend/cpu)
+add_subdirectory(backend/cuda)

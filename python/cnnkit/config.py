@@ -5,15 +5,20 @@ from cnnkit._arguments import check_choice, check_float32, check_integer, check_
 
 __all__ = [
     "backend",
+    "device",
     "epsilon",
     "floatx",
+    "gpu_count",
     "image_data_format",
     "instruction_set",
     "num_threads",
+    "set_device",
     "set_epsilon",
     "set_floatx",
     "set_image_data_format",
     "set_num_threads",
+    "set_tf32",
+    "uses_tf32",
 ]
 
 _DATA_FORMATS = ("channels_last", "channels_first")
@@ -42,6 +47,41 @@ def num_threads() -> int:
 def instruction_set() -> str:
     """The kernels in use: "avx512", "avx2" or "baseline". CNNKIT_ISA overrides the choice."""
     return _core.instruction_set()
+
+
+def set_device(name: str) -> None:
+    """Chooses where models run from now on: "cpu", "cuda", "cuda:N" or "auto".
+
+    "auto" is the first GPU if this is a CUDA build and there is one, else the CPU. It is the
+    default, unless CNNKIT_DEVICE names another. Models keep their weights and optimizers.
+
+    Raises:
+        ValueError: If that GPU is not there. The message says whether the build, the driver or
+            the card is missing.
+    """
+    if not isinstance(name, str):
+        raise TypeError(f'`name` must be a string such as "cpu" or "cuda:1", but got {name!r}.')
+    _core.set_device(name)
+
+
+def device() -> str:
+    """Where models run: "cpu" or "cuda:N"."""
+    return _core.device()
+
+
+def gpu_count() -> int:
+    """How many GPUs this process can use. Always 0 in a build without CUDA."""
+    return _core.gpu_count()
+
+
+def set_tf32(enabled: bool) -> None:
+    """Lets convolutions on a GPU round their operands to TF32, or keeps them to float32."""
+    _core.set_tf32(enabled)
+
+
+def uses_tf32() -> bool:
+    """Whether convolutions on a GPU may use TF32, as they do by default."""
+    return _core.uses_tf32()
 
 
 def image_data_format() -> str:

@@ -17,6 +17,19 @@ std::vector<std::string> instruction_sets();
 void set_instruction_set(std::string_view name);
 std::string instruction_set();
 
+/// "cpu", "cuda", "cuda:N", or "auto": the first GPU if the build has CUDA and there is one, else
+/// the CPU. The default is CNNKIT_DEVICE, else "auto". Throws, naming what is missing, for a GPU
+/// that is not there.
+void set_device(std::string_view name);
+/// The one in use: "cpu" or "cuda:N".
+std::string device();
+/// How many GPUs this process can use.
+int gpu_count();
+
+/// Whether convolutions on a GPU may round their operands to TF32, as they do by default.
+void set_tf32(bool enabled);
+bool uses_tf32();
+
 /// The planner's optimizations, which tests and profiles may switch off.
 std::vector<std::string> optimizations();
 void set_optimization(std::string_view name, bool enabled);

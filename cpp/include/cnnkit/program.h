@@ -1,6 +1,7 @@
 // Runs a graph over the rows of arrays: prediction, evaluation and training are all this one loop.
 #pragma once
 
+#include <any>
 #include <functional>
 #include <memory>
 #include <span>
@@ -37,12 +38,21 @@ struct Computation {
 
   /// Shares each batch among ranks. `outputs` then hold this rank's rows, and zeros in the others.
   std::shared_ptr<Communicator> communicator = {};
+
+  /// Products may round their operands to bfloat16. Weights and sums stay float32.
+  bool bfloat16 = false;
 };
 
 struct RunResult {
   std::vector<Tensor> outputs;
   std::vector<std::vector<double>> totals;
   int64_t steps = 0;
+};
+
+/// Lets a GPU keep a copy of the arrays from one run to the next, for as long as this lives. The
+/// runs that share one take turns, and their arrays must not change in between.
+struct ArrayCache {
+  std::any contents;
 };
 
 struct RunOptions {
@@ -55,7 +65,9 @@ struct RunOptions {
   /// The learning rate of each step. When empty, the optimizer's.
   std::span<const float> rates = {};
   /// Called between steps about 20 times a second with the result so far. It may throw to stop.
+  /// A GPU writes the variables back only when the run ends, so they are out of date until then.
   std::function<void(const RunResult&)> on_progress = {};
+  ArrayCache* cache = nullptr;
 };
 
 /// Plans are made on first use for each shape, and a few are kept. Many threads may run one

@@ -23,6 +23,7 @@ struct Job {
   const float* rates = nullptr;
   /// Its outputs are allocated already. Each finished step adds to its totals and steps.
   RunResult* result = nullptr;
+  ArrayCache* cache = nullptr;
 
   /// This rank's rows of the job's batch number `step`.
   RowSelection rows_of(int64_t step) const {
@@ -35,6 +36,8 @@ class Executable {
   virtual ~Executable() = default;
   /// Returns false at a step whose loss or gradient is not finite, which changes nothing.
   virtual bool run(const Job& job) = 0;
+  /// Ends a run of jobs. A back end that changes copies of the variables writes them back.
+  virtual void publish() {}
   /// One line for each step, with its time if `timed`.
   virtual std::string describe(bool timed) const = 0;
   /// Starts to add up the time of each step.

@@ -1,0 +1,18 @@
+// Stands in for the back end in a build without CUDA.
+#include "backend/device.h"
+#include "base/check.h"
+
+namespace cnnkit {
+
+GpuInventory gpu_inventory() {
+  return {0,
+          "this build of cnnkit has no CUDA support. Install one with `make cuda`, or "
+          "configure CMake with -DCNNKIT_CUDA=ON"};
+}
+
+std::unique_ptr<Executable> compile_for_cuda(const Computation& /*computation*/,
+                                             LoweredGraph /*graph*/, int /*gpu*/) {
+  fail(gpu_inventory().obstacle);
+}
+
+}  // namespace cnnkit

@@ -1,0 +1,93 @@
+#include "backend/cuda/nvidia/cublas.h"
+
+#include <dlfcn.h>
+
+#include "backend/cuda/nvidia/libraries.h"
+#include "backend/cuda/nvidia/status.h"
+
+namespace cnnkit::cuda {
+namespace {
+
+/// What NVIDIA recommends from Hopper on. Without a workspace of ours, cuBLAS would allocate one
+/// inside the graph, and calls on two branches could share it.
+constexpr int64_t kWorkspaceBytes = 32 << 20;
+
+Cublas load_cublas() {
+  const std::string name = join_text("libcublas.so.", CUBLAS_VER_MAJOR);
+  void* library = dlopen(name.c_str(), RTLD_NOW);
+  if (library == nullptr) fail("cannot load cuBLAS: ", dlerror(), ". Install nvidia-cublas");
+  Cublas functions{};
+  const auto find = [&]<class Function>(Function*& function, const char* symbol) {
+    function = reinterpret_cast<Function*>(dlsym(library, symbol));
+    check(function != nullptr, name, " has no ", symbol);
+  };
+  find(functions.create, "cublasCreate_v2");
+  find(functions.destroy, "cublasDestroy_v2");
+  find(functions.set_stream, "cublasSetStream_v2");
+  find(functions.set_workspace, "cublasSetWorkspace_v2");
+  find(functions.status_string, "cublasGetStatusString");
+  find(functions.gemm, "cublasGemmEx");
+  find(functions.batched_gemm, "cublasGemmStridedBatchedEx");
+  return functions;
+}
+
+void check_cublas(cublasStatus_t status, std::string_view call) {
+  if (status == CUBLAS_STATUS_SUCCESS) return;
+  fail_call(call, cublas().status_string(status), status == CUBLAS_STATUS_ALLOC_FAILED);
+}
+
+cublasComputeType_t compute_type(Precision precision) {
+  if (precision == Precision::kBfloat16) return CUBLAS_COMPUTE_32F_FAST_16BF;
+  return precision == Precision::kTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
+}
+
+void multiply(cublasHandle_t handle, const GemmCall& call, const float* a, const float* b,
+              float* c) {
+  // In the default pointer mode these are read during the call, so a graph holds their values.
+  const float one = 1;
+  const float zero = 0;
+  const cublasOperation_t op_a = call.transposes_a ? CUBLAS_OP_T : CUBLAS_OP_N;
+  const cublasOperation_t op_b = call.transposes_b ? CUBLAS_OP_T : CUBLAS_OP_N;
+  const cublasComputeType_t compute = compute_type(call.precision);
+  if (call.batches == 1) {
+    check_cublas(cublas().gemm(handle, op_a, op_b, call.m, call.n, call.k, &one, a, CUDA_R_32F,
+                               call.lda, b, CUDA_R_32F, call.ldb, &zero, c, CUDA_R_32F, call.ldc,
+                               compute, CUBLAS_GEMM_DEFAULT),
+                 "cublasGemmEx");
+    return;
+  }
+  check_cublas(cublas().batched_gemm(handle, op_a, op_b, call.m, call.n, call.k, &one, a,
+                                     CUDA_R_32F, call.lda, call.stride_a(), b, CUDA_R_32F, call.ldb,
+                                     call.stride_b(), &zero, c, CUDA_R_32F, call.ldc,
+                                     call.stride_c(), call.batches, compute, CUBLAS_GEMM_DEFAULT),
+               "cublasGemmStridedBatchedEx");
+}
+
+}  // namespace
+
+const Cublas& cublas() {
+  static const Cublas functions = load_cublas();
+  return functions;
+}
+
+std::shared_ptr<cublasContext> open_cublas(int gpu) {
+  cublasHandle_t handle = nullptr;
+  check_cublas(cublas().create(&handle), "cublasCreate");
+  return owned(handle, gpu, cublas().destroy);
+}
+
+LibraryCall plan_gemm(const GemmCall& call, cublasContext* handle, const Streams& streams) {
+  const auto bind = [=](std::span<float* const> buffers) -> Work {
+    return [=, first = buffers[0], second = buffers[1], result = buffers[2],
+            workspace = buffers[3]](int branch) {
+      // In this order, since setting the stream resets the workspace.
+      check_cublas(cublas().set_stream(handle, streams[branch]), "cublasSetStream");
+      check_cublas(cublas().set_workspace(handle, workspace, kWorkspaceBytes),
+                   "cublasSetWorkspace");
+      multiply(handle, call, second, first, result);
+    };
+  };
+  return {kWorkspaceBytes / int64_t{sizeof(float)}, bind};
+}
+
+}  // namespace cnnkit::cuda

@@ -1,0 +1,26 @@
+// The calls to cuBLAS and cuDNN.
+#pragma once
+
+#include <cuda_runtime_api.h>
+
+#include <array>
+
+#include "backend/cuda/runtime.h"
+
+struct cublasContext;
+struct cudnnContext;
+
+namespace cnnkit::cuda {
+
+/// A wave's two gradients of a layer and its launch each get one. The first is the main stream.
+inline constexpr int kBranches = 3;
+using Streams = std::array<cudaStream_t, kBranches>;
+
+std::shared_ptr<cublasContext> open_cublas(int gpu);
+LibraryCall plan_gemm(const GemmCall& call, cublasContext* handle, const Streams& streams);
+
+std::shared_ptr<cudnnContext> open_cudnn(int gpu);
+LibraryCall plan_convolution(const ConvolutionCall& call, cudnnContext* handle,
+                             const Streams& streams);
+
+}  // namespace cnnkit::cuda

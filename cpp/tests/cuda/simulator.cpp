@@ -1,0 +1,205 @@
+// The simulated Runtime. It uses every freedom that a GPU has, so that the back end cannot lean on
+// an order by accident: work runs only when the host waits, uploads overtake it or do not, threads,
+// blocks and branches take turns in changing orders, and new memory is full of NaN.
+#include "simulator.h"
+
+#include <algorithm>
+#include <array>
+#include <atomic>
+#include <deque>
+#include <mutex>
+#include <numeric>
+#include <random>
+#include <utility>
+
+#include "backend/cuda/kernels/launch.h"
+#include "backend/device.h"
+#include "base/check.h"
+
+namespace cnnkit {
+namespace cuda {
+namespace {
+
+constexpr int kGpus = 2;
+constexpr int64_t kMemoryFloats = (int64_t{2} << 30) / sizeof(float);
+constexpr int64_t kWorkspaceFloats = 1000;
+
+struct SimulatedBlock {
+  bool runs_backwards;
+
+  template <class Phase>
+  void each(const Phase& phase) const {
+    for (int i = 0; i < kThreads; ++i) phase(runs_backwards ? kThreads - 1 - i : i);
+  }
+  void add(int64_t* sum, int64_t term) const { *sum += term; }
+  bool arrives_last(unsigned* arrivals, int blocks) const {
+    *arrivals = (*arrivals + 1) % blocks;
+    return *arrivals == 0;
+  }
+};
+
+class Simulator final : public Runtime {
+ public:
+  std::shared_ptr<void> enter() override {
+    check(!has_lost_gpus(), "a forked process cannot use its parent's GPU");
+    return nullptr;
+  }
+  bool has_bfloat16() const override { return true; }
+  int64_t free_floats() const override { return kMemoryFloats - device_->used_floats; }
+
+  std::shared_ptr<float> allocate(int64_t floats) override {
+    return floats <= free_floats() ? allocate_memory(floats, floats) : nullptr;
+  }
+  std::shared_ptr<float> allocate_pinned(int64_t floats) override {
+    return allocate_memory(floats, 0);
+  }
+
+  void copy(float* target, const float* source, int64_t floats) override {
+    forbid_in_capture("a copy");
+    submit([=] { std::copy_n(source, floats, target); });
+  }
+  void copy_ahead(float* target, const float* source, int64_t floats) override {
+    forbid_in_capture("a copy");
+    if (device_->toss()) return copy(target, source, floats);
+    std::copy_n(source, floats, target);
+  }
+
+  void set_mark(int mark) override {
+    forbid_in_capture("a mark");
+    marks_[mark] = device_->submitted;
+  }
+  void wait_for(int mark) override {
+    forbid_in_capture("a wait");
+    device_->run_until(marks_[mark]);
+  }
+  void wait_for_all() override {
+    forbid_in_capture("a wait");
+    device_->run_until(INT64_MAX);
+  }
+
+  Work kernels(const Launch& launch) override {
+    return deferred([launch, device = device_.get()] {
+      std::vector<int> blocks(launch.blocks);
+      std::iota(blocks.begin(), blocks.end(), 0);
+      std::ranges::shuffle(blocks, device->random);
+      SharedMemory shared;
+      for (const int block : blocks) {
+        std::ranges::fill(shared.scratch, NAN);
+        run_block(launch, block, SimulatedBlock{device->toss()}, shared);
+      }
+    });
+  }
+
+  LibraryCall gemm(const GemmCall& call) override {
+    return library_call([call](const float* first, const float* second, float* result) {
+      simulate_gemm(call, second, first, result);
+    });
+  }
+  LibraryCall convolution(const ConvolutionCall& call) override {
+    return library_call([call](const float* first, const float* second, float* result) {
+      simulate_convolution(call, first, second, result);
+    });
+  }
+
+  void enqueue(std::span<const Work> pieces) override {
+    const bool backwards = device_->toss();
+    for (size_t i = 0; i < pieces.size(); ++i) pieces[backwards ? pieces.size() - 1 - i : i](0);
+  }
+
+  std::function<void()> capture(const std::function<void()>& enqueue_all) override {
+    const auto graph = std::make_shared<std::vector<Action>>();
+    const std::shared_ptr<void> ends_capture(nullptr, [this](void*) { captured_ = nullptr; });
+    captured_ = graph.get();
+    enqueue_all();
+    return [this, graph] {
+      submit([graph] {
+        for (const Action& action : *graph) action();
+      });
+    };
+  }
+
+ private:
+  using Action = std::function<void()>;
+
+  /// Memory may be freed on any thread, and after the runtime.
+  struct Device {
+    std::recursive_mutex mutex;
+    std::deque<Action> queue;
+    std::atomic<int64_t> submitted = 0;
+    std::atomic<int64_t> used_floats = 0;
+    std::minstd_rand random;
+
+    bool toss() {
+      const std::scoped_lock lock(mutex);
+      return random() % 2 == 0;
+    }
+    void run_until(int64_t count) {
+      const std::scoped_lock lock(mutex);
+      while (!queue.empty() && submitted - std::ssize(queue) < count) {
+        const Action action = std::move(queue.front());
+        queue.pop_front();
+        action();
+      }
+    }
+  };
+
+  void forbid_in_capture(std::string_view what) const {
+    check(captured_ == nullptr, what, " is not allowed during a capture");
+  }
+
+  /// Exactly as large as asked for, so that AddressSanitizer sees a kernel that strays.
+  std::shared_ptr<float> allocate_memory(int64_t floats, int64_t charged) {
+    forbid_in_capture("an allocation");
+    constexpr std::align_val_t kAlignment{kAlignedFloats * sizeof(float)};
+    auto* memory = static_cast<float*>(::operator new(floats * sizeof(float), kAlignment));
+    std::fill_n(memory, floats, NAN);
+    device_->used_floats += charged;
+    return {memory, [device = device_, charged](float* held) {
+              if (has_lost_gpus()) return;
+              device->run_until(INT64_MAX);  // as cudaFree does
+              device->used_floats -= charged;
+              ::operator delete(held, kAlignment);
+            }};
+  }
+
+  void submit(Action action) {
+    if (captured_ != nullptr) return captured_->push_back(std::move(action));
+    const std::scoped_lock lock(device_->mutex);
+    device_->queue.push_back(std::move(action));
+    ++device_->submitted;
+  }
+
+  Work deferred(const Action& action) {
+    return [this, action](int /*branch*/) { submit(action); };
+  }
+
+  template <class Compute>
+  LibraryCall library_call(const Compute& compute) {
+    forbid_in_capture("planning");
+    const auto bind = [this, compute](std::span<float* const> buffers) {
+      for (size_t i = 0; i < 4; ++i) {
+        const size_t alignment = (i == 3 ? kAlignedFloats : 4) * sizeof(float);
+        check(reinterpret_cast<uintptr_t>(buffers[i]) % alignment == 0, "a buffer is misaligned");
+      }
+      return deferred([compute, at = std::vector(buffers.begin(), buffers.end())] {
+        std::fill_n(at[3], kWorkspaceFloats, NAN);
+        compute(at[0], at[1], at[2]);
+      });
+    };
+    return {kWorkspaceFloats, bind};
+  }
+
+  std::shared_ptr<Device> device_ = std::make_shared<Device>();
+  std::array<int64_t, 2> marks_ = {};
+  std::vector<Action>* captured_ = nullptr;
+};
+
+}  // namespace
+
+std::unique_ptr<Runtime> open_runtime(int /*gpu*/) { return std::make_unique<Simulator>(); }
+
+}  // namespace cuda
+
+GpuInventory gpu_inventory() { return {cuda::kGpus, ""}; }
+
+}  // namespace cnnkit
