@@ -17,12 +17,14 @@ if TYPE_CHECKING:
 
 _SUBMODULES = (
     "activations",
+    "applications",
     "backend",
     "callbacks",
     "config",
     "constraints",
     "data",
     "datasets",
+    "distribution",
     "initializers",
     "layers",
     "losses",

@@ -2,17 +2,17 @@
 
 import random
 
-_source = random.Random()
+source = random.Random()
 
 
 def set_global_seed(seed: int) -> None:
     """Makes the seeds drawn from now on repeatable."""
-    _source.seed(seed)
+    source.seed(seed)
 
 
 def draw_seed() -> int:
     """A new seed of 32 bits."""
-    return _source.getrandbits(32)
+    return source.getrandbits(32)
 
 
 def derive_seed(seed: int, index: int) -> int:

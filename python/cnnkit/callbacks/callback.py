@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator
 from typing import Any
 
+from cnnkit._ranks import is_first
+
 Logs = dict[str, Any]
 
 
@@ -18,6 +20,8 @@ class Callback:
 
     model: Any = None
     params: Any = None
+    #: It does nothing but write files, so it runs on one rank.
+    _only_writes = False
 
     def set_model(self, model: Any) -> None:
         """Receives the model before any other call."""
@@ -94,7 +98,9 @@ class CallbackList:
     """The callbacks of one run. As a context manager, it releases them at the end."""
 
     def __init__(self, callbacks: Any = None, model: Any = None, **params: Any) -> None:
-        self.callbacks = list(_flattened(callbacks))
+        self.callbacks = [
+            each for each in _flattened(callbacks) if is_first() or not each._only_writes
+        ]
         for callback in self.callbacks:
             callback.set_model(model)
             callback.set_params(params)

@@ -25,6 +25,8 @@ class CSVLogger(Callback):
     With `append`, an existing file keeps its rows and the order of its columns.
     """
 
+    _only_writes = True
+
     def __init__(
         self, filename: str | os.PathLike[str], separator: str = ",", append: bool = False
     ) -> None:

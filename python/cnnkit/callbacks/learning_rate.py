@@ -5,6 +5,7 @@ from __future__ import annotations
 import inspect
 from collections.abc import Callable
 
+from cnnkit._ranks import report
 from cnnkit.callbacks.callback import Callback, Logs
 from cnnkit.callbacks.monitor import MonitorCallback
 
@@ -25,7 +26,7 @@ class LearningRateScheduler(Callback):
             arguments = (epoch,)
         optimizer.learning_rate = self.schedule(*arguments)
         if self.verbose:
-            print(f"Epoch {epoch + 1}: the learning rate is {float(optimizer.learning_rate):.4g}.")
+            report(f"Epoch {epoch + 1}: the learning rate is {float(optimizer.learning_rate):.4g}.")
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         if logs is not None:
@@ -90,4 +91,4 @@ class ReduceLROnPlateau(MonitorCallback):
         self.cooldown_counter = self.cooldown
         self.wait = 0
         if self.verbose:
-            print(f"Epoch {epoch + 1}: ReduceLROnPlateau lowers the learning rate to {rate:.4g}.")
+            report(f"Epoch {epoch + 1}: ReduceLROnPlateau lowers the learning rate to {rate:.4g}.")

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from typing import Any
 
+from cnnkit._ranks import report
 from cnnkit.callbacks.callback import Callback, Logs
 from cnnkit.callbacks.monitor import MonitorCallback
 
@@ -65,11 +66,11 @@ class EarlyStopping(MonitorCallback):
 
     def on_train_end(self, logs: Logs | None = None) -> None:
         if self.verbose and self.stopped_epoch:
-            print(f"Epoch {self.stopped_epoch + 1}: early stopping")
+            report(f"Epoch {self.stopped_epoch + 1}: early stopping")
         if self.best_weights is not None:
             self.model.set_weights(self.best_weights)
             if self.verbose:
-                print(f"Restored the weights of epoch {self.best_epoch + 1}, the best.")
+                report(f"Restored the weights of epoch {self.best_epoch + 1}, the best.")
 
 
 class TerminateOnNaN(Callback):

@@ -23,6 +23,8 @@ class TensorBoard(Callback):
         update_freq: "epoch", or also every so many batches; "batch" is 1.
     """
 
+    _only_writes = True
+
     def __init__(
         self,
         log_dir: str | os.PathLike[str] = "logs",

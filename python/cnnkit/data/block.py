@@ -1,10 +1,12 @@
 """The unit of data that the engine runs in one call."""
 
+import re
 from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from cnnkit import _core
 from cnnkit.data.lazy_array import LazyArray, Rows
 from cnnkit.data.structure import leaves, map_leaves
 
@@ -20,6 +22,8 @@ class Block:
         batch_size: The rows in each batch.
         order: The rows of the arrays to visit, perhaps not all of them. None is all, in order.
         source_rows: The caller's number for each row of the arrays, if they are part of a file.
+        is_share: Whether the arrays hold only the rows that this rank computes.
+        cache: Lets a GPU keep the arrays, if every pass gives these same ones.
     """
 
     x: Any
@@ -28,6 +32,8 @@ class Block:
     batch_size: int
     order: Rows | None = None
     source_rows: Rows | None = None
+    is_share: bool = False
+    cache: _core.ArrayCache | None = None
 
     @property
     def rows(self) -> int:
@@ -47,6 +53,12 @@ class Block:
         if self.order is None:
             return replace(self, order=np.arange(rows.start, rows.stop))
         return replace(self, order=self.order[rows.start : rows.stop])
+
+    def renumber(self, error: ValueError) -> None:
+        """Has an error of the engine's that names a row of these arrays name the caller's row."""
+        found = re.match(r"row (\d+)", str(error))
+        if found and self.source_rows is not None:
+            error.args = (f"row {self.source_rows[int(found[1])]}{str(error)[found.end() :]}",)
 
 
 def numeric_arrays(name: str, structure: Any, convert: Any) -> Any:

@@ -5,10 +5,10 @@ from typing import Any
 
 import numpy as np
 
-from cnnkit import _core
+from cnnkit import _core, _ranks
 from cnnkit._arguments import check_integer
 from cnnkit.data.block import Block, common_rows, numeric_arrays
-from cnnkit.data.lazy_array import LazyArray
+from cnnkit.data.lazy_array import LazyArray, Rows
 from cnnkit.data.prefetch import read_ahead
 from cnnkit.data.py_dataset import PyDataset, batch_numbers, load_batches
 from cnnkit.data.stored import Resident, as_lazy, is_lazy
@@ -105,10 +105,11 @@ class _MemoryFeed(Feed):
         self._arrays, self._batch_size, self._shuffle = arrays, batch_size, shuffle
         self.rows = common_rows(*arrays)
         self.steps = -(-self.rows // batch_size)
+        self._cache = _core.ArrayCache()
 
     def _one_pass(self, seed: int, number: int) -> Iterator[Block]:
         order = _core.shuffled_order(self.rows, seed, number) if self._shuffle else None
-        yield Block(*self._arrays, self._batch_size, order)
+        yield Block(*self._arrays, self._batch_size, order, cache=self._cache)
 
 
 class _StorageFeed(_MemoryFeed):
@@ -120,10 +121,17 @@ class _StorageFeed(_MemoryFeed):
         dtypes = [np.dtype("f4") if a.dtype.kind == "f" else a.dtype for a in arrays]
         row_bytes = sum(a.size // len(a) * t.itemsize for a, t in zip(arrays, dtypes, strict=True))
         key = (seed, number) if self._shuffle else None
+        windows = plan_windows(arrays, max(1, row_bytes), self._batch_size, key)
+        read = self._read_windows if _ranks.current.size == 1 else self._read_shares
+        return read(windows, arrays, dtypes)
+
+    def _read_windows(
+        self, windows: Iterator[Rows], arrays: list[LazyArray], dtypes: list[Any]
+    ) -> Iterator[Block]:
         # Rows that did not fill a batch wait for the next window, instead of being read again.
         waiting = [np.empty((0, *a.shape[1:]), t) for a, t in zip(arrays, dtypes, strict=True)]
         unread, waiting_rows = self.rows, np.arange(0)
-        for window in plan_windows(arrays, max(1, row_bytes), self._batch_size, key):
+        for window in windows:
             unread -= len(window)
             rows, places = np.unique(window, return_inverse=True)
             order = np.concatenate([np.arange(len(waiting[0])), places + len(waiting[0])])
@@ -136,6 +144,27 @@ class _StorageFeed(_MemoryFeed):
                 x, y, sample_weight = _arranged_like(self._arrays, loaded)
                 yield Block(x, y, sample_weight, self._batch_size, order[:used], source_rows)
 
+    def _read_shares(
+        self, windows: Iterator[Rows], arrays: list[LazyArray], dtypes: list[Any]
+    ) -> Iterator[Block]:
+        """The same batches, of which only this rank's rows are read."""
+        size, unread, waiting = self._batch_size, self.rows, np.arange(0)
+        # Stands in for the rows of other ranks, which the engine never computes.
+        blanks = [np.zeros((1, *a.shape[1:]), t) for a, t in zip(arrays, dtypes, strict=True)]
+        for window in windows:
+            unread -= len(window)
+            ready = np.concatenate([waiting, window])
+            used, waiting = np.split(ready, [len(ready) - (len(ready) % size if unread else 0)])
+            if not len(used):
+                continue
+            own = _own_places(len(used), size)
+            rows, places = np.unique(used[own], return_inverse=True)
+            order = np.zeros(len(used), np.int64)
+            order[own] = places + 1
+            loaded = [_read_after(b, a, rows) for b, a in zip(blanks, arrays, strict=True)]
+            x, y, sample_weight = _arranged_like(self._arrays, loaded)
+            yield Block(x, y, sample_weight, size, order, np.append(0, rows), is_share=True)
+
 
 class _StreamFeed(Feed):
     _depth = 4
@@ -146,7 +175,7 @@ class _StreamFeed(Feed):
         self.steps, self._restartable = stream.count, stream.restartable
 
     def _one_pass(self, seed: int, number: int) -> Iterator[Block]:
-        return map(_batch_as_block, self._stream.items(self._in_order))
+        return map(_batch_as_block, self._stream._batches_of_rank(self._in_order))
 
 
 class _PyDatasetFeed(Feed):
@@ -233,8 +262,16 @@ def _unread(array: Any) -> Any:
 def _read_after(head: Any, array: LazyArray, rows: Any) -> Any:
     out = np.empty((len(head) + len(rows), *head.shape[1:]), head.dtype)
     out[: len(head)] = head
-    array.read_into(rows, out[len(head) :])
+    if len(rows):
+        array.read_into(rows, out[len(head) :])
     return out
+
+
+def _own_places(rows: int, batch_size: int) -> Rows:
+    """Where this rank's rows are, among whole batches and a short last one."""
+    whole, last = np.split(np.arange(rows), [rows - rows % batch_size])
+    share = _ranks.current.share
+    return np.append(whole.reshape(-1, batch_size)[:, share(batch_size)], last[share(len(last))])
 
 
 def _arranged_like(structure: Any, arrays: list[Any]) -> Any:

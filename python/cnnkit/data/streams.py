@@ -51,6 +51,12 @@ class Stream:
             return (self._source[number] for number in range(len(self._source)))
         return iter(self._source())
 
+    def _batches_of_rank(self, in_order: bool) -> Iterator[Any]:
+        """Like `items`, but the inputs of other ranks' rows may be left blank."""
+        if type(self) is Stream and isinstance(self._source, Stream):
+            return self._source._batches_of_rank(in_order)
+        return self.items(in_order)
+
     def __iter__(self) -> Iterator[Any]:
         return self.items()
 

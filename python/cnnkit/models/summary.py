@@ -12,6 +12,7 @@ from rich.table import Table
 from rich.text import Text
 
 from cnnkit import _tree
+from cnnkit._ranks import is_first
 from cnnkit.layers.calling import placeholders_for, shapes_of
 from cnnkit.layers.layer import Layer
 from cnnkit.models.model import Model
@@ -43,7 +44,7 @@ def print_summary(
         table.add_row(*(Text(row[header]) for header in headers))
 
     buffer = io.StringIO()
-    console = Console(width=line_length, highlight=False)
+    console = Console(width=line_length, highlight=False, quiet=not is_first())
     if print_fn:
         console = Console(
             file=buffer, width=line_length or 120, color_system=None, force_jupyter=False

@@ -1,6 +1,7 @@
 """Writing a file so that it is never seen half written."""
 
 import contextlib
+import io
 import os
 import secrets
 import shutil
@@ -8,12 +9,24 @@ from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
 
+from cnnkit import _ranks
+
 FilePath = str | os.PathLike[str]
 
 
 @contextlib.contextmanager
 def replacing(path: FilePath, overwrite: bool = True) -> Iterator[BinaryIO]:
-    """A file that takes the place of `path` once the block has ended and its bytes are on disk."""
+    """A file that takes the place of `path` once the block has ended and its bytes are on disk.
+
+    Of several ranks only the first writes, and the others wait for it.
+    """
+    with _draft_of(path, overwrite) if _ranks.is_first() else io.BytesIO() as file:
+        yield file
+    _ranks.current.await_file(os.fspath(path))
+
+
+@contextlib.contextmanager
+def _draft_of(path: FilePath, overwrite: bool) -> Iterator[BinaryIO]:
     # Resolved, so that a link keeps pointing at the new file.
     target = Path(path).resolve()
     if not overwrite and target.exists():

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 
-from cnnkit import _core
+from cnnkit import _core, _ranks
 from cnnkit._arguments import check_integer
 from cnnkit.callbacks import CallbackList, History, TerminateOnNaN
 from cnnkit.data.feed import Feed, is_batched, make_feed
@@ -14,7 +14,7 @@ from cnnkit.metrics.head import Head
 from cnnkit.training import validation_split
 from cnnkit.training.arguments import Data, at_most_one_pass, prepared, validation_parts
 from cnnkit.training.labels import ClassWeights, chunks, class_counts
-from cnnkit.training.passes import ScoredPass
+from cnnkit.training.passes import ScoredPass, is_stopped
 from cnnkit.training.programs import arrays_of
 from cnnkit.training.progress import Progress
 
@@ -151,17 +151,18 @@ class Fit:
             callbacks.call("on_train_begin", {})
             try:
                 # A callback that restores a backup moves the first epoch.
-                for epoch in range(model._initial_epoch, epochs.stop):
-                    if model.stop_training:
+                first = _ranks.current.from_first(model._initial_epoch, "the first epoch")
+                for epoch in range(first, epochs.stop):
+                    if is_stopped(model, "stop_training"):
                         break
                     if verbose and epochs.stop > 1:
-                        print(f"Epoch {epoch + 1}/{epochs.stop}", flush=True)
+                        _ranks.report(f"Epoch {epoch + 1}/{epochs.stop}")
                     logs = self._run_epoch(epoch, steps, verbose, callbacks)
             except _core.NonFiniteError as error:
                 if not any(isinstance(callback, TerminateOnNaN) for callback in callbacks):
                     raise
                 model.stop_training = True
-                print(f"Training stopped. {error}")
+                _ranks.report(f"Training stopped. {error}")
             callbacks.call("on_train_end", logs)
         return history
 
@@ -172,7 +173,9 @@ class Fit:
         callbacks.call("on_epoch_begin", epoch, {})
         progress = Progress(verbose, steps or self._feed.steps)
         training = ScoredPass(model, callbacks, progress, True, self._class_weights)
-        logs = training.run(self._feed.epoch(state.seed(), state.epochs_run, steps))
+        key = _ranks.current.from_first((state.seed(), state.epochs_run), "the epoch's shuffle")
+        state.shuffle_seed, state.epochs_run = key
+        logs = training.run(self._feed.epoch(*key, steps))
         state.epochs_run += 1
         if self._held_out and self._validation.is_due(epoch):
             model.stop_evaluating = False

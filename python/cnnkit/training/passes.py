@@ -7,7 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from cnnkit.callbacks import CallbackList
+from cnnkit import _ranks
+from cnnkit.callbacks import CallbackList, LambdaCallback
 from cnnkit.data.block import Block
 from cnnkit.training.labels import ClassWeights
 from cnnkit.training.programs import Step, arrays_of, inference_steps
@@ -15,6 +16,26 @@ from cnnkit.training.progress import Progress
 from cnnkit.training.tally import Tally
 
 Blocks = Generator[Block, None, None]
+
+
+def is_stopped(model: Any, flag: str) -> bool:
+    """Whether a callback, on any rank, has set this attribute of the model."""
+    if _ranks.current.on_any(getattr(model, flag), f"for `{flag}`"):
+        setattr(model, flag, True)
+        return True
+    return False
+
+
+def _wants_batches(callbacks: CallbackList, phase: str) -> bool:
+    return _ranks.current.on_any(callbacks.wants_batches(phase), f"how to start a {phase} pass")
+
+
+def _may_change_arrays(callbacks: CallbackList) -> bool:
+    """A user's callback may write to the data between epochs, which a GPU's copy would miss."""
+    return any(
+        isinstance(each, LambdaCallback) or not type(each).__module__.startswith("cnnkit.")
+        for each in callbacks.callbacks
+    )
 
 
 def run_step(
@@ -25,17 +46,17 @@ def run_step(
     batch_size: int = 0,
     order: Any = None,
     on_progress: Any = None,
+    cache: Any = None,
 ) -> tuple[list[Any], list[Any]]:
     """Runs `steps` batches, and keeps the model's count of training steps true however it ends."""
-    optimizer = step.optimizer
+    optimizer, run = step.optimizer, _ranks.current.run
+    common = (step.program, step.samples, arrays, batch_size, order)
     if optimizer is None:
-        return step.program.run(arrays, batch_size, order, next(inference_steps), None, on_progress)
+        return run(*common, next(inference_steps), None, on_progress, cache)
     state, engine = model._training_state, optimizer.engine
     before = engine.iterations
     try:
-        return step.program.run(
-            arrays, batch_size, order, state.steps_run, optimizer._rates(steps), on_progress
-        )
+        return run(*common, state.steps_run, optimizer._rates(steps), on_progress, cache)
     finally:
         state.steps_run += engine.iterations - before
 
@@ -55,7 +76,8 @@ class ScoredPass:
         self._model, self._callbacks, self._progress = model, callbacks, progress
         self._training, self._class_weights = training, class_weights
         self._phase = "train" if training else "test"
-        self._by_batch = callbacks.wants_batches(self._phase)
+        self._by_batch = _wants_batches(callbacks, self._phase)
+        self._keeps_arrays = not _may_change_arrays(callbacks)
         self._tally = Tally()
         self.steps = 0
 
@@ -66,8 +88,12 @@ class ScoredPass:
             for block in blocks:
                 done, steps = 0, block.steps
                 while done < steps:
-                    done += self._run_from(block, done, steps)
-                    if getattr(self._model, stop_flag):
+                    try:
+                        done += self._run_from(block, done, steps)
+                    except ValueError as error:
+                        block.renumber(error)
+                        raise
+                    if is_stopped(self._model, stop_flag):
                         return self._tally.logs()
         return self._tally.logs()
 
@@ -78,6 +104,8 @@ class ScoredPass:
         # Asked each time, since a callback may have frozen a layer or compiled again.
         optimizer = model.optimizer if self._training else None
         step = model._programs.step(model, data, optimizer, self._class_weights)
+        if _ranks.current.align(model, optimizer, block, start):
+            step = model._programs.step(model, data, optimizer, self._class_weights)
         arrays = arrays_of(model, *data)
         if step.ignores_a_class and start == 0:
             step.check_labels(arrays)
@@ -91,7 +119,10 @@ class ScoredPass:
             if self._progress.is_live
             else None
         )
-        samples, totals = run_step(model, step, arrays, count, block.batch_size, part.order, draw)
+        cache = block.cache if self._keeps_arrays else None
+        samples, totals = run_step(
+            model, step, arrays, count, block.batch_size, part.order, draw, cache
+        )
         self._tally.add(step.slots, totals, samples, rows)
         self.steps += count
         if self._by_batch:
@@ -112,7 +143,7 @@ class PredictionPass:
 
     def __init__(self, model: Any, callbacks: CallbackList, progress: Progress) -> None:
         self._model, self._callbacks, self._progress = model, callbacks, progress
-        self._by_batch = callbacks.wants_batches("predict")
+        self._by_batch = _wants_batches(callbacks, "predict")
         self.predictor: Any = None
         self.steps = 0
 
@@ -128,20 +159,25 @@ class PredictionPass:
             singles = (block.batches(start, start + 1) for start in range(block.steps))
             for part in singles if self._by_batch else (block,):
                 yield part
-                if self._model.stop_predicting:
+                if is_stopped(self._model, "stop_predicting"):
                     return
 
     def _run_part(self, part: Block) -> list[Any]:
         model = self._model
         if self._by_batch:
             self._callbacks.call("on_predict_batch_begin", self.steps, {})
-        self.predictor = model._programs.predictor(model, part.x)
-        outputs, _ = self.predictor.program.run(
+        self.predictor = model._programs.shared_predictor(model, part.x)
+        if _ranks.current.align(model, None, part):
+            self.predictor = model._programs.shared_predictor(model, part.x)
+        outputs, _ = _ranks.current.run(
+            self.predictor.program,
+            self.predictor.outputs,
             arrays_of(model, part.x),
             part.batch_size,
             part.order,
             next(inference_steps),
-            on_progress=self._draw if self._progress.is_live else None,
+            None,
+            self._draw if self._progress.is_live else None,
         )
         self.steps += part.steps
         if self._by_batch:

@@ -9,7 +9,7 @@ from typing import Any
 
 import numpy as np
 
-from cnnkit import _core, _tree
+from cnnkit import _core, _ranks, _tree
 from cnnkit.metrics.head import Head
 from cnnkit.ops.scope import structure_version, tracing
 from cnnkit.ops.tensor import Tensor, placeholder, to_tensor
@@ -52,10 +52,12 @@ def values_of(tensors: Any) -> list[_core.Value]:
 class Predictor:
     """Computes a model's outputs."""
 
-    def __init__(self, model: Any, x: Any) -> None:
+    def __init__(self, model: Any, x: Any, communicator: Any = None) -> None:
         inputs, trace = traced(model, x, False)
         self.outputs: list[Tensor] = trace.outputs
-        self.program = _core.Program(values_of(inputs), values_of(self.outputs))
+        self.program = _core.Program(
+            values_of(inputs), values_of(self.outputs), communicator=communicator
+        )
         #: The model gives one float32 array, so the engine's result needs no more work.
         self.is_plain = isinstance(model._pack_outputs(self.outputs), Tensor) and (
             self.outputs[0].dtype == "float32"
@@ -83,6 +85,7 @@ class Step:
         data: tuple[Any, Any, Any],
         optimizer: Any,
         class_weights: ClassWeights | None,
+        communicator: Any = None,
     ) -> None:
         inputs, trace = traced(model, data[0], optimizer is not None)
         y, weights = placeholders(data[1], "y"), placeholders(data[2], "sample_weight")
@@ -105,11 +108,12 @@ class Step:
             )
         self._samples_per_row = sum(math.prod(n or 1 for n in each.shape[1:]) for each in samples)
         self._by_batch = any(isinstance(metric, ByBatch) for metric in scoring.logged)
-        self.optimizer = optimizer
+        self.optimizer, self.samples = optimizer, samples
         self.program = _core.Program(
             values_of(inputs),
             values_of(samples),
             values_of(totals),
+            communicator=communicator,
             **({} if optimizer is None else _updates(model, optimizer, scores.loss)),
         )
 
@@ -205,6 +209,13 @@ class Programs:
         """For one array, its key is the shape of a sample."""
         return self._get(_form(x), Predictor, model, x)
 
+    def shared_predictor(self, model: Any, x: Any) -> Predictor:
+        """Computes only this rank's rows."""
+        communicator = _ranks.current.communicator
+        if communicator is None:
+            return self.predictor(model, x)
+        return self._get((communicator, _form(x)), Predictor, model, x, communicator)
+
     def step(
         self,
         model: Any,
@@ -214,7 +225,8 @@ class Programs:
     ) -> Step:
         """Trains with `optimizer`, or only scores if that is None."""
         key = (optimizer, class_weights, _form(data[0]), _form(data[1]), _form(data[2]))
-        return self._get(key, Step, model, data, optimizer, class_weights)
+        communicator = _ranks.current.communicator
+        return self._get(key, Step, model, data, optimizer, class_weights, communicator)
 
     def _get(self, key: Any, make: Callable[..., Any], *arguments: Any) -> Any:
         entry = self.kept.get(key)

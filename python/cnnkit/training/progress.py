@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from cnnkit._ranks import is_first
+
 _BAR_WIDTH = 20
 _SECONDS_BETWEEN_DRAWS = 0.1
 
@@ -39,7 +41,7 @@ class Progress:
     """One pass's line of output. As a context manager, it wipes the live line on the way out."""
 
     def __init__(self, verbose: int, total: int | None) -> None:
-        self._verbose = verbose
+        self._verbose = verbose = verbose if is_first() else 0
         self._total = total
         self._terminal = verbose == 1 and getattr(sys.stdout, "isatty", bool)()
         self._notebook = verbose == 1 and type(sys.stdout).__module__.startswith("ipykernel")

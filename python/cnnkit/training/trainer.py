@@ -6,9 +6,10 @@ from typing import Any, NoReturn
 
 import numpy as np
 
-from cnnkit import optimizers
+from cnnkit import _ranks, optimizers
 from cnnkit._arguments import check_integer
 from cnnkit.callbacks import CallbackList, History
+from cnnkit.data.block import Block
 from cnnkit.data.feed import make_feed
 from cnnkit.ops.scope import structure_version
 from cnnkit.serialization import deserialize_keras_object, serialize_keras_object
@@ -335,6 +336,9 @@ class Trainer:
             data = one_batch(self, data, columns)
         step = self._programs.step(self, data, optimizer, class_weights)
         arrays = arrays_of(self, *data)
+        ranks = _ranks.current
+        if ranks.size > 1 and ranks.align(self, optimizer, Block(*data[:3], len(arrays[0]))):
+            step = self._programs.step(self, data, optimizer, class_weights)
         if step.ignores_a_class:
             step.check_labels(arrays)
         samples, totals = run_step(self, step, arrays, 1)

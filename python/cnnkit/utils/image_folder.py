@@ -1,5 +1,6 @@
 """Batches of pictures from a folder that has a subfolder for each class."""
 
+import functools
 import os
 from collections.abc import Iterator, Sequence
 from typing import Any
@@ -7,7 +8,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cnnkit import _core
+from cnnkit import _core, _ranks
 from cnnkit._arguments import check_choice, check_integer, to_tuple
 from cnnkit._seeds import draw_seed
 from cnnkit.config import resolve_data_format
@@ -44,21 +45,31 @@ class ImageDataset(Stream):
         self._random = None if shuffle_seed is None else np.random.default_rng(shuffle_seed)
 
     def items(self, in_order: bool = False) -> Iterator[Any]:
+        return self._batches(in_order, _ranks.Ranks())
+
+    def _batches_of_rank(self, in_order: bool) -> Iterator[Any]:
+        return self._batches(in_order, _ranks.current if self._batch_size else _ranks.Ranks())
+
+    def _batches(self, in_order: bool, ranks: _ranks.Ranks) -> Iterator[Any]:
+        make = functools.partial(self._batch, ranks)
         count, size = len(self.file_paths), self._batch_size or 1
         order = np.arange(count)
         if self._random is not None and not in_order:
             self._random.shuffle(order)
         batches = np.split(order, range(size, count, size))
         if all(map(self._reader.is_cached, self.file_paths)):
-            return map(self._batch, batches)
+            return map(make, batches)
         from concurrent.futures import ThreadPoolExecutor
 
         threads = _core.num_threads()
         pool = ThreadPoolExecutor(threads, "cnnkit-decoder")
-        return map_ahead(pool, self._batch, batches, depth=threads + 1)
+        return map_ahead(pool, make, batches, depth=threads + 1)
 
-    def _batch(self, rows: NDArray[Any]) -> Any:
-        images = self._reader.read([self.file_paths[row] for row in rows])
+    def _batch(self, ranks: _ranks.Ranks, rows: NDArray[Any]) -> Any:
+        own = ranks.share(len(rows))
+        images = self._reader.read([self.file_paths[row] for row in rows[own]])
+        if len(images) < len(rows):
+            images = np.pad(images, [(own.start, len(rows) - own.stop), (0, 0), (0, 0), (0, 0)])
         if self._channels_first:
             images = images.transpose(0, 3, 1, 2)
         which = 0 if self._batch_size is None else slice(None)
@@ -131,12 +142,14 @@ def image_dataset_from_directory(
     )
     targets = None if numbers is None else _encoded(numbers, label_mode, names or [])
     if verbose:
-        print(f"Found {len(paths)} pictures" + (f" in {len(names)} classes." if names else "."))
+        _ranks.report(
+            f"Found {len(paths)} pictures" + (f" in {len(names)} classes." if names else ".")
+        )
 
     datasets = []
     for name, rows in _subsets(len(paths), validation_split, subset, seed).items():
         if verbose and subset:
-            print(f"Using {len(rows)} for {name}.")
+            _ranks.report(f"Using {len(rows)} for {name}.")
         rows = rows if shuffle else np.sort(rows)
         shuffle_seed = None
         if shuffle and (subset, name) != ("both", "validation"):
