@@ -2,6 +2,20 @@
 
 import numpy as np
 
+from layer_cases import IMAGE, layer
+
+#: The layers that `layer_cases` leaves out, since two libraries cannot train them alike.
+IMAGE_CASES = [
+    layer("Resizing", IMAGE, 5, 11),
+    layer("Resizing", IMAGE, 6, 14, interpolation="nearest"),
+    layer("Resizing", IMAGE, 6, 6, crop_to_aspect_ratio=True),
+    layer("RandomFlip", IMAGE, "horizontal"),
+    layer("RandomTranslation", IMAGE, 0.1, (-0.1, 0.2)),
+    layer("RandomRotation", IMAGE, 0.1, fill_mode="constant"),
+    layer("RandomZoom", IMAGE, 0.2),
+    layer("RandomCrop", IMAGE, 5, 4),
+]
+
 
 def pictures():
     rng = np.random.default_rng(0)

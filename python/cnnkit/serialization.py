@@ -112,6 +112,11 @@ def get_custom_objects() -> dict[str, Any]:
     return _registered
 
 
+def knows_custom_objects() -> bool:
+    """Whether a config could name any class or function of the user's here."""
+    return bool(_registered or _scoped.get())
+
+
 def get_registered_name(definition: Any) -> str:
     """The name under which a class or function is saved."""
     live = _live.get()

@@ -35,7 +35,7 @@ def train_three_steps(library, model, x, y, **options):
 def assert_within(ours, theirs, path="config"):
     """Whatever our config says, Keras's says too. It has more keys, for options that we lack."""
     if isinstance(ours, dict) and isinstance(theirs, dict):
-        for key in ours.keys() - {"build_config", "shared_object_id"}:
+        for key in ours.keys() - {"build_config", "shared_object_id", "cnnkit_version"}:
             assert key in theirs, f"{path}.{key}"
             assert_within(ours[key], theirs[key], f"{path}.{key}")
     elif isinstance(ours, list) and isinstance(theirs, list):

@@ -145,6 +145,15 @@ def test_an_unknown_loss_can_be_left_out(tmp_path):
     assert not load_model(tmp_path / "model.keras", compile=False).compiled
 
 
+def test_a_model_without_a_config_can_still_keep_its_weights(tmp_path):
+    model = classifier(cnnkit)
+    model.compile("sgd", lambda y_true, y_pred: y_pred)
+    with pytest.raises(ValueError, match=r"lambda.*save_weights"):
+        model.save(tmp_path / "model.keras")
+    model.save_weights(tmp_path / "model.weights.h5")
+    assert [each.name for each in tmp_path.iterdir()] == ["model.weights.h5"]
+
+
 def test_without_the_optimizer_a_file_is_smaller(tmp_path):
     model = classifier(cnnkit)
     model.save(tmp_path / "whole.keras")

@@ -1,12 +1,14 @@
 """Objects that `fit`, `evaluate` and `predict` call as they go."""
 
 from cnnkit.callbacks.callback import Callback, CallbackList, History, LambdaCallback
+from cnnkit.callbacks.checkpoints import BackupAndRestore, ModelCheckpoint
 from cnnkit.callbacks.csv_logger import CSVLogger
 from cnnkit.callbacks.learning_rate import LearningRateScheduler, ReduceLROnPlateau
 from cnnkit.callbacks.stopping import EarlyStopping, TerminateOnNaN
 from cnnkit.callbacks.tensorboard import TensorBoard
 
 __all__ = [
+    "BackupAndRestore",
     "CSVLogger",
     "Callback",
     "CallbackList",
@@ -14,6 +16,7 @@ __all__ = [
     "History",
     "LambdaCallback",
     "LearningRateScheduler",
+    "ModelCheckpoint",
     "ReduceLROnPlateau",
     "TensorBoard",
     "TerminateOnNaN",

@@ -271,7 +271,9 @@ class Model(Trainer, Layer):
 
     def to_json(self, **kwargs: Any) -> str:
         """The architecture as text for `model_from_json`. The arguments go to `json.dumps`."""
-        return json.dumps(serialize_keras_object(self), **kwargs)
+        return json.dumps(
+            serialize_keras_object(self) | {"cnnkit_version": cnnkit.__version__}, **kwargs
+        )
 
     def save(
         self, filepath: Any, overwrite: bool = True, *, include_optimizer: bool = True

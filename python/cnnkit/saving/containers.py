@@ -8,6 +8,8 @@ import zipfile
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
+import numpy as np
+
 import cnnkit
 from cnnkit.saving import hdf5, versions
 
@@ -67,13 +69,19 @@ def write_hdf5(file: BinaryIO, contents: Contents) -> None:
 
 
 def _encode(item: Any) -> str:
-    text = json.dumps(item)
+    text = json.dumps(item, default=_number)
     if len(text) > MOST_JSON_BYTES:
         raise ValueError(
             f"The model's config is over {MOST_JSON_BYTES >> 20} MiB, so it could not be loaded. "
             "Keep large arrays in a layer's weights, and not in its arguments or in a Lambda."
         )
     return text
+
+
+def _number(item: Any) -> Any:
+    if not isinstance(item, np.generic):
+        raise TypeError(f"Cannot put {item!r:.80} in a file's JSON.")
+    return item.item()
 
 
 def _encode_state(contents: Contents) -> str:

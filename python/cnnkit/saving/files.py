@@ -71,9 +71,15 @@ def save_model(
         include_optimizer: If False, the file is smaller and the model loads uncompiled.
     """
     is_hdf5 = checked_name(filepath, MODEL_ENDINGS).endswith(HDF5_ENDINGS)
-    contents = snapshot.capture(
-        model, listed=is_hdf5, with_config=True, with_optimizer=include_optimizer
-    )
+    try:
+        contents = snapshot.capture(
+            model, listed=is_hdf5, with_config=True, with_optimizer=include_optimizer
+        )
+    except (ValueError, TypeError, NotImplementedError) as error:
+        raise ValueError(
+            f"Cannot save {model.name!r} whole. {error} To keep what it has learned meanwhile, use "
+            "`save_weights`, which needs no config."
+        ) from error
     with replacing(filepath, overwrite) as file:
         (containers.write_hdf5 if is_hdf5 else containers.write_zip)(file, contents)
 

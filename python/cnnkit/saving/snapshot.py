@@ -10,10 +10,12 @@ from cnnkit.saving import keyed_layout, listed_layout, optimizer_state, own_stat
 from cnnkit.saving.containers import Contents
 from cnnkit.saving.hdf5 import Tree
 from cnnkit.saving.matching import Match
-from cnnkit.serialization import is_built_in, resolve, serialize_keras_object
+from cnnkit.serialization import is_built_in, knows_custom_objects, resolve, serialize_keras_object
 
 # Enough that a file which is only a little short gets the message that names each layer.
 _SPARE_ELEMENTS = 1 << 22
+# A user's class may build a whole pretrained net, and keep only a part.
+_SPARE_FOR_CUSTOM_OBJECTS = 1 << 28
 
 
 def capture(model: Any, *, listed: bool, with_config: bool, with_optimizer: bool) -> Contents:
@@ -52,7 +54,8 @@ def rebuild(contents: Contents, compile: bool) -> Any:
             config if compile else config | {"compile_config": None}, contents.keras_version
         )
     stored = sum(array.size for array in contents.tree.arrays.values())
-    with not_tracing(), element_budget(stored + _SPARE_ELEMENTS):
+    spare = _SPARE_FOR_CUSTOM_OBJECTS if knows_custom_objects() else _SPARE_ELEMENTS
+    with not_tracing(), element_budget(stored + spare):
         model = resolve(config, "models")
     keys = keyed_layout.layer_keys(model, config)
     # A subclassed model makes its own layers, whose automatic names differ each time.

@@ -1,11 +1,13 @@
 """All that differs between versions of Keras, from 2.0 on. Older configs are rewritten as 3's."""
 
+import inspect
 import re
 from collections.abc import Iterator, Mapping
 from typing import Any
 
 from cnnkit import _tree, layers, ops, optimizers
 from cnnkit.layers.convolution import Conv, ConvTranspose
+from cnnkit.layers.noise import RandomLayer
 from cnnkit.ops.operation import OPERATIONS
 from cnnkit.ops.recording import record
 from cnnkit.ops.weight import Weight
@@ -16,11 +18,12 @@ Entry = dict[str, Any]
 _MODELS = ("Functional", "Model", "Sequential")
 _KERAS_1_KEYS = {"W_regularizer", "border_mode", "dim_ordering", "nb_filter"}
 # Options that later versions dropped, with the value at which each does nothing.
-_DROPPED = {
+_DROPPED: dict[str, dict[str, Any]] = {
     "BatchNormalization": {"virtual_batch_size": None, "adjustment": None, "fused": None},
     "Nadam": {"schedule_decay": 0.004},
     **{f"Conv{rank}DTranspose": {"groups": 1} for rank in (1, 2, 3)},
 }
+_CHOSEN_ACCURACIES = ("binary_accuracy", "categorical_accuracy", "sparse_categorical_accuracy")
 # TensorFlow's operators between layers, as Keras 3's ops.
 _TF_OPERATORS = {
     "__operators__.add": "Add",
@@ -67,8 +70,8 @@ def pairs_slots(version: str | None, config: Mapping[str, Any] | None) -> bool:
 def slot_owners(
     version: str | None, weights: list[Weight], paths: Mapping[Weight, str]
 ) -> list[Weight]:
-    """The trainable weights in the optimizer's order. The first releases sorted them by name."""
-    if version is None or _numbers(version) >= (2, 0, 5):
+    """The trainable weights in the optimizer's order. Up to 2.0.5, Keras sorted them by name."""
+    if version is None or _numbers(version) >= (2, 0, 6):
         return weights
     return sorted(weights, key=lambda weight: paths[weight].split("/", 2)[-1])
 
@@ -102,12 +105,31 @@ def upgrade(entry: Entry, version: str | None = None) -> Entry:
     if keys & _KERAS_1_KEYS or (version and _numbers(version) < (2,)):
         refuse_keras_1("1")
     is_old = _numbers(version) < (3,) if version else "batch_input_shape" in keys
-    if not is_old:
-        return entry
-    upgraded = _layer(_plain(entry))
-    if upgraded.get("compile_config"):
-        upgraded["compile_config"] = _compile_config(upgraded["compile_config"])
-    return upgraded
+    if is_old:
+        entry = _layer(_plain(entry))
+    elif "cnnkit_version" not in entry and _numbers(version) < (3, 16):
+        _upgrade_random_layers(entry)
+    if entry.get("compile_config"):
+        entry["compile_config"] = _compile_config(entry["compile_config"])
+    return entry
+
+
+def _upgrade_random_layers(model: Entry) -> None:
+    """Before 3.16, Keras stored a layer's default for `training` in each call, and overrode it."""
+    calls = []
+    for entry in _dicts(model):
+        kind = getattr(layers, str(entry.get("class_name")), None)
+        if isinstance(kind, type) and issubclass(kind, RandomLayer):
+            default = inspect.signature(kind.call).parameters["training"].default
+            calls += [(call["kwargs"], default) for call in entry.get("inbound_nodes", ())]
+            if kind is layers.RandomRotation:
+                # An option that it never used.
+                entry["config"].pop("value_range", None)
+    # JSON names no version, but if one call lacks the default, the others have it by choice.
+    if all("training" in keywords for keywords, _ in calls):
+        for keywords, default in calls:
+            if keywords["training"] is default:
+                del keywords["training"]
 
 
 def _dicts(item: Any) -> Iterator[Entry]:
@@ -181,6 +203,8 @@ def _upgrade_options(entry: Entry) -> None:
         # Inherited from the convolution class, and never used.
         for option in ("kernel_initializer", "kernel_regularizer", "kernel_constraint"):
             options.pop(option, None)
+    # Which of TensorFlow's generators a random layer drew from.
+    options.pop("rng_type", None)
     for option, value in options.items():
         if option.endswith("_initializer") and isinstance(value, dict):
             value["config"].pop("dtype", None)
@@ -240,27 +264,35 @@ def _upgrade_calls(graph: Entry) -> None:
         each[1] += place >= between_layers and kinds.get(each[0]) == "Functional"
 
 
+def _is_object(item: Any) -> bool:
+    return isinstance(item, dict) and "class_name" in item and isinstance(item.get("config"), dict)
+
+
 def _compile_config(config: Entry) -> Entry:
-    for entry in _dicts(config):
-        if "class_name" in entry and isinstance(entry.get("config"), dict):
-            bare = entry["class_name"].removeprefix("Custom>")
-            if bare in optimizers.__all__:
-                entry.update(class_name=bare, registered_name=None)
-            if bare not in ("MeanMetricWrapper", "LossFunctionWrapper"):
-                entry["config"].pop("fn", None)
-            _drop_neutral(entry)
-
-    def metric(item: Any) -> Any:
-        if not isinstance(item, dict) or item["class_name"] != "MeanMetricWrapper":
-            return item
-        # A metric that was given by name is stored as the function that Keras chose for it.
-        name, function = item["config"]["name"], item["config"]["fn"]
-        return "accuracy" if name.endswith(("accuracy", "acc")) and function != name else function
-
-    def is_object(item: Any) -> bool:
-        return isinstance(item, dict) and "class_name" in item
-
+    for entry in filter(_is_object, _dicts(config)):
+        kind, options = entry["class_name"].removeprefix("Custom>"), entry["config"]
+        if get_registered_object(entry.get("registered_name") or entry["class_name"]):
+            continue
+        if kind in optimizers.__all__:
+            entry.update(class_name=kind, registered_name=None)
+            if not options.get("use_ema"):
+                options.pop("ema_overwrite_frequency", None)
+        if not kind.endswith("Wrapper"):
+            options.pop("fn", None)
+        _drop_neutral(entry)
     upgraded = {name: config.get(name) for name in ("optimizer", "loss", "loss_weights")}
     for name in ("metrics", "weighted_metrics"):
-        upgraded[name] = _tree.map_structure(metric, config.get(name), is_object)
+        upgraded[name] = _tree.map_structure(_metric, config.get(name), _is_object)
     return upgraded
+
+
+def _metric(item: Any) -> Any:
+    """Keras 2 stores a metric that was given by name as the function that it chose for it."""
+    if not _is_object(item) or item["class_name"] != "MeanMetricWrapper":
+        return item
+    options = item["config"]
+    if not isinstance(options["fn"], str) or options.keys() - {"name", "dtype", "fn"}:
+        return item
+    if options["fn"] in _CHOSEN_ACCURACIES and not options["name"].endswith(options["fn"]):
+        return "accuracy"
+    return options["name"] if options["name"] in ("mae", "mse", "mape", "msle") else options["fn"]

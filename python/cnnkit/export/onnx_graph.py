@@ -1,0 +1,116 @@
+"""An ONNX graph under construction, and where each of the engine's values is in it."""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+from onnx import TensorProto, helper, numpy_helper
+
+from cnnkit import _core
+
+FLOAT, INT64, BOOL = TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL
+
+
+def channels_first_axes(rank: int) -> list[int]:
+    """The transposition from the engine's layout to that of ONNX's windows."""
+    return [0, rank - 1, *range(1, rank - 1)]
+
+
+class Graph:
+    """Nodes and constants. A tensor is known by its name.
+
+    ONNX's windows are channels first and the engine's are channels last. A value stays in the
+    layout that it was made in, and is transposed only when an op needs the other.
+    """
+
+    def __init__(self) -> None:
+        self.nodes: list[Any] = []
+        self.constants: list[Any] = []
+        #: The ids of the values that depend on no input, which are stored and not computed.
+        self.fixed: set[int] = set()
+        self._names: dict[tuple[int, bool], str] = {}
+        self._made_channels_first: set[int] = set()
+
+    def node(self, op: str, *inputs: Any, **attributes: Any) -> str:
+        """Adds a node. An input is a name, an engine value, or numbers."""
+        names = [self._operand(each) for each in inputs]
+        # No layer's name has a slash, so these never clash with the inputs and outputs.
+        output = f"{op}/{len(self.nodes)}"
+        self.nodes.append(helper.make_node(op, names, [output], output, **attributes))
+        return output
+
+    def _operand(self, item: Any) -> str:
+        if isinstance(item, str):
+            return item
+        return self.name(item) if isinstance(item, _core.Value) else self.constant(item)
+
+    def constant(self, numbers: Any) -> str:
+        """Stores whole numbers as int64, and others as float32."""
+        array = np.asarray(numbers)
+        dtype = {"i": np.int64, "b": np.bool_}.get(array.dtype.kind, np.float32)
+        name = f"constant/{len(self.constants)}"
+        self.constants.append(numpy_helper.from_array(array.astype(dtype, copy=False), name))
+        return name
+
+    def array(self, value: _core.Value) -> Any:
+        """The numbers of a value that depends on no input, or None."""
+        if value.id not in self.fixed:
+            return None
+        if value.variable is not None:
+            return value.variable.numpy()
+        return _core.evaluate([value])[0] if value.constant is None else value.constant
+
+    def define(self, value: _core.Value, name: str, channels_first: bool = False) -> None:
+        """Records the tensor that holds `value`."""
+        self._names[value.id, channels_first] = name
+        if channels_first:
+            self._made_channels_first.add(value.id)
+
+    def prefers_channels_first(self, value: _core.Value) -> bool:
+        """Whether an op that works in either layout would follow a window here."""
+        return any(
+            each.id in self._made_channels_first and len(each.shape) == len(value.shape)
+            for each in value.inputs
+        )
+
+    def name(self, value: _core.Value) -> str:
+        """`value` in the engine's layout."""
+        if (value.id, False) not in self._names:
+            if value.id in self.fixed:
+                name = self.constant(self.array(value))
+            else:
+                back = np.argsort(channels_first_axes(len(value.shape))).tolist()
+                name = self.node("Transpose", self._names[value.id, True], perm=back)
+            self._names[value.id, False] = name
+        return self._names[value.id, False]
+
+    def channels_first(self, value: _core.Value, rank: int | None = None) -> str:
+        """`value` in ONNX's layout, ready to broadcast against a tensor of `rank` axes."""
+        rank = rank or len(value.shape)
+        axes, added = channels_first_axes(rank), list(range(rank - len(value.shape)))
+        if value.id in self.fixed:
+            array = self.array(value)
+            return self.constant(
+                np.expand_dims(array, added).transpose(axes) if array.ndim else array
+            )
+        if added:
+            return self.node("Transpose", self.node("Unsqueeze", value, added), perm=axes)
+        if (value.id, True) not in self._names:
+            self._names[value.id, True] = self.node("Transpose", value, perm=axes)
+        return self._names[value.id, True]
+
+    def extent(self, value: _core.Value, axis: int) -> str:
+        """One extent, as an int64 vector of length 1."""
+        if (known := value.shape[axis]) is not None:
+            return self.constant([known])
+        return self.node("Shape", value, start=axis, end=axis + 1)
+
+    def vector(self, parts: Sequence[Any]) -> str:
+        """A shape from numbers and results of `extent`."""
+        return self.node(
+            "Concat", *([each] if isinstance(each, int) else each for each in parts), axis=0
+        )
+
+    def count_to(self, extent: str) -> str:
+        """0, 1, ... up to a result of `extent`."""
+        return self.node("Range", 0, self.node("Squeeze", extent), 1)

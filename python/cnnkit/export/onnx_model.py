@@ -1,0 +1,96 @@
+"""An op graph as the bytes of an ONNX file."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import onnx
+from onnx import helper
+
+import cnnkit
+from cnnkit import _core
+from cnnkit.export import onnx_ops, onnx_windows
+from cnnkit.export.onnx_graph import FLOAT, Graph
+from cnnkit.ops.tensor import Tensor
+
+OPSET = 17
+_IR_VERSION = 8
+# Ops that only direct training, with the input that each stands for in inference.
+_PASSED_ON = {"stop_gradient": 0, "with_update": 0, "if_training": 1}
+_CHANGING = ("input", "dropout", "random_uniform")
+_PLAIN: dict[str, Any] = onnx_ops.PLAIN | {"resample": onnx_windows.resample}
+
+
+def encode(
+    name: str,
+    inputs: Mapping[str, Tensor],
+    input_dtypes: Sequence[str] | None,
+    outputs: Mapping[str, Tensor],
+) -> bytes:
+    """The model that computes `outputs`, in inference, from `inputs`."""
+    graph, taken, given = Graph(), [], []
+    for place, (label, tensor) in enumerate(inputs.items()):
+        dtype = _onnx_type(input_dtypes[place]) if input_dtypes else FLOAT
+        taken.append(helper.make_tensor_value_info(label, dtype, ["batch", *tensor.shape[1:]]))
+        graph.define(tensor.value, label if dtype == FLOAT else graph.node("Cast", label, to=FLOAT))
+
+    results = _simplified([tensor.value for tensor in outputs.values()])
+    for value in _core.topological_order(results):
+        if value.op not in _CHANGING and all(each.id in graph.fixed for each in value.inputs):
+            graph.fixed.add(value.id)
+        elif value.op != "input":
+            _convert(graph, value)
+
+    for (label, tensor), result in zip(outputs.items(), results, strict=True):
+        label, dtype = f"{label}_output" if label in inputs else label, _onnx_type(tensor.dtype)
+        op, options = ("Identity", {}) if dtype == FLOAT else ("Cast", {"to": dtype})
+        graph.nodes.append(helper.make_node(op, [graph.name(result)], [label], label, **options))
+        given.append(helper.make_tensor_value_info(label, dtype, tensor.shape))
+
+    used = {each for node in graph.nodes for each in node.input}
+    constants = [each for each in graph.constants if each.name in used]
+    if sum(len(each.raw_data) for each in constants) > onnx.checker.MAXIMUM_PROTOBUF:
+        raise ValueError(f"{name!r} has more than the 2 GB of weights that one ONNX file can hold.")
+    model = helper.make_model(
+        helper.make_graph(graph.nodes, name, taken, given, constants),
+        opset_imports=[helper.make_opsetid("", OPSET)],
+        ir_version=_IR_VERSION,
+        producer_name="cnnkit",
+        producer_version=cnnkit.__version__,
+    )
+    return bytes(model.SerializeToString())
+
+
+def _onnx_type(dtype: str) -> Any:
+    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
+
+
+def _simplified(outputs: Sequence[_core.Value]) -> list[_core.Value]:
+    """The same results without the ops of `_PASSED_ON`, in the form that runtimes fuse best."""
+    new: dict[int, _core.Value] = {}
+    for value in _core.topological_order(outputs):
+        inputs = [new[each.id] for each in value.inputs]
+        if value.op in _PASSED_ON:
+            new[value.id] = inputs[_PASSED_ON[value.op]]
+        elif value.op == "subtract" and inputs[1].variable is not None:
+            # Runtimes fold an addition into the convolution before it, but not a subtraction.
+            new[value.id] = _core.apply("add", [inputs[0], _core.apply("negative", inputs[1:])])
+        else:
+            new[value.id] = _core.apply(value.op, inputs, **value.attributes) if inputs else value
+    return [new[each.id] for each in outputs]
+
+
+def _convert(graph: Graph, value: _core.Value) -> None:
+    op, arguments = value.op, (graph, *value.inputs)
+    if op in onnx_ops.ELEMENTWISE:
+        onnx_ops.elementwise(graph, value)
+    elif op == "concatenate":
+        onnx_ops.concatenate(graph, value)
+    elif op == "pad":
+        onnx_ops.pad(graph, value)
+    elif op in onnx_windows.CHANNELS_FIRST:
+        graph.define(value, onnx_windows.CHANNELS_FIRST[op](*arguments, **value.attributes), True)
+    elif op in _PLAIN:
+        graph.define(value, _PLAIN[op](*arguments, **value.attributes))
+    else:
+        raise ValueError(f"The model uses the op {op!r}, which ONNX runtimes lack.")

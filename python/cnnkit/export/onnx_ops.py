@@ -1,0 +1,200 @@
+"""The engine's elementwise ops, reductions and layout ops in ONNX."""
+
+import math
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from cnnkit._core import Value
+from cnnkit.export.onnx_graph import BOOL, FLOAT, Graph, channels_first_axes
+
+_SAME = {
+    "negative": "Neg",
+    "abs": "Abs",
+    "sign": "Sign",
+    "exp": "Exp",
+    "log": "Log",
+    "sqrt": "Sqrt",
+    "sin": "Sin",
+    "cos": "Cos",
+    "erf": "Erf",
+    "floor": "Floor",
+    "ceil": "Ceil",
+    "round": "Round",
+    "relu": "Relu",
+    "tanh": "Tanh",
+    "sigmoid": "Sigmoid",
+    "softplus": "Softplus",
+    "add": "Add",
+    "subtract": "Sub",
+    "multiply": "Mul",
+    "divide": "Div",
+    "power": "Pow",
+    "maximum": "Max",
+    "minimum": "Min",
+}
+_COMPARISONS = {"equal": "Equal", "less": "Less", "less_equal": "LessOrEqual"}
+_REDUCTIONS = {"mean": "ReduceMean", "max": "ReduceMax", "prod": "ReduceProd"}
+_END = np.iinfo(np.int64).max
+
+
+def _gelu(node: Any, x: str) -> Any:
+    share = node("Add", node("Erf", node("Div", x, math.sqrt(2))), 1.0)
+    return node("Mul", node("Mul", x, share), 0.5)
+
+
+# Each takes `Graph.node` and the names of the operands.
+_FORMULAS: dict[str, Callable[..., Any]] = {
+    "expm1": lambda node, x: node("Sub", node("Exp", x), 1.0),
+    "log1p": lambda node, x: node("Log", node("Add", x, 1.0)),
+    "rsqrt": lambda node, x: node("Reciprocal", node("Sqrt", x)),
+    "square": lambda node, x: node("Mul", x, x),
+    "relu6": lambda node, x: node("Clip", x, 0.0, 6.0),
+    "silu": lambda node, x: node("Mul", x, node("Sigmoid", x)),
+    "gelu": _gelu,
+    "not_equal": lambda node, a, b: node("Cast", node("Not", node("Equal", a, b)), to=FLOAT),
+    "leaky_relu": lambda node, x, slope: node(
+        "Where", node("Less", x, 0.0), node("Mul", x, slope), x
+    ),
+    "where": lambda node, condition, a, b: node("Where", node("Cast", condition, to=BOOL), a, b),
+    "clip": lambda node, x, low, high: node("Min", node("Max", x, low), high),
+}
+ELEMENTWISE = {*_SAME, *_COMPARISONS, *_FORMULAS}
+
+
+def elementwise(graph: Graph, value: Value) -> None:
+    """Adds an op of `ELEMENTWISE`, in the layout that its operands already have."""
+    op, first = value.op, graph.prefers_channels_first(value)
+
+    def operand(each: Value) -> str:
+        return graph.channels_first(each, len(value.shape)) if first else graph.name(each)
+
+    last = value.inputs[-1]
+    if op == "leaky_relu" and last.id in graph.fixed and not last.shape:
+        name = graph.node("LeakyRelu", operand(value.inputs[0]), alpha=float(graph.array(last)))
+    elif op in _SAME:
+        name = graph.node(_SAME[op], *map(operand, value.inputs))
+    elif op in _COMPARISONS:
+        compared = graph.node(_COMPARISONS[op], *map(operand, value.inputs))
+        name = graph.node("Cast", compared, to=FLOAT)
+    else:
+        name = _FORMULAS[op](graph.node, *map(operand, value.inputs))
+    graph.define(value, name, first)
+
+
+def concatenate(graph: Graph, value: Value) -> None:
+    """Joins in the layout that the parts already have."""
+    first, rank = graph.prefers_channels_first(value), len(value.shape)
+    options: Any = value.attributes
+    axis = channels_first_axes(rank).index(options["axis"] % rank) if first else options["axis"]
+    parts = map(graph.channels_first if first else graph.name, value.inputs)
+    graph.define(value, graph.node("Concat", *parts, axis=axis), first)
+
+
+def pad(graph: Graph, value: Value) -> None:
+    """Pads in the layout that the input already has."""
+    first, rank = graph.prefers_channels_first(value), len(value.shape)
+    options: Any = value.attributes
+    axes = channels_first_axes(rank) if first else range(rank)
+    pads = [options[side][axis] for side in ("before", "after") for axis in axes]
+    x = (graph.channels_first if first else graph.name)(value.inputs[0])
+    graph.define(value, graph.node("Pad", x, pads, float(options.get("value", 0))), first)
+
+
+def _reduction(op: str) -> Callable[..., str]:
+    def convert(graph: Graph, x: Value, axes: list[int], keepdims: int = 0) -> str:
+        if not axes:
+            return graph.name(x)
+        if op == "sum":
+            return graph.node("ReduceSum", x, axes, keepdims=keepdims)
+        return graph.node(_REDUCTIONS[op], x, axes=axes, keepdims=keepdims)
+
+    return convert
+
+
+def _argmax(graph: Graph, x: Value) -> str:
+    return graph.node("Cast", graph.node("ArgMax", x, axis=-1, keepdims=0), to=FLOAT)
+
+
+def _one_hot(graph: Graph, labels: Value, classes: int) -> str:
+    hits = graph.node("Equal", graph.node("Unsqueeze", labels, [-1]), np.arange(float(classes)))
+    return graph.node("Cast", hits, to=FLOAT)
+
+
+def _slice(
+    graph: Graph, x: Value, axis: int, start: Any = None, stop: Any = None, step: int = 1
+) -> str:
+    start = (0 if step > 0 else -1) if start is None else start
+    stop = (_END if step > 0 else -_END) if stop is None else stop
+    return graph.node("Slice", x, [start], [stop], [axis], [step])
+
+
+def _repeat(graph: Graph, x: Value, repeats: list[int]) -> str:
+    return graph.node(
+        "Resize",
+        x,
+        "",
+        np.array(repeats, np.float32),
+        mode="nearest",
+        coordinate_transformation_mode="asymmetric",
+        nearest_mode="floor",
+    )
+
+
+def _broadcast(graph: Graph, x: Value, like: Any = None, shape: list[int] | None = None) -> str:
+    like = x if like is None else like
+    shape = [-1] * len(like.shape) if shape is None else shape
+    extents = [graph.extent(like, axis) if n in (-1, None) else n for axis, n in enumerate(shape)]
+    return graph.node("Expand", x, graph.vector(extents)) if extents else graph.name(x)
+
+
+def _moments(graph: Graph, x: Value) -> str:
+    leading = list(range(len(x.shape) - 1))
+    mean = graph.node("ReduceMean", x, axes=leading, keepdims=0)
+    centered = graph.node("Sub", x, mean)
+    squares = graph.node("Mul", centered, centered)
+    variance = graph.node("ReduceMean", squares, axes=leading, keepdims=0)
+    return graph.node("Reshape", graph.node("Concat", mean, variance, axis=0), [2, -1])
+
+
+def _normalize_batch(
+    graph: Graph, x: Value, gamma: Value, beta: Value, moments: Value, epsilon: float
+) -> str:
+    node = graph.node
+    mean, variance = node("Gather", moments, 0), node("Gather", moments, 1)
+    scale = node("Div", gamma, node("Sqrt", node("Add", variance, float(epsilon))))
+    return node("Add", node("Mul", node("Sub", x, mean), scale), beta)
+
+
+def _dropout(graph: Graph, x: Value, rate: float, seed: int) -> str:
+    return graph.node("Dropout", x, float(rate), True, seed=seed)
+
+
+#: Each takes the graph, the op's inputs and its attributes, and gives a channels-last name.
+PLAIN: dict[str, Callable[..., str]] = {
+    **{op: _reduction(op) for op in ("sum", *_REDUCTIONS)},
+    "argmax": _argmax,
+    "softmax": lambda graph, x: graph.node("Softmax", x, axis=-1),
+    "log_softmax": lambda graph, x: graph.node("LogSoftmax", x, axis=-1),
+    "one_hot": _one_hot,
+    "dense": lambda graph, x, kernel: graph.node("MatMul", x, kernel),
+    "batch_matmul": lambda graph, a, b: graph.node("MatMul", a, b),
+    "reshape": lambda graph, x, shape: graph.node("Reshape", x, np.array(shape, np.int64)),
+    "expand_dims": lambda graph, x, axis: graph.node("Unsqueeze", x, [axis]),
+    "squeeze": lambda graph, x, axis: graph.node("Squeeze", x, [axis]),
+    "transpose": lambda graph, x, axes: (
+        graph.node("Transpose", x, perm=[axis % len(axes) for axis in axes])
+        if axes
+        else graph.name(x)
+    ),
+    "slice": _slice,
+    "repeat": _repeat,
+    "broadcast": _broadcast,
+    "moments": _moments,
+    "normalize_batch": _normalize_batch,
+    "dropout": _dropout,
+    "random_uniform": lambda graph, like, seed: graph.node(
+        "RandomUniformLike", like, seed=float(seed % 2**24)
+    ),
+}
