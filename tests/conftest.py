@@ -9,10 +9,11 @@ import cnnkit
 
 @pytest.fixture(autouse=True)
 def fresh_state():
-    """Each test starts with the same seed, layer names and layout."""
+    """Each test starts with the same seed, layer names and layout, and in strict float32."""
     cnnkit.utils.set_random_seed(0)
     cnnkit.backend.clear_session(free_memory=False)
     cnnkit.backend.set_image_data_format("channels_last")
+    cnnkit.config.set_tf32(False)
 
 
 @pytest.fixture

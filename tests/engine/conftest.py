@@ -4,8 +4,13 @@ import pytest
 
 from cnnkit import _core
 
+ON_CPU = _core.device() == "cpu"
+
 
 class Cpu:
+    #: False when the tests run on a GPU, where the switches still act on the planner.
+    is_used = ON_CPU
+
     def threads(self, count):
         """Exactly this many, however small the graph."""
         _core.set_num_threads(count)
@@ -21,8 +26,8 @@ class Cpu:
             _core.set_optimization(name, name in names)
 
     def expect(self, plan, *phrases):
-        """Asserts that a test took the path that it is about."""
-        for phrase in phrases:
+        """Asserts that a test took the path that it is about, which only the CPU has."""
+        for phrase in phrases if ON_CPU else ():
             assert phrase in plan, plan
 
 
@@ -36,11 +41,11 @@ def cpu():
         _core.set_optimization(name, True)
 
 
-@pytest.fixture(params=_core.instruction_sets())
+@pytest.fixture(params=_core.instruction_sets()[: None if ON_CPU else 1])
 def each_instruction_set(request, cpu):
     _core.set_instruction_set(request.param)
 
 
-@pytest.fixture(params=[1, 2, 5], ids="{}threads".format)
+@pytest.fixture(params=[1, 2, 5] if ON_CPU else [2], ids="{}threads".format)
 def each_team(request, cpu):
     cpu.threads(request.param)

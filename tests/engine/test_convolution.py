@@ -101,7 +101,7 @@ def test_every_winograd_tile(cpu, rng, rank):
         image = [10, *[outputs + taps - 1] * rank, 17]
         plan = check_conv(rng, image, [*[taps] * rank, 17, 9])
         name = f"F({'x'.join([str(outputs)] * rank)}, {'x'.join([str(taps)] * rank)})"
-        assert set(re.findall(r"F\(.*?\)", plan)) == {name}
+        assert not cpu.is_used or set(re.findall(r"F\(.*?\)", plan)) == {name}
 
 
 @pytest.mark.parametrize("method", ["winograd", "direct"])
@@ -136,4 +136,4 @@ def test_bias_and_relu_inside_the_product(cpu, method):
         x = normal(rng, batch(rng), *integers(rng, 1, 7, 2), groups * inner)
         kernel = normal(rng, pick(rng, 1, 2, 3), pick(rng, 3, 5), inner, groups * outer)
         plan = check(layer, [x], [kernel, normal(rng, groups * outer)])
-        assert not re.search(r"\brelu\b", plan), plan
+        assert not (cpu.is_used and re.search(r"\brelu\b", plan)), plan

@@ -1,0 +1,15 @@
+"""These tests need a GPU, or a build with the simulated one."""
+
+import pytest
+
+from cnnkit import config
+
+
+@pytest.fixture(autouse=True)
+def gpu():
+    if not config.gpu_count():
+        pytest.skip("needs a GPU, or a build with CNNKIT_CUDA_SIMULATOR")
+    before = config.device()
+    config.set_device("cuda")
+    yield
+    config.set_device(before)
