@@ -1,6 +1,7 @@
 """Weights: tensors whose numbers are stored."""
 
 import contextlib
+import gc
 import math
 from collections.abc import Callable, Iterator, Sequence
 from contextvars import ContextVar
@@ -16,6 +17,8 @@ from cnnkit.ops.tensor import Tensor, to_tensor
 from cnnkit.serialization import resolve
 
 _elements_left: ContextVar[float] = ContextVar("elements_left", default=math.inf)
+_ELEMENTS_BETWEEN_COLLECTIONS = 2**23
+_elements_since_collection = 0
 
 
 @contextlib.contextmanager
@@ -26,6 +29,15 @@ def element_budget(count: int) -> Iterator[None]:
         yield
     finally:
         _elements_left.reset(token)
+
+
+def _make_room(elements: int) -> None:
+    """Frees dropped models. They are cycles, and Python's collector counts objects, not bytes."""
+    global _elements_since_collection
+    _elements_since_collection += elements
+    if _elements_since_collection > _ELEMENTS_BETWEEN_COLLECTIONS and gc.isenabled():
+        _elements_since_collection = 0
+        gc.collect()
 
 
 class Weight(Tensor):
@@ -65,6 +77,7 @@ class Weight(Tensor):
                     f"Weight {self._name!r} has shape {extents}, which is more than the file holds."
                 )
             _elements_left.set(_elements_left.get() - math.prod(extents))
+            _make_room(math.prod(extents))
         if callable(initializer) or isinstance(initializer, str | dict):
             if extents is None:
                 raise ValueError(f"Weight {self._name!r} needs a `shape` for its initializer.")

@@ -1,0 +1,72 @@
+"""Small models, and a way to run a script in a process of its own."""
+
+import os
+import subprocess
+import sys
+import textwrap
+from pathlib import Path
+
+import numpy as np
+
+import cnnkit
+from cnnkit import layers
+
+_rng = np.random.default_rng(0)
+X = _rng.normal(size=(64, 16, 16, 3)).astype("float32")
+Y = (X.mean((1, 2, 3)) > 0).astype("int64")
+
+
+def new_model():
+    """Large enough for the engine to use several threads."""
+    model = cnnkit.Sequential(
+        [
+            cnnkit.Input(X.shape[1:]),
+            layers.Conv2D(16, 3, activation="relu"),
+            layers.Conv2D(16, 3, activation="relu"),
+            layers.MaxPooling2D(),
+            layers.Dropout(0.1),
+            layers.Flatten(),
+            layers.Dense(2, activation="softmax"),
+        ]
+    )
+    model.compile("adam", "sparse_categorical_crossentropy")
+    return model
+
+
+def seeded_model(seed):
+    cnnkit.utils.set_random_seed(seed)
+    model = new_model()
+    model._training_state.seed()  # Drawn now, while no other thread is drawing.
+    return model
+
+
+def losses(model):
+    return model.fit(X, Y, epochs=2, verbose=0).history["loss"]
+
+
+def train(seed):
+    """The losses of a new model on two threads. The same seed gives the same bits."""
+    cnnkit.config.set_num_threads(2)
+    model = seeded_model(seed)
+    assert model.describe_plan(X, Y).startswith("2 threads")
+    return losses(model)
+
+
+def assert_still_learns(model):
+    before = model.evaluate(X, Y, verbose=0)
+    model.fit(X, Y, epochs=5, verbose=0)
+    assert model.evaluate(X, Y, verbose=0) < before
+
+
+def run_script(source):
+    """What the script prints. It can import this module."""
+    paths = [str(Path(__file__).parent), *os.environ.get("PYTHONPATH", "").split(os.pathsep)]
+    result = subprocess.run(
+        [sys.executable, "-c", textwrap.dedent(source)],
+        env={**os.environ, "PYTHONPATH": os.pathsep.join(filter(None, paths))},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+    assert result.returncode == 0, result.stderr
+    return result.stdout
