@@ -1,0 +1,38 @@
+# Each target makes .venv if there is none. They need Python 3.10 or later and a C++20 compiler.
+
+PYTHON ?= python3
+VENV := .venv
+BUILD := build/python
+PIP := $(VENV)/bin/python -m pip --disable-pip-version-check
+export PATH := $(CURDIR)/$(VENV)/bin:$(PATH)
+
+# $(call install,EXTRA,OPTIONS). The build folder is kept, so only what changed is compiled again.
+define install
+@echo "Building cnnkit. The first time takes a few minutes."
+$(PIP) install --quiet --no-build-isolation -C build-dir=$(BUILD) $(2) ".[$(1)]"
+endef
+
+.PHONY: demo test lint venv clean
+
+demo: venv
+	$(call install,demo,-C cmake.define.CNNKIT_TESTS=OFF)
+	$(VENV)/bin/python examples/demo.py $(DATA)
+
+test: venv
+	$(call install,test,-C cmake.define.CNNKIT_TESTS=ON)
+	$(VENV)/bin/ctest --test-dir $(BUILD) --output-on-failure --no-tests=error
+	$(VENV)/bin/python -m pytest -q
+
+lint: venv
+	$(call install,lint)
+	.ci/lint
+
+venv: $(VENV)/has-build-tools
+
+$(VENV)/has-build-tools:
+	$(PYTHON) -m venv $(VENV)
+	$(PIP) install --quiet "pip>=23.1" "scikit-build-core>=0.11" "pybind11>=2.13" cmake ninja
+	touch $@
+
+clean:
+	rm -rf $(VENV) build dist

@@ -1,0 +1,37 @@
+"""Runs the Python in the README and the manual, and follows their links."""
+
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+ROOT = Path(__file__).parents[2]
+PAGES = [ROOT / "README.md", *sorted((ROOT / "docs").glob("*.md"))]
+BLOCK = re.compile(r"^(<!-- not run -->\n)?```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def script_of(page):
+    """The page's blocks, each on its own lines, so that a traceback points into the page."""
+    text, script = page.read_text(encoding="utf-8"), ""
+    for block in BLOCK.finditer(text):
+        if not block[1]:
+            script += "\n" * (text.count("\n", 0, block.start(2)) - script.count("\n")) + block[2]
+    return script
+
+
+@pytest.mark.parametrize("page", [*filter(script_of, PAGES)], ids=lambda page: page.name)
+def test_the_code_runs(page, tmp_path, monkeypatch):
+    monkeypatch.setenv("MPLBACKEND", "agg")
+    script = tmp_path / f"{page.stem}_page.py"
+    script.write_text(script_of(page), encoding="utf-8")
+    result = subprocess.run([sys.executable, script], cwd=tmp_path, capture_output=True, text=True)
+    assert result.returncode == 0, result.stderr
+
+
+@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+def test_links_lead_to_files(page):
+    prose = re.sub(r"```.*?```|`[^`\n]*`", "", page.read_text(encoding="utf-8"), flags=re.DOTALL)
+    targets = re.findall(r"\]\(([^):#]+)[#)]", prose)
+    assert [target for target in targets if not (page.parent / target).exists()] == []
