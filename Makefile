@@ -12,11 +12,18 @@ define install
 $(PIP) install --quiet --no-build-isolation -C build-dir=$(BUILD) $(2) ".[$(1)]"
 endef
 
-.PHONY: demo test lint venv clean
+.PHONY: demo cuda test lint venv clean
 
 demo: venv
 	$(call install,demo,-C cmake.define.CNNKIT_TESTS=OFF)
 	$(VENV)/bin/python examples/demo.py $(DATA)
+
+# Also needs nvcc 13. CMake looks for NVIDIA's wheels, so they go in first.
+cuda: BUILD := build/python-cuda
+cuda: venv
+	$(PIP) install --quiet nvidia-cudnn-cu13 "nvidia-cublas==13.*"
+	$(call install,cuda,-C cmake.define.CNNKIT_CUDA=ON)
+	$(VENV)/bin/python -c "import cnnkit; print('cnnkit will run on', cnnkit.config.device())"
 
 test: venv
 	$(call install,test,-C cmake.define.CNNKIT_TESTS=ON)

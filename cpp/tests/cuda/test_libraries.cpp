@@ -1,7 +1,9 @@
 // What NVIDIA's own libraries can confirm without a GPU.
 #include "../harness.h"
 #include "backend/cuda/nvidia/cublas.h"
-#include "backend/cuda/nvidia/cudnn_descriptor.h"
+#include "backend/cuda/nvidia/cudnn_engine.h"
+#include "base/check.h"
+#include "base/random.h"
 
 namespace cnnkit::cuda {
 namespace {
@@ -14,24 +16,68 @@ TEST(cublas_is_found_with_every_function) {
   EXPECT(std::string(cublas().status_string(CUBLAS_STATUS_SUCCESS)) == "success");
 }
 
-TEST(cudnn_accepts_every_kind_of_convolution) {
-  const Attributes same = {{"padding", "same"}};
-  const std::vector<Convolution> all = {
-      convolution({2, 9, 8, 1}, {3, 3, 1, 32}),
-      convolution({2, 8, 8, 3}, {3, 4, 3, 8}, {{"padding", "same"}, {"strides", Integers{2, 3}}}),
-      convolution({2, 9, 9, 6}, {3, 3, 2, 12}, {{"groups", 3}, {"dilations", Integers{2, 1}}}),
-      convolution({2, 9, 9, 8}, {3, 3, 1, 16}, {{"groups", 8}, {"padding", "same"}}),
-      convolution({1, 2, 2, 4}, {2, 2, 4, 4},
-                  {{"padding", "explicit"}, {"pads", Integers{3, 0, 5, 1}}}),
-      convolution({2, 10, 3}, {3, 3, 4}, {{"padding", "causal"}}),
-      convolution({1, 4, 5, 6, 2}, {2, 3, 3, 2, 7}, same)};
-  for (const Convolution& conv : all) {
-    for (const Direction direction :
-         {Direction::kForward, Direction::kInputGradient, Direction::kKernelGradient}) {
-      for (const Precision precision : {Precision::kFloat32, Precision::kBfloat16}) {
+struct Card {
+  int capability;
+  int multiprocessors;
+  int shared_kibibytes;
+};
+
+/// In the form that cuDNN takes for planning ahead of time.
+Descriptor properties_of(const Card& card) {
+  const std::string text = join_text(
+      R"({"deviceVer":)", 10 * card.capability, R"(,"multiProcessorCount":)", card.multiprocessors,
+      R"(,"maxSharedMemoryPerBlockOptin":)", 1024 * card.shared_kibibytes, R"(,
+      "maxSharedMemoryPerBlock":49152, "oversizedSharedMemoryPerBlock":0, "warpSize":32,
+      "reservedSharedMemoryPerBlock":1024, "maxRegistersPerSM":65536, "regsPerBlock":65536,
+      "maxCtasPerSM":16, "maxThreadsPerBlock":1024, "maxThreadsPerSM":1024,
+      "maxBlockSize":[1024,1024,64], "maxGridSize":[2147483647,65535,65535],
+      "totalGlobalMem":16000000000, "l2CacheSize":4194304, "memoryBusWidth":256,
+      "smClockRateKHz":1500000, "memClockRateKHz":1500000, "supportCoopLaunch":1,
+      "pciDeviceId":0, "isTccDriver":0, "cudaDeviceId":0, "driverVer":13000, "deviceName":"GPU"})");
+  return Descriptor(CUDNN_BACKEND_DEVICEPROP_DESCRIPTOR)
+      .set_array(CUDNN_ATTR_DEVICEPROP_JSON_REPRESENTATION, CUDNN_TYPE_CHAR, std::ssize(text),
+                 text.data())
+      .finalize();
+}
+
+Convolution random_convolution(RandomStream& random) {
+  const auto pick = [&random](const Integers& choices) {
+    return choices[random.below(std::ssize(choices))];
+  };
+  const int64_t groups = pick({1, 1, 1, 3, 32});
+  const int64_t group_channels = pick({1, 1, 3, 8, 17, 64});
+  Shape image = {pick({1, 5, 128})};
+  Shape kernel;
+  Integers strides;
+  Integers dilations;
+  for (int64_t axes = pick({1, 2, 2, 2, 3}); axes > 0; --axes) {
+    kernel.push_back(pick({1, 2, 3, 3, 5, 7}));
+    strides.push_back(pick({1, 1, 1, 2, 3}));
+    dilations.push_back(pick({1, 1, 1, 2}));
+    image.push_back((kernel.back() - 1) * dilations.back() + pick({1, 2, 9}));
+  }
+  image.push_back(groups * group_channels);
+  kernel.insert(kernel.end(), {group_channels, groups * pick({1, 2, 5, 32})});
+  const std::array paddings = {"valid", "same", "causal"};
+  return convolution(image, kernel,
+                     {{"strides", strides},
+                      {"dilations", dilations},
+                      {"groups", groups},
+                      {"padding", paddings[random.below(3)]}});
+}
+
+TEST(cudnn_has_a_repeatable_engine_for_every_kind_of_convolution) {
+  RandomStream random(0);
+  for (const Card& card : {Card{75, 40, 64}, Card{80, 108, 163}, Card{90, 132, 227}}) {
+    const Target target{.properties = properties_of(card)};
+    for (int trial = 0; trial < 100; ++trial) {
+      const Convolution conv = random_convolution(random);
+      for (const Direction direction :
+           {Direction::kForward, Direction::kInputGradient, Direction::kKernelGradient}) {
+        const auto precision = static_cast<Precision>(random.below(card.capability < 80 ? 2 : 3));
         const ConvolutionCall call = convolution_call(conv, direction, precision);
-        const std::string error = testing::error_of([&call] { describe_convolution(call); });
-        EXPECT_THAT(error == "no error", error);
+        const std::string error = testing::error_of([&] { choose_engine(call, target); });
+        EXPECT_THAT(error == "no error", join_text("sm_", card.capability, ": ", error));
       }
     }
   }

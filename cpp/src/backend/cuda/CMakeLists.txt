@@ -17,7 +17,7 @@ if(CNNKIT_CUDA_SIMULATOR)
 else()
   include(${cnnkit_SOURCE_DIR}/third_party/cuda.cmake)
   add_library(cnnkit_device OBJECT nvidia/cublas.cpp nvidia/cudnn.cpp nvidia/cudnn_descriptor.cpp
-    nvidia/launch.cu nvidia/runtime.cpp)
+    nvidia/cudnn_engine.cpp nvidia/launch.cu nvidia/runtime.cpp)
   cnnkit_configure(cnnkit_device)
   target_include_directories(cnnkit_device SYSTEM PRIVATE ${CNNKIT_CUDA_INCLUDE_DIRS})
   target_compile_options(cnnkit_device PRIVATE

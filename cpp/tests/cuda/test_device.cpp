@@ -1,0 +1,66 @@
+// What only C++ can ask of the back end, on the simulated GPU.
+#include <cmath>
+
+#include "../harness.h"
+
+namespace cnnkit {
+namespace {
+
+double relative_error(const Tensor& found, const Tensor& expected) {
+  double error = 0;
+  double size = 0;
+  for (int64_t i = 0; i < expected.size(); ++i) {
+    error += std::pow(found.data()[i] - expected.data()[i], 2);
+    size += std::pow(expected.data()[i], 2);
+  }
+  return std::sqrt(error / size);
+}
+
+Tensor uniform(Shape shape, uint64_t seed) {
+  return initializers::random_uniform(std::move(shape), -1, 1, seed);
+}
+
+TEST(bfloat16_rounds_both_passes_of_a_heavy_convolution) {
+  const Tensor images = uniform({2, 6, 6, 128}, 1);
+  const Value x = input({kUnknown, 6, 6, 128});
+  const Value kernel = read(Variable(uniform({3, 3, 128, 128}, 2)));
+  const Value y = ops::conv(x, kernel, {.strides = {2, 2}, .padding = "same"});
+  const Value loss = ops::square(y);
+  const Values results = {y, apply_op("gradient", {loss, x}), apply_op("gradient", {loss, kernel})};
+  const auto run = [&](std::string_view name, bool bfloat16) {
+    set_device(name);
+    return Program({.inputs = {x}, .outputs = results, .bfloat16 = bfloat16})
+        .run(std::vector<ArrayView>{images})
+        .outputs;
+  };
+  const std::vector<Tensor> exact = run("cpu", false);
+  const std::vector<Tensor> rounded = run("cuda", true);
+  for (size_t i = 0; i < exact.size(); ++i) {
+    const double error = relative_error(rounded[i], exact[i]);
+    EXPECT_THAT(error > 1e-3 && error < 1e-2, std::to_string(error));
+  }
+}
+
+TEST(an_optimizer_may_change_its_rule_between_runs) {
+  const Tensor rows = uniform({12, 5}, 1);
+  const auto train = [&rows](std::string_view name) {
+    set_device(name);
+    const Variable weights(uniform({5, 3}, 2));
+    const Value x = input({kUnknown, 5});
+    const auto optimizer = std::make_shared<Optimizer>(
+        OptimizerOptions{.rule = UpdateRule::kSgd, .learning_rate = 0.1});
+    const Program program({.inputs = {x},
+                           .loss = ops::mean(ops::square(ops::dense(x, read(weights))), {0, 1}),
+                           .variables = {weights},
+                           .optimizer = optimizer});
+    for (const double momentum : {0.0, 0.9}) {
+      optimizer->options.momentum = momentum;
+      program.run(std::vector<ArrayView>{rows}, {.batch_size = 4});
+    }
+    return weights.tensor();
+  };
+  EXPECT(relative_error(train("cuda"), train("cpu")) < 2e-5);
+}
+
+}  // namespace
+}  // namespace cnnkit
