@@ -67,7 +67,8 @@ Value lower_to_runs(const Value& self) {
 
 Value lower_mean(const Value& self) {
   const double count = count_along(self.input(0), self.attributes().integers("axes"));
-  return make_op("sum", self.inputs(), self.attributes()) * (1 / count);
+  // Times the rounded reciprocal, the mean of 41 ones would not be 1.
+  return make_op("sum", self.inputs(), self.attributes()) / count;
 }
 
 Values sum_gradient(const Value& self, const Value& g) {

@@ -39,16 +39,22 @@ Value fold_constants(const Value& value, Function function) {
     if (first) return constant(Tensor(value.shape(), -*first));
     return a.op() == "negative" ? a.input(0) : value;
   }
-  if (function != Function::kMultiply && function != Function::kAdd) return value;
-  const bool multiplies = function == Function::kMultiply;
+  using enum Function;
+  const bool adds = function == kAdd || function == kSubtract;
+  if (!adds && function != kMultiply && function != kDivide && function != kPower) return value;
   const Value& b = value.input(1);
   const std::optional<float> second = scalar_of(b);
-  if (first && second) {
-    return constant(Tensor(value.shape(), multiplies ? *first * *second : *first + *second));
+  if (first && second && function != kPower) {
+    const float sum = function == kAdd ? *first + *second : *first - *second;
+    const float product = function == kMultiply ? *first * *second : *first / *second;
+    return constant(Tensor(value.shape(), adds ? sum : product));
   }
-  const float neutral = multiplies ? 1.0F : 0.0F;
-  if (first == neutral && can_stand_for(b, value)) return b;
+  const float neutral = adds ? 0.0F : 1.0F;
+  const bool commutes = function == kAdd || function == kMultiply;
+  if (commutes && first == neutral && can_stand_for(b, value)) return b;
   if (second == neutral && can_stand_for(a, value)) return a;
+  // Through a logarithm, 5 to the power 2 would not be 25.
+  if (function == kPower && second == 2.0F && can_stand_for(a, value)) return ops::square(a);
   return value;
 }
 
