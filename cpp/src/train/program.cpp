@@ -131,6 +131,9 @@ class Program::State {
     const int64_t batch_rows = options.batch_size == 0 ? rows : smaller(options.batch_size, rows);
     check(options.rates.empty() || std::ssize(options.rates) >= ceil_div(rows, batch_rows),
           "rates needs a value for each of the ", ceil_div(rows, batch_rows), " steps");
+    for (const float rate : options.rates) {
+      check(std::isfinite(rate), "a learning rate must be finite, but got ", rate);
+    }
 
     RunResult result;
     Job job{.arrays = arrays,
