@@ -1,5 +1,7 @@
 """The switches that only the CPU back end has. Each test leaves them as it found them."""
 
+import re
+
 import pytest
 
 from cnnkit import _core
@@ -9,8 +11,6 @@ ON_CPU = _core.device() == "cpu"
 
 class Cpu:
     #: False when the tests run on a GPU, where the switches still act on the planner.
-    is_used = ON_CPU
-
     def threads(self, count):
         """Exactly this many, however small the graph."""
         _core.set_num_threads(count)
@@ -29,6 +29,9 @@ class Cpu:
         """Asserts that a test took the path that it is about, which only the CPU has."""
         for phrase in phrases if ON_CPU else ():
             assert phrase in plan, plan
+
+    def expect_count(self, plan, pattern, count):
+        assert not ON_CPU or len(re.findall(pattern, plan)) == count, plan
 
 
 @pytest.fixture

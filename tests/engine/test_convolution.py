@@ -1,5 +1,4 @@
 import functools
-import re
 
 import numpy as np
 import pytest
@@ -101,7 +100,8 @@ def test_every_winograd_tile(cpu, rng, rank):
         image = [10, *[outputs + taps - 1] * rank, 17]
         plan = check_conv(rng, image, [*[taps] * rank, 17, 9])
         name = f"F({'x'.join([str(outputs)] * rank)}, {'x'.join([str(taps)] * rank)})"
-        assert not cpu.is_used or set(re.findall(r"F\(.*?\)", plan)) == {name}
+        cpu.expect(plan, name)
+        cpu.expect_count(plan, r"F\(", plan.count(name))
 
 
 @pytest.mark.parametrize("method", ["winograd", "direct"])
@@ -136,4 +136,4 @@ def test_bias_and_relu_inside_the_product(cpu, method):
         x = normal(rng, batch(rng), *integers(rng, 1, 7, 2), groups * inner)
         kernel = normal(rng, pick(rng, 1, 2, 3), pick(rng, 3, 5), inner, groups * outer)
         plan = check(layer, [x], [kernel, normal(rng, groups * outer)])
-        assert not (cpu.is_used and re.search(r"\brelu\b", plan)), plan
+        cpu.expect_count(plan, r"\brelu\b", 0)

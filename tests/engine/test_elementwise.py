@@ -55,6 +55,22 @@ def test_special_pairs(name):
     assert_same_elements(name, a, b, rtol=2e-5, atol=1e-37)
 
 
+def test_results_that_users_compare_exactly():
+    whole = np.arange(-300.0, 300)
+    np.testing.assert_array_equal(compute(lambda op, x: op("power", x, 2), whole), whole**2)
+    for count in range(1, 100):
+        assert compute(lambda op, x: op("mean", x, axes=[1]), np.ones((1, count))) == 1
+
+
+@pytest.mark.parametrize("name", ["add", "subtract", "multiply", "divide", "power"])
+def test_constants_that_the_planner_folds(rng, name):
+    x = np.abs(normal(rng, 3, 5)) + np.float32(0.5)
+    for number in (1, 2, 3) if name in POSITIVE_ONLY else (0, 1, 2):
+        check(lambda op, x, n=number: op(name, x, n), [x])
+        check(lambda op, x, n=number: op(name, n, x), [x])
+        check(lambda op, x, n=number: op("multiply", x, op(name, 7, n)), [x])
+
+
 def test_softmax_of_extreme_logits():
     x = np.float32([[1e4, -1e4, 0], [-np.inf, 0, 0], [3e38, 3e38, 0], [-500, -501, -502]])
     for name in ("softmax", "log_softmax"):

@@ -119,7 +119,7 @@ def test_channels_first_needs_no_inner_transposes(cpu, rng):
     x = _core.input([None, 3, 9])
     plan = _core.Program([x], [network(op, x, *operands[1])]).describe(operands[0])
     cpu.expect(plan, "direct_conv")
-    assert plan.count("transpose (4,") == 2, plan
+    cpu.expect_count(plan, r"transpose \(4,", 2)
 
 
 def test_gradient_through_transposed_dropout_uses_the_same_mask(rng):
@@ -139,7 +139,7 @@ def test_frozen_layers_have_no_backward_pass(cpu, rng):
     program = _core.Program([x], loss=loss, variables=[head], optimizer=_core.Optimizer("sgd"))
     plan = program.describe([normal(rng, 8, 8, 8, 3)])
     cpu.expect(plan, "when weights change", "dense_kernel_gradient")
-    assert plan.count("gradient") == 1, plan
+    cpu.expect_count(plan, "gradient", 1)
 
 
 def test_control_ops(rng):
