@@ -111,7 +111,7 @@ def test_training_goes_on_in_the_other_library(keras, name, options, ending, tmp
         model.save(tmp_path / f"model{ending}")
         opened = target.models.load_model(tmp_path / f"model{ending}")
         if target is keras and ending == ".h5":
-            # Keras 3 drops the optimizer's state from any .h5 file, its own included.
+            # Keras 3 drops the optimizer's slots from any .h5 file, its own included.
             assert_same_weights(opened, model)
             continue
         assert_same_state(opened, model)
@@ -177,6 +177,10 @@ def test_graphs_in_h5_files(keras, case, rng, tmp_path):
         model = case.build(source)
         model.save(tmp_path / "model.h5")
         assert_predicts(target.models.load_model(tmp_path / "model.h5"), x, np.asarray(model(x)))
+    ours, theirs = case.build(cnnkit), case.build(keras)
+    ours.save_weights(tmp_path / "weights.h5")
+    theirs.load_weights(tmp_path / "weights.h5")
+    assert_same_weights(theirs, ours)
 
 
 def test_stored_code_is_refused(keras, keras2, tmp_path):

@@ -64,6 +64,14 @@ def test_a_flipped_bit_is_noticed_or_harmless(name, rng, tmp_path):
     assert noticed > 30
 
 
+def test_a_file_that_was_edited_on_purpose_loads(tmp_path):
+    model, path = saved(tmp_path, "model.weights.h5")
+    with h5py.File(path, "r+") as file:
+        file["layers/dense/vars/1"][:] = [1, 2, 3]
+    model.load_weights(path)
+    assert model.get_weights()[-1].tolist() == [1, 2, 3]
+
+
 def test_a_newer_format_is_named(tmp_path):
     _, path = saved(tmp_path)
     rewrite(path, "cnnkit.json", lambda text: json.dumps(json.loads(text) | {"format_version": 2}))

@@ -5,6 +5,7 @@ import io
 import json
 import os
 import zipfile
+import zlib
 from dataclasses import dataclass
 from typing import Any, BinaryIO
 
@@ -26,6 +27,8 @@ _WEIGHTS, _CONFIG, _METADATA, _OWN = (
     "cnnkit.json",
 )
 _HDF5_SIGNATURE = b"\x89HDF\r\n\x1a\n"
+# Ends an HDF5 file, before its CRC-32. HDF5 ignores both, and drops them if it edits the file.
+_SEAL = b"cnnkit"
 
 
 @dataclass
@@ -65,7 +68,13 @@ def write_hdf5(file: BinaryIO, contents: Contents) -> None:
             training = dict(training)
             training["optimizer_config"] = training.pop("optimizer")
             root["training_config"] = _encode(training)
-    file.write(hdf5.encode(contents.tree))
+    data = hdf5.encode(contents.tree)
+    file.write(data)
+    file.write(_seal(zlib.crc32(data)))
+
+
+def _seal(checksum: int) -> bytes:
+    return _SEAL + checksum.to_bytes(4, "little")
 
 
 def _encode(item: Any) -> str:
@@ -127,7 +136,22 @@ def _read_zip(file: BinaryIO, limit: int) -> Contents:
     return Contents(tree, config, state, version)
 
 
+def _check_seal(file: BinaryIO) -> None:
+    """Comes first, since the HDF5 library can crash on a file that fails its own checksums."""
+    left = max(file.seek(0, os.SEEK_END) - len(_seal(0)), 0)
+    file.seek(left)
+    seal, checksum = file.read(), 0
+    if _SEAL not in seal:
+        return
+    file.seek(0)
+    while block := file.read(min(left, 1 << 20)):
+        left, checksum = left - len(block), zlib.crc32(block, checksum)
+    if seal != _seal(checksum):
+        raise ValueError("It is truncated or damaged: its checksum is wrong.")
+
+
 def _read_hdf5(file: BinaryIO, limit: int) -> Contents:
+    _check_seal(file)
     tree = hdf5.read(file, limit)
     root = tree.attributes[""]
     state = _decode_state(root["cnnkit"]) if "cnnkit" in root else None

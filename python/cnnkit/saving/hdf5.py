@@ -58,7 +58,7 @@ def read(file: BinaryIO, limit: int) -> Tree:
                 limit -= _checked_size(path, item, limit)
                 tree.arrays[path] = np.asarray(item[()])
                 continue
-            tree.attributes[path] = {name: _plain(each) for name, each in item.attrs.items()}
+            tree.attributes[path] = _texts(item.attrs)
             for name in item:
                 # Keras on Windows has written backslashes between the parts of a path.
                 inner = join(path, name.replace("\\", "/"))
@@ -88,6 +88,19 @@ def _checked_size(path: str, dataset: Any, limit: int) -> int:
     if not is_whole or size > limit:
         raise ValueError(f"{path!r} declares the shape {dataset.shape}, more than the file holds.")
     return size
+
+
+def _texts(attributes: Any) -> dict[str, Any]:
+    """The attributes that hold text. HDF5 can crash on one whose type is damaged."""
+    from h5py import h5t
+
+    # Keras writes an empty list of names as floats.
+    kinds = {name: attributes.get_id(name).get_type().get_class() for name in attributes}
+    return {
+        name: _plain(attributes[name]) if kind == h5t.STRING else []
+        for name, kind in kinds.items()
+        if kind in (h5t.STRING, h5t.FLOAT)
+    }
 
 
 def _plain(attribute: Any) -> Any:
