@@ -2,6 +2,7 @@
 
 import os
 import pickle
+import random
 import sys
 from pathlib import Path
 
@@ -61,9 +62,18 @@ class LargestError(metrics.Metric):
         return self.largest
 
 
+class Batches(cnnkit.utils.PyDataset):
+    def __len__(self):
+        return 5
+
+    def __getitem__(self, index):
+        return X[index::5], Y[index::5]
+
+
 def results():
     """Numbers that do not depend on the count of ranks, and facts that do."""
     numbers, facts = {}, {"threads": cnnkit.config.num_threads()}
+    facts["unseeded"] = np.random.rand(), random.random(), cnnkit.random.SeedGenerator().seed
     model = new_model()
     numbers["fit"] = trained(model, X, Y, sample_weight=WEIGHTS, validation_data=(X[:9], Y[:9]))
     numbers["evaluate"] = model.evaluate(X, Y, batch_size=8, verbose=0)
@@ -74,6 +84,11 @@ def results():
 
     numbers["other_seeds"] = trained(new_model(seed=RANK), X, Y)
     numbers["stream"] = trained(new_model(), [(X[:7], Y[:7]), (X[7:9], Y[7:9])])
+
+    unbuilt = cnnkit.Sequential([layers.RandomFlip(), layers.Flatten(), layers.Dense(1)])
+    unbuilt.compile("adam", "mse")
+    cnnkit.utils.set_random_seed(RANK)
+    numbers["built_by_fit"] = trained(unbuilt, Batches(), steps_per_epoch=3)
 
     def meddle(epoch, logs):
         model.set_weights([weight / 2 for weight in model.get_weights()])

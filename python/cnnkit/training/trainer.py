@@ -337,7 +337,9 @@ class Trainer:
         step = self._programs.step(self, data, optimizer, class_weights)
         arrays = arrays_of(self, *data)
         ranks = _ranks.current
-        if ranks.size > 1 and ranks.align(self, optimizer, Block(*data[:3], len(arrays[0]))):
+        if ranks.size > 1 and ranks.align(
+            self, optimizer, Block(data[0], data[1], None, len(arrays[0]))
+        ):
             step = self._programs.step(self, data, optimizer, class_weights)
         if step.ignores_a_class:
             step.check_labels(arrays)
