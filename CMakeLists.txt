@@ -14,6 +14,9 @@ endif()
 
 find_package(OpenMP REQUIRED COMPONENTS CXX)
 find_package(Threads REQUIRED)
+if(CNNKIT_CUDA AND NOT CNNKIT_CUDA_SIMULATOR)
+  include(third_party/cuda.cmake)
+endif()
 
 if(CNNKIT_SANITIZE)
   add_compile_options("$<$<COMPILE_LANGUAGE:CXX>:-fsanitize=address,undefined>"
