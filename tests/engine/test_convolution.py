@@ -92,10 +92,32 @@ def test_winograd(cpu):
         cpu.expect(plan, "winograd_conv", "winograd_input_gradient", "winograd_kernel_gradient")
 
 
+def test_strides_folded_into_channels(cpu):
+    cpu.disable("cost_model", "algebra")
+    for rng in seeds(8):
+        rank = pick(rng, 1, 2, 2, 3)
+        size = integers(rng, 2, 7 if rank < 3 else 4, rank)
+        image, options = random_padding(rng, size, np.array(size) - 1)
+        inner, strides = pick(rng, 1, 3, 8, 17), [*integers(rng, 1, 3, rank - 1), 2]
+        kernel = [*size, inner, channels(rng)]
+        plan = check_conv(rng, [batch(rng), *image, inner], kernel, strides=strides, **options)
+        cpu.expect(plan, "winograd_conv", "winograd_input_gradient", "winograd_kernel_gradient")
+
+
+@pytest.mark.parametrize(("threads", "samples"), [(2, 1), (3, 2), (6, 1), (4, 3)])
+@pytest.mark.parametrize("trains", [False, True])
+def test_filters_sliced_among_threads(cpu, rng, threads, samples, trains):
+    cpu.threads(threads)
+    cpu.disable("cost_model")
+    plan = check_conv(rng, (samples, 8, 7, 150), (3, 3, 150, 170), trains, padding="same")
+    cpu.expect(plan, "slices")
+
+
 @pytest.mark.parametrize("rank", [1, 2])
 def test_every_winograd_tile(cpu, rng, rank):
     cpu.disable("cost_model")
-    for outputs, taps in [(2, 3), (4, 3), (6, 3), (2, 5), (4, 5), (2, 7), (3, 2), (3, 4), (5, 4)]:
+    shapes = {2: (3, 5), 3: (2, 4, 6), 4: (3, 5), 5: (2, 4), 6: (3,), 7: (2,)}
+    for outputs, taps in [(count, taps) for taps, counts in shapes.items() for count in counts]:
         # Exactly one tile's outputs, for which no other shape is cheaper.
         image = [10, *[outputs + taps - 1] * rank, 17]
         plan = check_conv(rng, image, [*[taps] * rank, 17, 9])

@@ -1,5 +1,6 @@
 target_sources(cnnkit PRIVATE
-  executable.cpp instruction_sets.cpp machine.cpp pipeline.cpp pipeline_layout.cpp
+  conv_cost.cpp executable.cpp fold_strides.cpp
+  instruction_sets.cpp machine.cpp pipeline.cpp pipeline_layout.cpp
   select.cpp team.cpp updater.cpp
   kernels/dense.cpp kernels/direct_conv.cpp kernels/elementwise.cpp kernels/image.cpp
   kernels/kernel.cpp kernels/matrix.cpp kernels/movement.cpp kernels/patches.cpp

@@ -52,7 +52,7 @@ void Pipeline::mark_prepared() {
   has_prepared_ = true;
 }
 
-void Pipeline::launch(Launch& launch, const Worker& worker, Range rows, bool first,
+void Pipeline::launch(Launch& launch, const Worker& worker, Range rows, Range own,
                       Lookahead* lookahead, const Team& team) const {
   const Stopwatch stopwatch(worker.timed ? &launch.seconds : nullptr);
   float** end = worker.pointers;
@@ -60,9 +60,11 @@ void Pipeline::launch(Launch& launch, const Worker& worker, Range rows, bool fir
     *end++ =
         address.base + worker.team.index * address.thread_stride + rows.begin * address.row_stride;
   }
+  for (const PrivateSum& sum : launch.sums)
+    worker.pointers[sum.operand] += copy_of(sum, worker.team.index) * sum.copy_stride;
   launch.kernel->run({worker.pointers, worker.pointers + launch.step.inputs.size(), end[-2],
-                      end[-1], rows.size(), first, team, worker.job, worker.step, rows.begin,
-                      lookahead});
+                      end[-1], rows.size(), rows.begin == own.begin, rows.end == own.end, team,
+                      worker.job, worker.step, rows.begin, lookahead});
 }
 
 /// For a thread, or a whole rank, that has no rows.
@@ -70,14 +72,16 @@ void Pipeline::clear_sums(const Launch& launch, int thread) const {
   for (size_t i = 0; i < launch.step.outputs.size(); ++i) {
     const Value& value = launch.step.outputs[i];
     const Address& address = launch.addresses[launch.step.inputs.size() + i];
-    if (has_rows(value) || (thread > 0 && address.thread_stride == 0)) continue;
-    std::fill_n(address.base + thread * address.thread_stride, size_of(value), 0.0F);
+    if (!has_rows(value) && thread == 0) std::fill_n(address.base, size_of(value), 0.0F);
+  }
+  for (const PrivateSum& sum : launch.sums) {
+    if (thread < sum.copies)
+      std::fill_n(launch.addresses[sum.operand].base + thread * sum.copy_stride, sum.size, 0.0F);
   }
 }
 
 /// Always in the order of the threads, so that runs repeat bit for bit.
 void Pipeline::add_up_sums(const Launch& launch, const Team& team) const {
-  const Routines::Map add = routines_.map[static_cast<int>(Function::kAdd)];
   constexpr int64_t kBlock = 2048;
   for (const PrivateSum& sum : launch.sums) {
     const Address& address = launch.addresses[sum.operand];
@@ -85,15 +89,8 @@ void Pipeline::add_up_sums(const Launch& launch, const Team& team) const {
     for (int64_t at = share.begin; at < share.end; at += kBlock) {
       float* total = address.base + at;
       const int64_t count = smaller(kBlock, share.end - at);
-      for (int thread = 1; thread < threads_; ++thread) {
-        const float* part = total + thread * address.thread_stride;
-        if (!sum.is_float64) {
-          add(total, total, part, nullptr, count);
-          continue;
-        }
-        for (int64_t i = 0; i < count / 2; ++i) {
-          reinterpret_cast<double*>(total)[i] += reinterpret_cast<const double*>(part)[i];
-        }
+      for (int copy = 1; copy < sum.copies; ++copy) {
+        routines_.take_sum[sum.is_float64](total, total + copy * sum.copy_stride, count);
       }
     }
   }
@@ -106,7 +103,7 @@ void Pipeline::run_whole(Pass& pass, const Worker& worker) const {
     if (rows.size() == 0) {
       clear_sums(*step, team.index);
     } else if (!step->alone || team.index == 0) {
-      launch(*step, worker, rows, true, nullptr, step->alone ? Team{} : team);
+      launch(*step, worker, rows, rows, nullptr, step->alone ? Team{} : team);
     }
     if (!step->sums.empty()) {
       team.wait();
@@ -139,7 +136,7 @@ void Pipeline::run_depth_first(Pass& pass, const Worker& worker) const {
       const Lookahead::Span* unused = spans.data() + step.streams_begun;
       if (lookahead.next <= unused) lookahead = {.next = unused};
       lookahead.last = unused + count;
-      launch(step, worker, rows, row == own.begin, count > 0 ? &lookahead : nullptr, {});
+      launch(step, worker, rows, own, count > 0 ? &lookahead : nullptr, {});
     }
     lookahead.next = std::max<const Lookahead::Span*>(lookahead.next, spans.data() + count);
   }

@@ -46,11 +46,13 @@ class Pipeline {
     Address address = {};
   };
 
-  /// A sum of which each thread keeps a copy. The first copy ends up with the total.
+  /// A sum of which threads keep several copies. The first copy ends up with the total.
   struct PrivateSum {
     size_t operand;
     int64_t size;
     bool is_float64;
+    int copies;
+    int64_t copy_stride;
   };
 
   struct Launch {
@@ -60,7 +62,7 @@ class Pipeline {
     /// Too small to share, so the first thread runs it.
     bool alone = false;
     std::vector<PrivateSum> sums = {};
-    /// Inputs, outputs, the thread's scratch and the team's.
+    /// Inputs, outputs, and the thread's scratch and state.
     std::vector<Buffer> buffers = {};
     std::vector<Address> addresses = {};
     /// How many of the pass's streams have been touched once this launch has begun.
@@ -89,8 +91,11 @@ class Pipeline {
   void find_streams(Pass& pass);
   float* base_of(const Buffer& buffer) const;
 
-  void launch(Launch& launch, const Worker& worker, Range rows, bool first, Lookahead* lookahead,
+  void launch(Launch& launch, const Worker& worker, Range rows, Range own, Lookahead* lookahead,
               const Team& team) const;
+  int copy_of(const PrivateSum& sum, int thread) const {
+    return sum.copies == threads_ ? thread : thread * sum.copies / threads_;
+  }
   void clear_sums(const Launch& launch, int thread) const;
   void add_up_sums(const Launch& launch, const Team& team) const;
   void run_whole(Pass& pass, const Worker& worker) const;

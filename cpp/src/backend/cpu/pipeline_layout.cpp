@@ -68,6 +68,7 @@ void Pipeline::add_pass(Stage stage, const KernelContext& plan_context) {
     context.batch_rows = launch.by_rows ? batch_rows_ : 1;
     context.most_rows = launch.by_rows ? pass.chunk_rows : 1;
     context.threads = depth_first || launch.alone ? 1 : threads_;
+    context.is_depth_first = depth_first;
     launch.kernel = make_kernel(step, context);
     launch.step = std::move(step);
     pass.launches.push_back(std::move(launch));
@@ -99,6 +100,7 @@ void Pipeline::place_buffers(const Values& roots) {
   time = 0;
   for (Pass& pass : passes_) {
     const int64_t start = time;
+    const int64_t end = time + std::ssize(pass.launches) - 1;
     const bool depth_first = pass.kind == StageKind::kDepthFirst;
     for (Launch& launch : pass.launches) {
       for (const Value& value : launch.step.inputs) launch.buffers.push_back(buffer_of(value));
@@ -110,13 +112,14 @@ void Pipeline::place_buffers(const Values& roots) {
                                    : Range{start, use.shared_time};
         launch.buffers.push_back(place_output(pass, launch, value, stays, lifetime));
         buffers_[value] = launch.buffers.back();
-        buffers_[value].address.thread_stride = 0;
       }
       const auto now = static_cast<int>(time++);
       launch.buffers.push_back(
           {Region::kLocal, local_layout_.add(launch.kernel->scratch_floats, now, now)});
       launch.buffers.push_back(
-          {Region::kShared, shared_layout_.add(launch.kernel->team_scratch_floats, now, now)});
+          {Region::kLocal, local_layout_.add(launch.kernel->state_floats,
+                                             depth_first ? static_cast<int>(start) : now,
+                                             depth_first ? static_cast<int>(end) : now)});
       launch.addresses.resize(launch.buffers.size());
       pointers_per_thread_ = std::max(pointers_per_thread_, launch.buffers.size());
       pass.has_sums |= !launch.sums.empty();
@@ -136,13 +139,13 @@ Pipeline::Buffer Pipeline::place_output(const Pass& pass, Launch& launch, const 
     return {Region::kLocal, local_layout_.add(size / batch_rows_ * pass.chunk_rows, first, last)};
   }
   Address address{.row_stride = has_rows(value) ? size / batch_rows_ : 0};
-  // Such a kernel needs its copies also after an op that mixed the rows, where nothing is_summed.
-  const bool only_sums = launch.kernel->sums_privately && !is_elementwise(launch.step);
-  const bool is_sum = is_summed(value) || is_column_sum(value) || only_sums;
-  if (is_sum && threads_ > 1 && !launch.alone && (depth_first || launch.kernel->sums_privately)) {
-    launch.sums.push_back({launch.buffers.size(), size, value.op() == "moment_sums"});
-    address.thread_stride = round_up(size, kLineFloats);
-    size = address.thread_stride * threads_;
+  const int copies = depth_first ? threads_ : launch.kernel->sum_copies;
+  const bool holds_moments = value.op() == "moment_sums";
+  if (copies > 1 &&
+      (holds_moments || is_column_sum(value) || value.op().ends_with("kernel_gradient"))) {
+    launch.sums.push_back(
+        {launch.buffers.size(), size, holds_moments, copies, round_up(size, kLineFloats)});
+    size = launch.sums.back().copy_stride * copies;
   }
   if (pass.kind == StageKind::kPrepare && !stays_in_pass) {
     return {Region::kPrepared, prepared_layout_.add(size, 0, 0), address};

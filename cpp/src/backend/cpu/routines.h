@@ -91,8 +91,8 @@ struct TileShape {
   int taps;
 };
 
-inline constexpr TileShape kTileShapes[] = {{1, 1}, {2, 3}, {4, 3}, {6, 3}, {2, 5},
-                                            {4, 5}, {2, 7}, {3, 2}, {3, 4}, {5, 4}};
+inline constexpr TileShape kTileShapes[] = {{1, 1}, {2, 3}, {4, 3}, {6, 3}, {2, 5}, {4, 5},
+                                            {2, 7}, {3, 2}, {5, 2}, {3, 4}, {5, 4}, {3, 6}};
 inline constexpr int kTileShapeCount = sizeof(kTileShapes) / sizeof(TileShape);
 
 struct TileTransforms {
@@ -142,6 +142,9 @@ struct Routines {
   void (*reduce)(const Reduction&, const float* x, float* result);
   /// Adds the sums of each column, and then of its squares, to `sums`.
   void (*add_moments)(const float* x, int64_t rows, int64_t columns, double* sums);
+  /// Adds `part` to `total`, as float32 or as float64, and clears it. That write moves each cache
+  /// line of `part` here instead of sharing it, so its owner can take it back five times faster.
+  void (*take_sum[2])(float* total, float* part, int64_t floats);
   float (*sum_of_squares)(const float* x, int64_t count);
   void (*update[kUpdateCount])(const UpdateSettings&, const UpdateFactors&, const WeightUpdate&);
 

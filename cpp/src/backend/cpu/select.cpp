@@ -3,8 +3,9 @@
 #include <algorithm>
 #include <set>
 
-#include "backend/cpu/kernels/matrix.h"
-#include "backend/cpu/kernels/tiling.h"
+#include "backend/cpu/conv_cost.h"
+#include "backend/cpu/fold_strides.h"
+#include "backend/cpu/kernels/winograd_filter.h"
 #include "backend/cpu/machine.h"
 #include "base/settings.h"
 #include "cnnkit/config.h"
@@ -30,7 +31,7 @@ constexpr Op kPackedDense = of_rows("packed_dense");
 constexpr Op kDirectConv = of_rows("direct_conv");
 constexpr Op kDirectInputGradient = of_rows("direct_input_gradient");
 constexpr Op kWinogradFilter = of_weights("winograd_filter");
-constexpr Op kWinogradFilterGradient = of_weights("winograd_filter_gradient");
+
 constexpr Op kWinogradConv = of_rows("winograd_conv");
 constexpr Op kWinogradInputGradient = of_rows("winograd_input_gradient");
 constexpr Op kWinogradKernelGradient = of_sums("winograd_kernel_gradient");
@@ -100,7 +101,20 @@ class Selector {
     }
   }
 
-  Value operator()(const Value& value, const Uses& /*uses*/) const {
+  Value fold_if_cheaper(const Value& value) const {
+    if (!is_convolution(value)) return value;
+    const Convolution conv = convolution_of(value);
+    if (!can_fold_strides(conv)) return value;
+    const ConvolutionWork work = work_of(value);
+    const Convolution folded = with_strides_folded(conv);
+    const ConvolutionMethod method = cheapest_method(folded, work, routines_);
+    const bool pays =
+        method.cycles + folding_cycles(conv, work) < cheapest_method(conv, work, routines_).cycles;
+    return method.tiling && (pays || !is_enabled(Optimization::kCostModel)) ? fold_strides(value)
+                                                                            : value;
+  }
+
+  Value select(const Value& value) const {
     if (value.op() == "dense" || value.op() == "dense_input_gradient") return dense(value);
     if (is_convolution(value)) return convolution(value);
     if (value.op() != "moments") return value;
@@ -115,64 +129,63 @@ class Selector {
     const Values sources = topological_order({weights});
     return std::any_of(sources.begin(), sources.end(), [this](const Value& source) {
       const std::vector<Variable>& changing = graph_.changing;
-      return has_rows(source) ||
+      return has_rows(source) || source.attributes().contains("seed") ||
              (source.variable() != nullptr &&
               std::find(changing.begin(), changing.end(), *source.variable()) != changing.end());
     });
   }
 
-  Value pack(const Value& weights, const Packing& packing) const {
-    return make(kPack, {weights}, packing.attributes(), {packing.size(routines_)});
+  /// Weights that change are left to the kernel.
+  Value packed(const Value& weights, const Packing& packing) const {
+    return changes(weights)
+               ? weights
+               : make(kPack, {weights}, packing.attributes(), {packing.size(routines_)});
   }
 
-  /// Weights that change are read in place, or packed by the kernel as it goes. Only a transposed
-  /// matrix that serves many small groups of rows is worth a pass of its own.
   Value dense(const Value& value) const {
     const Value& weights = value.input(1);
-    const bool transposed = value.op() != "dense";
-    const bool reused = has_rows(value) && dense_suits_depth_first(value, threads_) && transposed;
-    if (!has_rows(value) || (!reused && changes(weights))) return value;
-    const Packing packing{.matrix = matrix_of(weights.shape(), transposed)};
-    return with_weights(kPackedDense, value, pack(weights, packing), value.attributes());
+    if (!has_rows(value) || changes(weights)) return value;
+    const Packing packing{.matrix = matrix_of(weights.shape(), value.op() != "dense")};
+    return with_weights(kPackedDense, value, packed(weights, packing), value.attributes());
+  }
+
+  ConvolutionWork work_of(const Value& value) const {
+    const bool forward = value.op() == "conv";
+    const bool kernel_gradient = !forward && kernel_gradients_.contains(value.attributes());
+    return {.forward = forward,
+            .input_gradient = !forward && input_gradients_.contains(value.attributes()),
+            .kernel_gradient = kernel_gradient,
+            .weights_change = kernel_gradient || changes(value.input(1)),
+            .threads = threads_};
   }
 
   Value convolution(const Value& value) const {
     const Convolution conv = convolution_of(value);
     if (conv.is_depthwise()) return value;
-    const bool forward = value.op() == "conv";
+    const ConvolutionWork work = work_of(value);
     const bool sums_kernel = value.op() == "conv_kernel_gradient";
+    Value weights = value.input(1);
     Attributes attributes = value.attributes();
-    const ConvolutionWork work{
-        .forward = forward,
-        .input_gradient = !forward && input_gradients_.contains(attributes),
-        .kernel_gradient = !forward && kernel_gradients_.contains(attributes),
-        .weights_change =
-            sums_kernel || kernel_gradients_.contains(attributes) || changes(value.input(1))};
-    if (forward) {
+    if (work.forward)
       attributes =
-          with(attributes, {{"image", value.input(0).shape()}, {"kernel", value.input(1).shape()}});
-    }
-    const std::optional<Integers> tile_shapes = is_enabled(Optimization::kWinograd)
-                                                    ? choose_tile_shapes(conv, work, routines_)
-                                                    : std::nullopt;
-    if (!tile_shapes) {
+          with(attributes, {{"image", value.input(0).shape()}, {"kernel", weights.shape()}});
+    const std::optional<Tiling> tiling = cheapest_method(conv, work, routines_).tiling;
+    if (!tiling) {
       if (sums_kernel) return value;
-      const Value packed =
-          pack(value.input(1), forward ? forward_packing(conv) : backward_packing(conv));
-      return with_weights(forward ? kDirectConv : kDirectInputGradient, value, packed, attributes);
+      weights = packed(weights, work.forward ? forward_packing(conv) : backward_packing(conv));
+      return with_weights(work.forward ? kDirectConv : kDirectInputGradient, value, weights,
+                          attributes);
     }
 
-    attributes["tile_shapes"] = *tile_shapes;
-    const Tiling tiling(conv, *tile_shapes);
-    if (sums_kernel) {
-      const Value sums = make(kWinogradKernelGradient, value.inputs(), attributes,
-                              {tiling.points, tiling.gradient_stride()});
-      return make(kWinogradFilterGradient, {sums}, attributes, value.shape());
+    attributes = with(attributes, tiling->attributes());
+    if (sums_kernel)
+      return make(kWinogradKernelGradient, value.inputs(), attributes, value.shape());
+    if (!changes(weights)) {
+      weights =
+          make(kWinogradFilter, {weights}, with(attributes, {{"forward", work.forward ? 1 : 0}}),
+               {tiling->slices, FilterTransform(*tiling, work.forward, routines_).slice_floats()});
     }
-    const Value filter =
-        make(kWinogradFilter, {value.input(1)}, with(attributes, {{"transposed", forward ? 0 : 1}}),
-             {tiling.points, tiling.filter_stride(!forward, routines_)});
-    return with_weights(forward ? kWinogradConv : kWinogradInputGradient, value, filter,
+    return with_weights(work.forward ? kWinogradConv : kWinogradInputGradient, value, weights,
                         attributes);
   }
 
@@ -210,11 +223,19 @@ bool share_kernel(const Value& first, const Value& second) {
 }  // namespace
 
 void select_kernels(LoweredGraph& graph, const Routines& routines, int threads) {
+  const auto apply = [&](Value (Selector::*rule)(const Value&) const) {
+    const Selector selector(graph, routines, threads);
+    graph.apply([&](const Values& roots) {
+      return rewrite(roots,
+                     [&](const Value& value, const Uses&) { return (selector.*rule)(value); });
+    });
+  };
+  apply(&Selector::fold_if_cheaper);
+  graph.apply(merge_duplicates);
   if (is_enabled(Optimization::kEpilogue)) {
     graph.apply([](const Values& roots) { return rewrite(roots, fuse_epilogue); });
   }
-  const Selector selector(graph, routines, threads);
-  graph.apply([&selector](const Values& roots) { return rewrite(roots, std::cref(selector)); });
+  apply(&Selector::select);
 }
 
 SchedulePolicy schedule_policy(int64_t batch_rows, int threads) {
@@ -225,6 +246,7 @@ SchedulePolicy schedule_policy(int64_t batch_rows, int threads) {
   policy.is_depth_first = [threads](const Value& value) {
     if (is_dense(value)) return dense_suits_depth_first(value, threads);
     if (!is_convolution(value)) return true;
+    if (value.attributes().contains("slices")) return value.attributes().integer("slices") == 1;
     const WeightUse use = weight_use(value);
     const int64_t uses = use.uses_per_sample * convolution_of(value).samples;
     return use.weights <= cache_floats() / 4 ||
@@ -243,6 +265,8 @@ int64_t preferred_rows(const Value& value) {
     return ceil_div(uses_for(dense_weights(value)), dense_vectors_per_row(value));
   if (!is_convolution(value)) return 1;
   const WeightUse use = weight_use(value);
+  if (value.attributes().contains("slices"))
+    return larger(1, Tiling(value).tiles_per_chunk() / use.uses_per_sample);
   return ceil_div(larger(uses_for(use.weights), 24), use.uses_per_sample);
 }
 

@@ -14,20 +14,12 @@ Updater::Updater(std::shared_ptr<Optimizer> optimizer, std::vector<Assignment> g
       pieces_(threads),
       squares_stride_(gradients.size() + kLineFloats) {
   squares_.resize(squares_stride_ * threads);
-  int64_t total = 0;
   for (Assignment& gradient : gradients) {
-    total += round_up(size_of(gradient.value), kLineFloats);
-    targets_.push_back({std::move(gradient)});
-  }
-  for (int thread = 0; thread < threads; ++thread) {
-    const Range share = share_of(total, thread, threads, kLineFloats);
-    int64_t start = 0;
-    for (size_t target = 0; target < targets_.size(); ++target) {
-      const int64_t size = size_of(targets_[target].gradient.value);
-      const Range elements{larger(0, share.begin - start), smaller(size, share.end - start)};
-      if (elements.size() > 0) pieces_[thread].push_back({target, elements});
-      start += round_up(size, kLineFloats);
+    for (int thread = 0; thread < threads; ++thread) {
+      const Range elements = share_of(size_of(gradient.value), thread, threads, kLineFloats);
+      if (elements.size() > 0) pieces_[thread].push_back({targets_.size(), elements});
     }
+    targets_.push_back({std::move(gradient)});
   }
 }
 

@@ -31,7 +31,7 @@ class Updater {
     const float* gradient_address = nullptr;
     bool decays = true;
   };
-  /// Part of one variable. The variables, laid end to end, are cut evenly among the threads.
+  /// A thread's part of one variable: the part whose gradient it has just added up.
   struct Piece {
     size_t target;
     Range elements;

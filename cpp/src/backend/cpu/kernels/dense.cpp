@@ -30,17 +30,21 @@ class Dense final : public Kernel {
       : routines_(context.routines), has_bias_(node.inputs().size() > 2) {
     const int64_t depth = node.input(0).shape().back();
     const int64_t columns = node.shape().back();
+    const bool transposed = node.op() == "dense_input_gradient";
+    const Matrix matrix =
+        matrix_of(transposed ? Shape{columns, depth} : Shape{depth, columns}, transposed);
     vectors_per_row_ = size_of(node) / columns / context.batch_rows;
-    if (node.op() == "packed_dense") {
-      product_ = Panels(depth, columns, routines_)
-                     .product(0, nullptr, {}, {}, nullptr, nullptr, {columns});
-    } else {
-      const Matrix weights = matrix_of(node.input(1).shape(), node.op() != "dense");
-      product_ = product_with(weights, routines_);
-      product_.rows = vectors_per_row_ * context.most_rows;
-      column_stride_ = weights.column_stride;
-      packs_ = column_stride_ != 1 || is_worth_packing(product_);
-      if (packs_) scratch_floats = multiply_and_pack_scratch(routines_);
+    product_ = product_with(matrix, routines_);
+    product_.rows = vectors_per_row_ * context.most_rows;
+    const bool needs_packing = matrix.column_stride != 1 || is_worth_packing(product_);
+    const bool is_called_often = context.is_depth_first || depth * columns < cache_floats() / 16;
+    if (node.op() == "packed_dense" || (needs_packing && is_called_often)) {
+      weights_.emplace(node.input(1), Packing{matrix}, routines_);
+      state_floats = weights_->state_floats();
+      product_ = weights_->panels().product(0, nullptr, {}, {}, nullptr, nullptr, {columns});
+    } else if (needs_packing) {
+      column_stride_ = matrix.column_stride;
+      scratch_floats = multiply_and_pack_scratch(routines_);
     }
     product_.a_rows = {depth};
     product_.a_depths = {1};
@@ -51,13 +55,13 @@ class Dense final : public Kernel {
     Product product = product_;
     product.rows = vectors_per_row_ * call.rows;
     product.a = call.inputs[0];
-    product.b = call.inputs[1];
+    product.b = weights_ ? weights_->of(call) : call.inputs[1];
     product.bias = has_bias_ ? call.inputs[2] : nullptr;
     product.c = call.outputs[0];
     product.lookahead = call.lookahead;
-    if (call.team.size > 1) product = share_of(product, call.team);
-    packs_ ? multiply_and_pack(product, column_stride_, call.scratch, routines_)
-           : routines_.multiply(product);
+    if (call.team.size > 1) product = own_part(product, call.team);
+    column_stride_ > 0 ? multiply_and_pack(product, column_stride_, call.scratch, routines_)
+                       : routines_.multiply(product);
   }
 
  private:
@@ -65,8 +69,9 @@ class Dense final : public Kernel {
   bool has_bias_;
   int64_t vectors_per_row_;
   Product product_ = {};
-  int64_t column_stride_ = 1;
-  bool packs_ = false;
+  std::optional<PackedWeights> weights_;
+  /// Not zero if the weights are packed block by block, as the product goes.
+  int64_t column_stride_ = 0;
 };
 
 class DenseKernelGradient final : public Kernel {
@@ -89,9 +94,9 @@ class DenseKernelGradient final : public Kernel {
     product.a = call.inputs[0];
     product.b = call.inputs[1];
     product.c = call.outputs[0];
-    product.accumulate = !call.starts_sums;
+    product.accumulate = !call.is_first;
     product.lookahead = call.lookahead;
-    if (call.team.size > 1) product = share_of(product, call.team);
+    if (call.team.size > 1) product = own_part(product, call.team);
     packs_ ? multiply_and_pack(product, 1, call.scratch, routines_) : routines_.multiply(product);
   }
 

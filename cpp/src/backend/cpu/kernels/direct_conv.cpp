@@ -32,32 +32,43 @@ class DirectConv final : public DirectKernel {
   DirectConv(const Value& node, const KernelContext& context)
       : DirectKernel(node, context),
         elements_(patches_.element_offsets(group_channels_)),
-        panels_(std::ssize(elements_), group_filters_, routines_),
+        weights_(node.input(1), forward_packing(conv_), routines_),
         has_bias_(node.inputs().size() > 2),
-        relu_(node.attributes().flag("relu")) {}
+        relu_(node.attributes().flag("relu")) {
+    state_floats = weights_.state_floats();
+  }
 
   void run(const Call& call) const override {
-    const Division division(patches_.samples_of(call), call.team);
-    patches_.read(call.inputs[0], division.samples, call.scratch, 0.0F,
+    const Panels& panels = weights_.panels();
+    const int64_t samples = patches_.samples_of(call);
+    const Rectangle all = rectangle_of(samples * patches_.positions(), panels.count(), call.team);
+    if (all.rows.size() == 0) return;
+    const float* weights = weights_.of(call, all.panels);
+    const Range own{all.rows.begin / patches_.positions(),
+                    ceil_div(all.rows.end, patches_.positions())};
+    patches_.read(call.inputs[0], own, call.scratch, 0.0F,
                   [&](int64_t first, int64_t count, const float* images) {
+                    const int64_t start = first * patches_.positions();
+                    const Range rows{larger(0, all.rows.begin - start),
+                                     smaller(count * patches_.positions(), all.rows.end - start)};
                     for (int64_t group = 0; group < conv_.groups; ++group) {
-                      Product product = panels_.product(
-                          count * patches_.positions(), images + group * group_channels_,
+                      Product product = panels.product(
+                          rows.end, images + group * group_channels_,
                           {.offsets = patches_.position_offsets()}, {.offsets = elements_.data()},
-                          call.inputs[1] + group * panels_.size(),
+                          weights + group * panels.size(),
                           call.outputs[0] + first * result_size_ + group * group_filters_,
                           {conv_.out_channels});
                       product.bias = has_bias_ ? call.inputs[2] + group * group_filters_ : nullptr;
                       product.relu = relu_;
                       product.lookahead = call.lookahead;
-                      routines_.multiply(share_of(product, division.inside));
+                      routines_.multiply(part_of(product, {rows, all.panels}));
                     }
                   });
   }
 
  private:
   Integers elements_;
-  Panels panels_;
+  PackedWeights weights_;
   bool has_bias_;
   bool relu_;
 };
@@ -88,9 +99,9 @@ class DirectKernelGradient final : public DirectKernel {
                           .panel = panel_,
                           .c = call.outputs[0] + group * group_filters_,
                           .c_rows = {conv_.out_channels},
-                          .accumulate = first > 0 || !call.starts_sums};
+                          .accumulate = first > 0 || !call.is_first};
                       product.lookahead = call.lookahead;
-                      routines_.multiply(share_of(product, call.team));
+                      routines_.multiply(own_part(product, call.team));
                     }
                   });
   }
@@ -106,27 +117,31 @@ class DirectInputGradient final : public DirectKernel {
   DirectInputGradient(const Value& node, const KernelContext& context)
       : DirectKernel(node, context),
         packing_(backward_packing(conv_)),
-        panels_(packing_.matrix.depth, packing_.matrix.columns, routines_),
+        weights_(node.input(1), packing_, routines_),
         filters_(group_filters_) {
+    state_floats = weights_.state_floats();
     std::iota(filters_.begin(), filters_.end(), 0);
   }
 
   void run(const Call& call) const override {
     const Range samples = call.team.share(patches_.samples_of(call));
+    if (samples.size() == 0) return;
+    const float* packed = weights_.of(call);
+    const Panels& panels = weights_.panels();
     const int64_t taps_per_segment = conv_.window.taps() / packing_.segments;
     patches_.write(
         call.outputs[0], samples, call.scratch, true,
         [&](int64_t first, int64_t count, float* images) {
-          const float* weights = call.inputs[1];
+          const float* weights = packed;
           for (int64_t segment = 0; segment < packing_.segments; ++segment) {
-            for (int64_t group = 0; group < conv_.groups; ++group, weights += panels_.size()) {
+            for (int64_t group = 0; group < conv_.groups; ++group, weights += panels.size()) {
               Product product =
-                  panels_.product(count * patches_.positions(),
-                                  call.inputs[0] + first * result_size_ + group * group_filters_,
-                                  {conv_.out_channels}, {.offsets = filters_.data()}, weights,
-                                  images + patches_.tap_offsets()[segment * taps_per_segment] +
-                                      group * group_channels_,
-                                  {.offsets = patches_.position_offsets()});
+                  panels.product(count * patches_.positions(),
+                                 call.inputs[0] + first * result_size_ + group * group_filters_,
+                                 {conv_.out_channels}, {.offsets = filters_.data()}, weights,
+                                 images + patches_.tap_offsets()[segment * taps_per_segment] +
+                                     group * group_channels_,
+                                 {.offsets = patches_.position_offsets()});
               product.accumulate = true;
               product.lookahead = call.lookahead;
               routines_.multiply(product);
@@ -137,7 +152,7 @@ class DirectInputGradient final : public DirectKernel {
 
  private:
   Packing packing_;
-  Panels panels_;
+  PackedWeights weights_;
   Integers filters_;
 };
 

@@ -23,7 +23,7 @@ class Elementwise final : public Kernel {
         program_(compile_elementwise(step)),
         row_size_(program_.size / context.batch_rows),
         by_rows_(works_by_rows(step.nodes[0])) {
-    sums_privately = true;
+    sum_copies = context.threads;
     const int64_t block = smaller(kBlock, row_size_ * context.most_rows);
     for (const auto& load : program_.loads) {
       const Repetition& repetition = load.repetition;
@@ -129,7 +129,7 @@ class Elementwise final : public Kernel {
     }
     for (size_t i = 0; i < program_.sums.size(); ++i) {
       const auto& sum = program_.sums[i];
-      if (call.starts_sums) std::fill_n(call.outputs[sum.output], sum.columns, 0.0F);
+      if (call.is_first) std::fill_n(call.outputs[sum.output], sum.columns, 0.0F);
       if (sum.columns >= kLongPeriod) continue;
       std::fill_n(call.scratch + sum_places_[i], partial_sums_size(block, sum.columns), 0.0F);
     }

@@ -27,7 +27,7 @@ std::unique_ptr<Kernel> make_kernel(const Step& step, const KernelContext& conte
       {"winograd_input_gradient", make_winograd_gradients},
       {"winograd_kernel_gradient", make_winograd_gradients},
       {"winograd_filter", make_winograd_filter},
-      {"winograd_filter_gradient", make_winograd_filter_gradient},
+
       {"max_pool", make_pool},
       {"max_pool_index", make_pool},
       {"max_pool_gradient", make_pool},

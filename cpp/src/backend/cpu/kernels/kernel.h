@@ -20,6 +20,7 @@ struct KernelContext {
   int64_t most_rows = 1;
   /// The size of the team that makes each call.
   int threads = 1;
+  bool is_depth_first = false;
 };
 
 /// Every thread of the team makes the same call, and takes its own share of the work.
@@ -27,10 +28,13 @@ struct Call {
   float* const* inputs;
   float* const* outputs;
   float* scratch;
-  float* team_scratch;
+  /// Like the scratch, but it keeps its contents from the first call of a batch to the last.
+  float* state;
   int64_t rows;
-  /// Whether sums start from zero, rather than from what the outputs hold.
-  bool starts_sums;
+  /// Among this thread's calls for one batch. The first starts the sums, and the others add to
+  /// them.
+  bool is_first;
+  bool is_last;
   Team team;
 
   /// Where the rows are in the run. Steps that are prepared ahead have no job.
@@ -47,9 +51,9 @@ class Kernel {
   virtual void run(const Call& call) const = 0;
 
   int64_t scratch_floats = 0;
-  int64_t team_scratch_floats = 0;
-  /// In a team, each thread sums into a copy of the output, rather than into a part of it.
-  bool sums_privately = false;
+  int64_t state_floats = 0;
+  /// A team sums into this many copies of an output, each shared by consecutive threads.
+  int sum_copies = 1;
   /// Shown after the step in a plan's description.
   std::string details;
 };
@@ -63,8 +67,7 @@ KernelFactory make_elementwise, make_reduce, make_moment_sums, make_moments_from
 KernelFactory make_gather, make_output, make_all_reduce, make_layout_change, make_pack;
 KernelFactory make_dense, make_dense_kernel_gradient, make_batch_matmul;
 KernelFactory make_direct_conv, make_direct_input_gradient, make_direct_kernel_gradient;
-KernelFactory make_winograd_conv, make_winograd_gradients, make_winograd_filter,
-    make_winograd_filter_gradient;
+KernelFactory make_winograd_conv, make_winograd_gradients, make_winograd_filter;
 KernelFactory make_pool, make_depthwise, make_resample;
 
 }  // namespace cnnkit::cpu

@@ -1,7 +1,5 @@
 #include "backend/cpu/kernels/matrix.h"
 
-#include "backend/cpu/kernels/kernel.h"
-
 namespace cnnkit::cpu {
 namespace {
 
@@ -50,35 +48,14 @@ Product depths_of(Product product, Range depths) {
 class Pack final : public Kernel {
  public:
   Pack(const Value& node, const Routines& routines)
-      : routines_(routines),
-        packing_(Packing::from(node.attributes())),
-        panels_(packing_.matrix.depth, packing_.matrix.columns, routines) {}
+      : weights_(node, Packing::from(node.attributes()), routines) {}
 
   void run(const Call& call) const override {
-    constexpr int64_t kDepth = 64;
-    const Matrix& matrix = packing_.matrix;
-    const int64_t blocks = ceil_div(matrix.depth, kDepth);
-    const int64_t panels = panels_.count();
-    const Range own = call.team.share(packing_.segments * packing_.groups * panels * blocks);
-    for (int64_t piece = own.begin; piece < own.end; ++piece) {
-      const int64_t panel = piece / blocks;
-      const int64_t number = panel / panels;
-      const int64_t depth = piece % blocks * kDepth;
-      const int64_t column = panel % panels * panels_.width;
-      const float* source = call.inputs[0] + number / packing_.groups * packing_.segment_stride +
-                            number % packing_.groups * packing_.group_stride;
-      routines_.copy_panel(
-          {source + depth * matrix.depth_stride + column * matrix.column_stride,
-           smaller(kDepth, matrix.depth - depth), smaller(panels_.width, matrix.columns - column),
-           matrix.depth_stride, matrix.column_stride,
-           call.outputs[0] + (panel * matrix.depth + depth) * panels_.width, panels_.width});
-    }
+    weights_.pack(call.inputs[0], {0, weights_.panels().count()}, call.outputs[0], call.team);
   }
 
  private:
-  const Routines& routines_;
-  Packing packing_;
-  Panels panels_;
+  PackedWeights weights_;
 };
 
 }  // namespace
@@ -123,20 +100,68 @@ Packing backward_packing(const Convolution& conv) {
           columns * conv.out_channels};
 }
 
-Product share_of(const Product& product, const Team& team) {
-  if (team.size == 1) return product;
+PackedWeights::PackedWeights(const Value& weights, const Packing& packing, const Routines& routines)
+    : routines_(routines),
+      packing_(packing),
+      panels_(packing.matrix.depth, packing.matrix.columns, routines),
+      is_prepared_(weights.op() == "pack") {}
+
+const float* PackedWeights::of(const Call& call) const {
+  if (is_prepared_) return call.inputs[1];
+  return call.is_first ? of(call, {0, panels_.count()}) : call.state;
+}
+
+const float* PackedWeights::of(const Call& call, Range panels) const {
+  if (is_prepared_) return call.inputs[1];
+  if (call.is_first) pack(call.inputs[1], panels, call.state, {});
+  return call.state;
+}
+
+void PackedWeights::pack(const float* weights, Range panels, float* packed,
+                         const Team& team) const {
+  constexpr int64_t kDepth = 64;
+  const Matrix& matrix = packing_.matrix;
+  const Range own = team.share(matrix.depth, kDepth);
+  for (int64_t segment = 0; segment < packing_.segments; ++segment) {
+    for (int64_t group = 0; group < packing_.groups; ++group, packed += panels_.size()) {
+      const float* source =
+          weights + segment * packing_.segment_stride + group * packing_.group_stride;
+      for (int64_t depth = own.begin; depth < own.end; depth += kDepth) {
+        for (int64_t panel = panels.begin; panel < panels.end; ++panel) {
+          const int64_t column = panel * panels_.width;
+          routines_.copy_panel(
+              {source + depth * matrix.depth_stride + column * matrix.column_stride,
+               smaller(kDepth, own.end - depth), smaller(panels_.width, matrix.columns - column),
+               matrix.depth_stride, matrix.column_stride,
+               packed + (panel * matrix.depth + depth) * panels_.width, panels_.width});
+        }
+      }
+    }
+  }
+}
+
+Rectangle rectangle_of(int64_t rows, int64_t panels, const Team& team) {
   // Fetching a panel of B costs about as much as using it on this many rows.
   constexpr int64_t kFetchRows = 16;
-  const int64_t panels = ceil_div(product.columns, product.panel);
   const auto cost = [&](int64_t across) {
-    return ceil_div(panels, across) * (ceil_div(product.rows, team.size / across) + kFetchRows);
+    return ceil_div(panels, across) * (ceil_div(rows, team.size / across) + kFetchRows);
   };
   int64_t across = 1;
   for (int64_t candidate = 2; candidate <= team.size; ++candidate) {
     if (team.size % candidate == 0 && cost(candidate) * 20 < cost(across) * 19) across = candidate;
   }
-  const Range rows = cnnkit::share_of(product.rows, team.index / across, team.size / across);
-  return panels_of(rows_of(product, rows), cnnkit::share_of(panels, team.index % across, across));
+  return {share_of(rows, team.index / across, team.size / across),
+          share_of(panels, team.index % across, across)};
+}
+
+Product part_of(const Product& product, const Rectangle& rectangle) {
+  return panels_of(rows_of(product, rectangle.rows), rectangle.panels);
+}
+
+Product own_part(const Product& product, const Team& team) {
+  if (team.size == 1) return product;
+  return part_of(product,
+                 rectangle_of(product.rows, ceil_div(product.columns, product.panel), team));
 }
 
 int64_t multiply_and_pack_scratch(const Routines& routines) {

@@ -1,8 +1,7 @@
 // Packing the right-hand matrix of a product, and sharing a product among threads.
 #pragma once
 
-#include "backend/cpu/routines.h"
-#include "backend/cpu/team.h"
+#include "backend/cpu/kernels/kernel.h"
 #include "ops/window.h"
 
 namespace cnnkit::cpu {
@@ -58,8 +57,35 @@ Packing forward_packing(const Convolution& conv);
 /// Output channels by input channels, for each run of taps whose pixels are adjacent in memory.
 Packing backward_packing(const Convolution& conv);
 
-/// This thread's rectangle of the result.
-Product share_of(const Product& product, const Team& team);
+/// A kernel's second input in packed form. Weights that do not change come packed already. Each
+/// thread packs the others for itself, which is quicker than reading another core's work.
+class PackedWeights {
+ public:
+  PackedWeights(const Value& weights, const Packing& packing, const Routines& routines);
+
+  const Panels& panels() const { return panels_; }
+  int64_t state_floats() const { return is_prepared_ ? 0 : packing_.size(routines_); }
+  const float* of(const Call& call) const;
+  /// Packs only those panels of each matrix.
+  const float* of(const Call& call, Range panels) const;
+  /// Packs the team's shares of all the matrices.
+  void pack(const float* weights, Range panels, float* packed, const Team& team) const;
+
+ private:
+  const Routines& routines_;
+  Packing packing_;
+  Panels panels_;
+  bool is_prepared_;
+};
+
+/// A thread's rectangle of a product's result.
+struct Rectangle {
+  Range rows;
+  Range panels;
+};
+Rectangle rectangle_of(int64_t rows, int64_t panels, const Team& team);
+Product part_of(const Product& product, const Rectangle& rectangle);
+Product own_part(const Product& product, const Team& team);
 
 /// As Routines::multiply, but packs each block of B, whose columns are `column_stride` apart.
 void multiply_and_pack(const Product& product, int64_t column_stride, float* scratch,

@@ -123,7 +123,7 @@ class Depthwise final : public PerChannelKernel {
         sums_kernel_(node.op() == "conv_kernel_gradient"),
         has_bias_(node.inputs().size() > 2),
         relu_(node.attributes().flag("relu")) {
-    sums_privately = sums_kernel_;
+    sum_copies = context.threads;
   }
 
   void run(const Call& call) const override {
@@ -134,7 +134,7 @@ class Depthwise final : public PerChannelKernel {
                                  relu_);
            });
     } else if (sums_kernel_) {
-      if (call.starts_sums)
+      if (call.is_first)
         std::fill_n(call.outputs[0], std::ssize(patches_.tap_offsets()) * channels_, 0.0F);
       read(call, call.inputs[0], call.inputs[1], 0.0F,
            [&](const Windows& windows, int64_t, int64_t) {

@@ -33,12 +33,12 @@ class MomentSums final : public Kernel {
       : routines_(context.routines),
         channels_(step.nodes[0].shape()[1]),
         pixels_per_row_(size_of(step.inputs[0]) / channels_ / context.batch_rows) {
-    sums_privately = true;
+    sum_copies = context.threads;
   }
 
   void run(const Call& call) const override {
     auto* sums = reinterpret_cast<double*>(call.outputs[0]);
-    if (call.starts_sums) std::fill_n(sums, 2 * channels_, 0.0);
+    if (call.is_first) std::fill_n(sums, 2 * channels_, 0.0);
     const Range own = call.team.share(pixels_per_row_ * call.rows);
     routines_.add_moments(call.inputs[0] + own.begin * channels_, own.size(), channels_, sums);
   }

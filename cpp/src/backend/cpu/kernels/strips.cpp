@@ -4,18 +4,20 @@
 
 namespace cnnkit::cpu {
 
-Strips::Strips(const Tiling& tiling, int64_t most_tiles) : tiling_(tiling) {
+Strips::Strips(const Tiling& tiling) : tiling_(tiling) {
   // A strip between its passes should take only a small part of the cache.
   const TileAxis& across = tiling.axes[2];
   const int64_t tile_floats = tiling.points / across.points * across.outputs *
                               larger(tiling.conv.in_channels, tiling.conv.out_channels);
-  const int64_t widest = smaller(most_tiles, larger(4, cache_floats() / 12 / tile_floats));
+  const int64_t widest =
+      smaller(tiling.tiles_per_chunk(), larger(4, cache_floats() / 12 / tile_floats));
   width_ = ceil_div(across.tiles, ceil_div(across.tiles, widest));
   per_line_ = ceil_div(across.tiles, width_);
   for (size_t i = 0; i < 3; ++i) {
     const TileAxis& axis = tiling.axes[i];
+    const int64_t count = i == 2 ? per_line_ : axis.tiles;
     const int64_t advance = axis.outputs * (i == 2 ? width_ : 1);
-    periods_[i] = smaller(i == 2 ? per_line_ : axis.tiles, 1 + ceil_div(axis.taps - 1, advance));
+    reach_ = reach_ * count + smaller(count - 1, ceil_div(axis.taps - 1, advance));
   }
 }
 
@@ -38,16 +40,11 @@ void Strips::advance(Strip& strip) const {
   strip.tiles = smaller(width_, tiling_.axes[2].tiles - strip.tile[2]);
 }
 
-int64_t Strips::colour_of(const Strip& strip) const {
-  const int64_t line = strip.tile[0] % periods_[0] * periods_[1] + strip.tile[1] % periods_[1];
-  return line * periods_[2] + strip.tile[2] / width_ % periods_[2];
-}
-
 StripTransform::StripTransform(const Tiling& tiling, Side side, int64_t strip_width,
                                const Routines& routines)
     : first_axis_(tiling.axes[0].points > 1 ? 0 : 1),
       channels_(side == Side::kImage ? tiling.conv.in_channels : tiling.conv.out_channels),
-      tile_stride_(round_up(channels_, routines.lanes)) {
+      lanes_(routines.lanes) {
   for (size_t i = 0; i < 3; ++i) {
     const TileAxis& tile = tiling.axes[i];
     const WindowAxis& window = tiling.conv.window.axes[i];
@@ -64,8 +61,8 @@ StripTransform::StripTransform(const Tiling& tiling, Side side, int64_t strip_wi
   stage_floats_ = axes_[0].points * axes_[1].points * scratch_line_;
 }
 
-void StripTransform::plan(float* tensor, const Strip& strip, const TileMatrices& tiles,
-                          float* scratch, TilePass* passes) const {
+void StripTransform::plan(float* tensor, const Strip& strip, Range channels,
+                          const TileMatrices& tiles, float* scratch, TilePass* passes) const {
   const auto& [depth, height, width] = axes_;
   const int64_t plane = strip.tile[0] * depth.advance - depth.padding;
   const int64_t row = strip.tile[1] * height.advance - height.padding;
@@ -74,13 +71,15 @@ void StripTransform::plan(float* tensor, const Strip& strip, const TileMatrices&
       larger(column, 0),
       smaller(column + (strip.tiles - 1) * width.advance + width.lines, width.extent)};
   const int64_t floats = columns.size() * channels_;
-  float* start = tensor + strip.sample * sample_size() + columns.begin * channels_;
+  float* start = tensor + strip.sample * sample_size() + columns.begin * channels_ + channels.begin;
+  const bool is_sliced = channels.size() < channels_;
+  const int64_t pixel = is_sliced ? round_up(channels.size(), lanes_) : channels_;
 
   passes[2] = {.lines = scratch,
-               .line_stride = channels_,
+               .line_stride = pixel,
                .points = tiles.data,
                .point_stride = tiles.point_stride,
-               .width = channels_,
+               .width = channels.size(),
                .first = column - columns.begin,
                .extent = columns.size(),
                .tiles = strip.tiles,
@@ -97,6 +96,11 @@ void StripTransform::plan(float* tensor, const Strip& strip, const TileMatrices&
                  .width = floats,
                  .first = row,
                  .extent = height.extent};
+    if (!is_sliced) return;
+    passes[1].width = channels.size();
+    passes[1].layers = columns.size();
+    passes[1].line_layer_stride = channels_;
+    passes[1].point_layer_stride = pixel;
     return;
   }
   const Range rows{larger(row, 0), smaller(row + height.lines, height.extent)};
@@ -124,17 +128,17 @@ void StripTransform::plan(float* tensor, const Strip& strip, const TileMatrices&
                .point_layer_stride = scratch_line_};
 }
 
-void StripTransform::to_points(float* tensor, const Strip& strip, const TileMatrices& tiles,
-                               float* scratch) const {
+void StripTransform::to_points(float* tensor, const Strip& strip, Range channels,
+                               const TileMatrices& tiles, float* scratch) const {
   TilePass passes[3];
-  plan(tensor, strip, tiles, scratch, passes);
+  plan(tensor, strip, channels, tiles, scratch, passes);
   for (int i = first_axis_; i < 3; ++i) axes_[i].transform.to_points(passes[i]);
 }
 
-void StripTransform::to_tensor(float* tensor, const Strip& strip, const TileMatrices& tiles,
-                               float* scratch, Write write) const {
+void StripTransform::to_tensor(float* tensor, const Strip& strip, Range channels,
+                               const TileMatrices& tiles, float* scratch, Write write) const {
   TilePass passes[3];
-  plan(tensor, strip, tiles, scratch, passes);
+  plan(tensor, strip, channels, tiles, scratch, passes);
   TilePass& last = passes[first_axis_];
   last.relu = write == Write::kRectify;
   if (write == Write::kAdd) last.filled = last.extent;

@@ -17,7 +17,7 @@ struct Strip {
 /// All the strips of a batch, numbered in the order of memory.
 class Strips {
  public:
-  Strips(const Tiling& tiling, int64_t most_tiles);
+  explicit Strips(const Tiling& tiling);
 
   int64_t per_sample() const { return tiling_.axes[0].tiles * tiling_.axes[1].tiles * per_line_; }
   int64_t per_line() const { return per_line_; }
@@ -31,15 +31,14 @@ class Strips {
                : number / per_line_ * tiling_.axes[2].tiles + number % per_line_ * width_;
   }
 
-  /// Strips of one colour cover no pixel of the image twice.
-  int64_t colours() const { return periods_[0] * periods_[1] * periods_[2]; }
-  int64_t colour_of(const Strip& strip) const;
+  /// Strips that are further apart in number than this have no pixel of the image in common.
+  int64_t reach() const { return reach_; }
 
  private:
   const Tiling& tiling_;
   int64_t width_;
   int64_t per_line_;
-  std::array<int64_t, 3> periods_;
+  int64_t reach_ = 0;
 };
 
 /// For each point, a matrix with a row for each tile.
@@ -62,10 +61,10 @@ class StripTransform {
 
   int64_t scratch_floats() const { return 2 * stage_floats_; }
   int64_t sample_size() const { return plane_size_ * axes_[0].extent; }
-  /// The channels, rounded up to whole vectors.
-  int64_t tile_stride() const { return tile_stride_; }
+  Range all_channels() const { return {0, channels_}; }
 
-  void to_points(float* tensor, const Strip& strip, const TileMatrices& tiles,
+  /// Only images of one or two axes can have their channels sliced.
+  void to_points(float* tensor, const Strip& strip, Range channels, const TileMatrices& tiles,
                  float* scratch) const;
 
   enum class Write : uint8_t {
@@ -74,8 +73,8 @@ class StripTransform {
     kAdd,
     kAddToPrevious,  // adds only to what the strip above has written
   };
-  void to_tensor(float* tensor, const Strip& strip, const TileMatrices& tiles, float* scratch,
-                 Write write) const;
+  void to_tensor(float* tensor, const Strip& strip, Range channels, const TileMatrices& tiles,
+                 float* scratch, Write write) const;
 
  private:
   struct Axis {
@@ -88,13 +87,13 @@ class StripTransform {
   };
 
   /// Fills in the depth's, the height's and the width's pass. A depth of one point needs none.
-  void plan(float* tensor, const Strip& strip, const TileMatrices& tiles, float* scratch,
-            TilePass* passes) const;
+  void plan(float* tensor, const Strip& strip, Range channels, const TileMatrices& tiles,
+            float* scratch, TilePass* passes) const;
 
   std::array<Axis, 3> axes_;
   int first_axis_;
   int64_t channels_;
-  int64_t tile_stride_;
+  int64_t lanes_;
   int64_t line_size_;
   int64_t plane_size_;
   int64_t scratch_line_;

@@ -1,7 +1,5 @@
-// How a convolution is cut into Winograd tiles, and whether it should be.
+// How a convolution is cut into Winograd tiles, and shared among threads.
 #pragma once
-
-#include <optional>
 
 #include "backend/cpu/routines.h"
 #include "ops/window.h"
@@ -21,31 +19,21 @@ struct Tiling {
   std::array<TileAxis, 3> axes;
   int64_t points = 1;
   int64_t tiles_per_sample = 1;
+  /// The channels that the kernel writes are cut into this many slices, each with its own part of
+  /// the filter. Threads that share a slice divide the tiles.
+  int64_t slices;
 
-  Tiling(const Convolution& convolution, const Integers& tile_shapes);
+  Tiling(const Convolution& convolution, const Integers& tile_shapes, int64_t slice_count);
   /// Of one of the Winograd ops.
   explicit Tiling(const Value& value);
+  Attributes attributes() const;
 
-  /// The floats from one point's packed matrix of the filter to the next.
-  int64_t filter_stride(bool transposed, const Routines& routines) const;
-  /// Likewise for the filter's gradient, whose matrices are plain.
-  int64_t gradient_stride() const;
+  /// Few enough for the transformed tiles to stay in the cache, unless the filter does not fit
+  /// there, and so must be fetched for each chunk.
+  int64_t tiles_per_chunk() const;
   /// "F(4x4, 3x3)"
   std::string name() const;
 };
-
-/// The passes that one kernel makes.
-struct ConvolutionWork {
-  bool forward;
-  bool input_gradient;
-  bool kernel_gradient;
-  /// Then the filter is transformed in every step.
-  bool weights_change;
-};
-
-/// The cheapest shape for each axis; empty if the direct kernel is cheaper still.
-std::optional<Integers> choose_tile_shapes(const Convolution& conv, const ConvolutionWork& work,
-                                           const Routines& routines);
 
 /// An odd number of cache lines. The points of a tile are this far apart, and would otherwise
 /// compete for the same few sets.

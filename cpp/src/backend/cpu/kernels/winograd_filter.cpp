@@ -1,28 +1,60 @@
-// Takes a filter to the Winograd domain, packed for the product, and brings its gradient back.
+#include "backend/cpu/kernels/winograd_filter.h"
+
 #include "backend/cpu/kernels/kernel.h"
-#include "backend/cpu/kernels/matrix.h"
-#include "backend/cpu/kernels/tiling.h"
 
 namespace cnnkit::cpu {
 namespace {
 
-/// The matrix of a tap or a point is treated as one long line, and done a piece at a time.
-class FilterKernel : public Kernel {
- protected:
-  FilterKernel(const Value& node, const Routines& routines)
-      : routines_(routines),
-        tiling_(node),
-        stride_(spread_stride(kDepth * routines.panel_vectors * routines.lanes)) {
-    scratch_floats = 3 * tiling_.points * stride_;
+/// The rows of a panel that are packed together: as many as a transposing copy likes.
+constexpr int64_t kPackedRows = 16;
+/// The floats of each line that are transformed together, so that the passes between stay in L1.
+constexpr int64_t kPieceFloats = 128;
+
+/// Transforms a filter that does not change, once, for all threads.
+class WinogradFilter final : public Kernel {
+ public:
+  WinogradFilter(const Value& node, const Routines& routines)
+      : filter_(Tiling(node), node.attributes().flag("forward"), routines),
+        slices_(node.shape()[0]) {
+    scratch_floats = filter_.scratch_floats();
   }
 
-  /// The rows of a panel in one piece: as many as a transposing copy likes.
-  static constexpr int64_t kDepth = 16;
+  void run(const Call& call) const override {
+    for (int64_t slice = 0; slice < slices_; ++slice) {
+      filter_.to_points(call.inputs[0], slice, call.outputs[0] + slice * filter_.slice_floats(),
+                        call.scratch, call.team);
+    }
+  }
 
-  /// Goes between `taps` and `points`, one axis at a time, through the first 2/3 of the scratch.
-  void transform(bool to_points, float* taps, int64_t tap_stride, float* points,
-                 int64_t point_stride, int64_t width, float* scratch) const {
-    const int first_axis = 3 - tiling_.conv.window.rank;
+ private:
+  FilterTransform filter_;
+  int64_t slices_;
+};
+
+}  // namespace
+
+FilterTransform::FilterTransform(const Tiling& tiling, bool is_forward, const Routines& routines)
+    : routines_(routines),
+      tiling_(tiling),
+      matrix_(matrix_of({tiling.conv.in_channels, tiling.conv.out_channels}, !is_forward)),
+      widest_slice_(smaller(matrix_.columns,
+                            round_up(ceil_div(matrix_.columns, tiling.slices), routines.lanes))),
+      piece_stride_(spread_stride(
+          larger(kPieceFloats, kPackedRows * routines.panel_vectors * routines.lanes))) {
+  for (int64_t slice = 0; slice < tiling.slices; ++slice) {
+    point_stride_ = larger(point_stride_, spread_stride(panels_of(slice).size()));
+  }
+}
+
+/// One axis at a time, through the first two thirds of the scratch.
+void FilterTransform::transform(bool to_points, Lines taps, Lines points, int64_t width,
+                                float* scratch) const {
+  const int first_axis = 3 - tiling_.conv.window.rank;
+  const auto between = [&](int axes_done) {
+    const int64_t stride = spread_stride(kPieceFloats);
+    return Lines{scratch + axes_done % 2 * tiling_.points * stride, stride};
+  };
+  for (int64_t at = 0; at < width; at += kPieceFloats) {
     for (int turn = first_axis; turn < 3; ++turn) {
       const int i = to_points ? turn : 2 + first_axis - turn;
       const TileAxis& axis = tiling_.axes[i];
@@ -30,99 +62,63 @@ class FilterKernel : public Kernel {
       int64_t inner = 1;
       for (int other = 0; other < i; ++other) outer *= tiling_.axes[other].points;
       for (int other = i + 1; other < 3; ++other) inner *= tiling_.axes[other].taps;
-      const auto between = [&](int axes_done) {
-        return scratch + axes_done % 2 * tiling_.points * stride_;
-      };
-      const int64_t line_unit = i == first_axis ? tap_stride : stride_;
-      const int64_t point_unit = i == 2 ? point_stride : stride_;
-      float* lines = i == first_axis ? taps : between(i);
-      float* results = i == 2 ? points : between(i + 1);
+      const Lines from = i == first_axis ? Lines{taps.data + at, taps.stride} : between(i);
+      const Lines to = i == 2 ? Lines{points.data + at, points.stride} : between(i + 1);
+      TilePass pass{.lines = from.data,
+                    .line_stride = inner * from.stride,
+                    .points = to.data,
+                    .point_stride = inner * to.stride,
+                    .width = smaller(kPieceFloats, width - at),
+                    .first = 0,
+                    .extent = outer * axis.taps,
+                    .tiles = outer,
+                    .tile_stride = axis.points * inner * to.stride,
+                    .advance = axis.taps,
+                    .layers = inner,
+                    .line_layer_stride = from.stride,
+                    .point_layer_stride = to.stride};
       const TileTransform& matrix = routines_.winograd[axis.shape].filter;
-      for (int64_t group = 0; group < outer; ++group) {
-        (to_points ? matrix.to_points
-                   : matrix.to_lines)({.lines = lines + group * axis.taps * inner * line_unit,
-                                       .line_stride = inner * line_unit,
-                                       .points = results + group * axis.points * inner * point_unit,
-                                       .point_stride = inner * point_unit,
-                                       .width = width,
-                                       .first = 0,
-                                       .extent = axis.taps,
-                                       .layers = inner,
-                                       .line_layer_stride = line_unit,
-                                       .point_layer_stride = point_unit});
-      }
+      (to_points ? matrix.to_points : matrix.to_lines)(pass);
     }
   }
+}
 
-  const Routines& routines_;
-  Tiling tiling_;
-  /// From one tap or point to the next in the scratch.
-  int64_t stride_;
-};
-
-class WinogradFilter final : public FilterKernel {
- public:
-  WinogradFilter(const Value& node, const Routines& routines)
-      : FilterKernel(node, routines),
-        matrix_(matrix_of({tiling_.conv.in_channels, tiling_.conv.out_channels},
-                          node.attributes().flag("transposed"))),
-        panels_(matrix_.depth, matrix_.columns, routines),
-        point_stride_(node.shape()[1]) {}
-
-  void run(const Call& call) const override {
-    float* packed = call.scratch + 2 * tiling_.points * stride_;
-    const int64_t blocks = ceil_div(matrix_.depth, kDepth);
-    const Range own = call.team.share(panels_.count() * blocks);
-    for (int64_t piece = own.begin; piece < own.end; ++piece) {
-      const int64_t panel = piece / blocks;
-      const int64_t column = panel * panels_.width;
-      const int64_t first = piece % blocks * kDepth;
-      const int64_t depth = smaller(kDepth, matrix_.depth - first);
-      const float* source =
-          call.inputs[0] + first * matrix_.depth_stride + column * matrix_.column_stride;
-      for (int64_t tap = 0; tap < tiling_.conv.window.taps(); ++tap) {
-        routines_.copy_panel({source + tap * matrix_.depth * matrix_.columns, depth,
-                              smaller(panels_.width, matrix_.columns - column),
-                              matrix_.depth_stride, matrix_.column_stride, packed + tap * stride_,
-                              panels_.width});
-      }
-      transform(true, packed, stride_,
-                call.outputs[0] + (panel * matrix_.depth + first) * panels_.width, point_stride_,
-                depth * panels_.width, call.scratch);
+void FilterTransform::to_points(const float* kernel, int64_t slice, float* points, float* scratch,
+                                const Team& team) const {
+  float* packed = scratch + 2 * tiling_.points * piece_stride_;
+  const Panels panels = panels_of(slice);
+  kernel += channels_of(slice).begin * matrix_.column_stride;
+  const int64_t blocks = ceil_div(panels.depth, kPackedRows);
+  const Range own = team.share(panels.count() * blocks);
+  for (int64_t piece = own.begin; piece < own.end; ++piece) {
+    // In the order in which the kernel is stored.
+    const bool across = matrix_.column_stride == 1;
+    const int64_t panel = across ? piece % panels.count() : piece / blocks;
+    const int64_t first = (across ? piece / panels.count() : piece % blocks) * kPackedRows;
+    const int64_t column = panel * panels.width;
+    const int64_t depth = smaller(kPackedRows, panels.depth - first);
+    const float* source = kernel + first * matrix_.depth_stride + column * matrix_.column_stride;
+    for (int64_t tap = 0; tap < tiling_.conv.window.taps(); ++tap) {
+      routines_.copy_panel({source + tap * matrix_.depth * matrix_.columns, depth,
+                            smaller(panels.width, panels.columns - column), matrix_.depth_stride,
+                            matrix_.column_stride, packed + tap * piece_stride_, panels.width});
     }
+    transform(true, {packed, piece_stride_},
+              {points + (panel * panels.depth + first) * panels.width, point_stride_},
+              depth * panels.width, scratch);
   }
+}
 
- private:
-  Matrix matrix_;
-  Panels panels_;
-  int64_t point_stride_;
-};
-
-class WinogradFilterGradient final : public FilterKernel {
- public:
-  WinogradFilterGradient(const Value& node, const Routines& routines)
-      : FilterKernel(node, routines) {}
-
-  void run(const Call& call) const override {
-    const int64_t size = tiling_.conv.in_channels * tiling_.conv.out_channels;
-    const int64_t piece = kDepth * routines_.panel_vectors * routines_.lanes;
-    const Range own = call.team.share(size, routines_.lanes);
-    for (int64_t at = own.begin; at < own.end; at += piece) {
-      transform(false, call.outputs[0] + at, size, call.inputs[0] + at, tiling_.gradient_stride(),
-                smaller(piece, own.end - at), call.scratch);
-    }
-  }
-};
-
-}  // namespace
+void FilterTransform::gradient_to_taps(float* points, int64_t slice, float* kernel,
+                                       float* scratch) const {
+  const Range rows = channels_of(slice);
+  const int64_t filters = tiling_.conv.out_channels;
+  transform(false, {kernel + rows.begin * filters, tiling_.conv.in_channels * filters},
+            {points, gradient_stride()}, rows.size() * filters, scratch);
+}
 
 std::unique_ptr<Kernel> make_winograd_filter(const Step& step, const KernelContext& context) {
   return std::make_unique<WinogradFilter>(step.nodes[0], context.routines);
-}
-
-std::unique_ptr<Kernel> make_winograd_filter_gradient(const Step& step,
-                                                      const KernelContext& context) {
-  return std::make_unique<WinogradFilterGradient>(step.nodes[0], context.routines);
 }
 
 }  // namespace cnnkit::cpu

@@ -129,6 +129,15 @@ void add_moments(const float* x, int64_t rows, int64_t columns, double* sums) {
   }
 }
 
+/// Both arrays are padded to whole cache lines.
+template <class Number>
+void take_sum(float* total, float* part, int64_t floats) {
+  for (int64_t at = 0; at < floats; at += kLanes) {
+    store(total + at, reinterpret_cast<Vector>(load<Number>(total + at) + load<Number>(part + at)));
+    store(part + at, Vector{});
+  }
+}
+
 float sum_of_squares(const float* x, int64_t count) {
   const int64_t whole = count / kLanes;
   const Vector rest = keep_first(load(x + whole * kLanes), count - whole * kLanes);
@@ -144,6 +153,8 @@ float sum_of_squares(const float* x, int64_t count) {
 void add_reductions(Routines& routines) {
   routines.reduce = reduce;
   routines.add_moments = add_moments;
+  routines.take_sum[0] = take_sum<Vector>;
+  routines.take_sum[1] = take_sum<Doubles>;
   routines.sum_of_squares = sum_of_squares;
 }
 

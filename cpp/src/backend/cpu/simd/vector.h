@@ -32,6 +32,7 @@ inline constexpr int kRegisters = 16;
 using Vector [[gnu::vector_size(4 * kLanes)]] = float;
 using Ints [[gnu::vector_size(4 * kLanes)]] = int32_t;
 using Bits [[gnu::vector_size(4 * kLanes)]] = uint32_t;
+using Doubles [[gnu::vector_size(4 * kLanes)]] = double;
 
 /// Subtracting zero keeps the sign of -0, so the compiler drops it and leaves a broadcast.
 CNNKIT_SHARED Vector splat(float value) { return value - Vector{}; }

@@ -43,6 +43,15 @@ constexpr Matrix derive(Role role, int points, int lines) {
   return matrix;
 }
 
+/// Returns the cursor and moves it on. One moving pointer needs two registers, where the compiler
+/// would keep an offset for each line and point, and spill most of them.
+template <class T>
+CNNKIT_SHARED T* step(T*& cursor, int64_t stride) {
+  T* current = opaque(cursor);
+  cursor = current + stride;
+  return current;
+}
+
 template <Role kRole, int kPointCount, int kLineCount>
 struct Transform {
   static constexpr Matrix kMatrix = derive(kRole, kPointCount, kLineCount);
@@ -62,8 +71,8 @@ struct Transform {
       for (int line = 0; line < kLineCount; ++line) {
         parts[line % 2] = add_term(parts[line % 2], point, line, lines[line]);
       }
-      store(points + point * stride, parts[0] + parts[1]);
-      if (is_pair) store(points + (point + 1) * stride, parts[0] - parts[1]);
+      store(step(points, stride), parts[0] + parts[1]);
+      if (is_pair) store(step(points, stride), parts[0] - parts[1]);
     }
   }
 
@@ -73,10 +82,10 @@ struct Transform {
     CNNKIT_UNROLL
     for (int pair = 0; pair <= kPointCount / 2; ++pair) {
       const int point = pair == 0 ? 0 : 2 * pair - 1;
-      const Vector first = load(points + point * stride);
+      const Vector first = load(step(points, stride));
       Vector parts[2] = {first, first};
       if (point > 0 && point < kPointCount - 1) {
-        const Vector second = load(points + (point + 1) * stride);
+        const Vector second = load(step(points, stride));
         parts[0] = first + second;
         parts[1] = first - second;
       }
@@ -102,10 +111,11 @@ struct Transform {
     for (int64_t layer = 0; layer < pass.layers; ++layer) {
       for (int64_t at = 0; at < pass.width; at += kLanes) {
         Vector values[kLineCount];
+        const float* next = lines + at;
         CNNKIT_UNROLL
         for (int line = 0; line < kLineCount; ++line) {
-          values[line] =
-              (present >> line & 1U) ? load(lines + line * pass.line_stride + at) : Vector{};
+          const float* source = step(next, pass.line_stride);
+          values[line] = (present >> line & 1U) ? load(source) : Vector{};
         }
         evaluate(values, points + at, pass.point_stride);
       }
@@ -134,9 +144,10 @@ struct Transform {
     const auto write = [&](int64_t at, int64_t lanes) __attribute__((always_inline)) {
       Vector values[kLineCount];
       combine(points + at, pass.point_stride, values);
+      float* next = lines + at;
       CNNKIT_UNROLL
       for (int line = 0; line < kLineCount; ++line) {
-        float* target = lines + line * pass.line_stride + at;
+        float* target = step(next, pass.line_stride);
         if (kRole == Role::kImage && (filled >> line & 1U)) values[line] += load(target);
         if (kRole == Role::kOutput && pass.relu) values[line] = rectify(values[line]);
         if (present >> line & 1U) store_first(target, values[line], lanes);

@@ -1,0 +1,180 @@
+#include "backend/cpu/conv_cost.h"
+
+#include <algorithm>
+#include <cmath>
+
+#include "backend/cpu/kernels/matrix.h"
+#include "backend/cpu/machine.h"
+#include "base/memory.h"
+#include "base/settings.h"
+
+namespace cnnkit::cpu {
+namespace {
+
+/// Larger tiles round too coarsely.
+constexpr int64_t kMaxPoints = 216;
+/// Each thread that divides the tiles has a transformed filter of its own. This bounds them all.
+constexpr int64_t kMaxFilterFloats = 32 << 20;
+/// For a cache line that one core writes and another reads.
+constexpr double kCrossingCycles = 24;
+constexpr double kBarrierCycles = 2000;
+
+double real(int64_t count) { return static_cast<double>(count); }
+
+/// Cycles on a core that starts two vector multiply-adds in each.
+class CostModel {
+ public:
+  CostModel(const Convolution& conv, const ConvolutionWork& work, const Routines& routines)
+      : conv_(conv), work_(work), lanes_(routines.lanes), threads_(work.threads) {}
+
+  double direct() const {
+    const Window& window = conv_.window;
+    const int64_t depth = window.taps() * conv_.in_channels;
+    const double positions = real(window.positions() * conv_.samples);
+    const double share = positions / threads_;
+    const int64_t filters = conv_.out_channels;
+    // With few positions, threads divide the weights instead.
+    const double parts = share < 32 ? std::min(threads_, vectors(filters)) : 1;
+    double cycles = window.is_padded() ? 2 * image_lines() / threads_ : 0;
+    if (work_.forward)
+      cycles += products(positions * parts / threads_, depth, filters, 192, parts, 2);
+    if (work_.kernel_gradient)
+      cycles += products(positions * parts / threads_, depth, filters, 192, parts, 0);
+    if (work_.input_gradient) {
+      const Packing packing = backward_packing(conv_);
+      const double own = real(window.positions() * ceil_div(conv_.samples, work_.threads));
+      cycles += products(own, (filters + 4) * packing.segments, packing.matrix.columns, 192, 1, 4);
+    }
+    return cycles + (parts > 1 ? slicing() : sharing_weights());
+  }
+
+  double winograd(const Tiling& tiling) const {
+    const auto slices = real(tiling.slices);
+    const int64_t strips = tiling.tiles_per_sample / tiling.axes[2].tiles * conv_.samples;
+    const double own_strips = real(ceil_div(strips, work_.threads / tiling.slices));
+    const double tiles = own_strips * real(tiling.axes[2].tiles);
+    const auto chunk = real(tiling.tiles_per_chunk());
+
+    // Each vector of each point is stored twice, and each strip costs a few calls.
+    const auto transform = [&](int64_t channels, double cycles, double parts) {
+      return tiles * real(tiling.points) * std::ceil(vectors(channels) / parts) * cycles +
+             150 * own_strips;
+    };
+    const double image_cycles = conv_.window.rank == 3 ? 4.5 : 3.5;
+    const double image = transform(conv_.in_channels, image_cycles, work_.forward ? 1 : slices);
+    double cycles = transform(conv_.out_channels, 3, work_.forward ? slices : 1);
+    const int64_t in_depth = conv_.in_channels * tiling.points;
+    const int64_t out_depth = conv_.out_channels * tiling.points;
+    if (work_.forward)
+      cycles += image + products(tiles, in_depth, conv_.out_channels, chunk, slices, 5);
+    if (work_.input_gradient)
+      cycles += image + products(tiles, out_depth, conv_.in_channels, chunk, slices, 6);
+    if (work_.kernel_gradient) {
+      cycles += image + products(tiles, in_depth / tiling.slices, conv_.out_channels, chunk, 1, 4);
+    }
+    return cycles + (tiling.slices > 1 ? slicing() : 0) +
+           (tiling.slices < work_.threads ? sharing_weights() : 0);
+  }
+
+ private:
+  double vectors(int64_t channels) const { return real(ceil_div(channels, lanes_)); }
+
+  double image_lines() const {
+    return real(conv_.samples * conv_.window.pixels()) * real(conv_.in_channels) / kLineFloats;
+  }
+
+  /// One of `parts` column slices of a matrix of weights meets `uses` rows, `chunk` at a time.
+  double products(double uses, int64_t depth, int64_t columns, double chunk, double parts,
+                  double making_cycles) const {
+    const double width = std::ceil(vectors(columns) / parts);
+    const double weights = real(depth) * width;
+    const double caches = weights * real(lanes_) / real(cache_floats());
+    const double fetching =
+        (caches > 8 ? 11 : (caches > 0.75 ? 5 : 1.5)) * real(lanes_) / kLineFloats;
+    const double chunks = std::ceil(uses / chunk);
+    // With one vector of columns, the loads of the other matrix set the pace.
+    const double multiplying = uses / chunks * (width > 1 ? 0.52 : 0.62);
+    const double making = work_.weights_change ? making_cycles + fetching : 0;
+    return weights * (making + chunks * (std::max(multiplying, fetching) + fetching / 2));
+  }
+
+  /// Slices end a depth-first run, and send the activations from core to core.
+  double slicing() const {
+    const double result_lines =
+        real(conv_.samples * conv_.window.positions()) * real(conv_.out_channels) / kLineFloats;
+    return 2 * kBarrierCycles + (image_lines() + result_lines) * kCrossingCycles / threads_;
+  }
+
+  /// Without them, the weights and their gradients make that trip.
+  double sharing_weights() const {
+    if (!work_.weights_change || work_.threads == 1) return 0;
+    return real(conv_.window.taps() * conv_.in_channels) * real(conv_.out_channels) / kLineFloats *
+           kCrossingCycles / 2;
+  }
+
+  const Convolution& conv_;
+  const ConvolutionWork& work_;
+  int64_t lanes_;
+  double threads_;
+};
+
+/// Lower is better. With the cost model switched off, the fewest products win whatever they cost.
+std::pair<int64_t, double> rank_of(const ConvolutionMethod& method) {
+  if (is_enabled(Optimization::kCostModel)) return {0, method.cycles};
+  return {method.tiling ? method.tiling->points * method.tiling->tiles_per_sample : INT64_MAX,
+          method.cycles};
+}
+
+/// Every choice of a tile shape for each axis. None if Winograd does not apply.
+std::vector<Integers> tile_shape_choices(const Convolution& conv) {
+  if (conv.groups > 1 || !is_enabled(Optimization::kWinograd)) return {};
+  std::vector<Integers> choices = {{}};
+  for (const WindowAxis& axis : conv.window.axes) {
+    if (axis.stride > 1 || axis.span() > axis.size) return {};
+    if (axis.pad_before >= axis.size || axis.pad_after >= axis.size) return {};
+    std::vector<Integers> longer;
+    for (int shape = 0; shape < kTileShapeCount; ++shape) {
+      if (kTileShapes[shape].taps != axis.size) continue;
+      for (const Integers& choice : choices) longer.emplace_back(choice).push_back(shape);
+    }
+    choices = std::move(longer);
+  }
+  return choices;
+}
+
+}  // namespace
+
+double folding_cycles(const Convolution& conv, const ConvolutionWork& work) {
+  const double pixels = real(conv.samples * conv.window.pixels());
+  // Each run of adjacent pixels is a copy of its own.
+  const double image =
+      pixels * (8 / real(conv.window.axes[2].stride) + 12 * real(conv.in_channels) / kLineFloats);
+  const double kernel = real(conv.window.taps() * conv.in_channels) * real(conv.out_channels) /
+                        kLineFloats * 2 * kCrossingCycles;
+  const int copies = int{work.forward} + int{work.input_gradient} + int{work.kernel_gradient};
+  return copies * (image + (work.weights_change ? kernel : 0)) / work.threads + 2 * kBarrierCycles;
+}
+
+ConvolutionMethod cheapest_method(const Convolution& conv, const ConvolutionWork& work,
+                                  const Routines& routines) {
+  const CostModel model(conv, work, routines);
+  ConvolutionMethod best{{}, model.direct()};
+  const int64_t sliced_channels = work.forward ? conv.out_channels : conv.in_channels;
+  const int64_t most_slices =
+      conv.window.rank == 3 ? 1 : smaller(work.threads, ceil_div(sliced_channels, routines.lanes));
+  for (const Integers& shapes : tile_shape_choices(conv)) {
+    for (int64_t slices = 1; slices <= most_slices; ++slices) {
+      if (work.threads % slices != 0) continue;
+      const Tiling tiling(conv, shapes, slices);
+      const int64_t copies = work.weights_change ? work.threads / slices : 1;
+      const double filter_floats =
+          real(tiling.points * copies) * real(conv.in_channels * conv.out_channels);
+      if (tiling.points > kMaxPoints || filter_floats > kMaxFilterFloats) continue;
+      const ConvolutionMethod method{tiling, model.winograd(tiling)};
+      if (rank_of(method) < rank_of(best)) best = method;
+    }
+  }
+  return best;
+}
+
+}  // namespace cnnkit::cpu

@@ -1,0 +1,33 @@
+// Picks the method for a convolution by estimating the cycles of each.
+#pragma once
+
+#include <optional>
+
+#include "backend/cpu/kernels/tiling.h"
+
+namespace cnnkit::cpu {
+
+/// The passes that one kernel makes.
+struct ConvolutionWork {
+  bool forward;
+  bool input_gradient;
+  bool kernel_gradient;
+  /// Then the weights are packed or transformed in every step.
+  bool weights_change;
+  int threads;
+};
+
+struct ConvolutionMethod {
+  /// Empty for the direct kernel.
+  std::optional<Tiling> tiling;
+  /// On each thread.
+  double cycles;
+};
+
+ConvolutionMethod cheapest_method(const Convolution& conv, const ConvolutionWork& work,
+                                  const Routines& routines);
+
+/// What fold_strides adds, on each thread.
+double folding_cycles(const Convolution& conv, const ConvolutionWork& work);
+
+}  // namespace cnnkit::cpu
