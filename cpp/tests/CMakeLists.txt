@@ -15,6 +15,7 @@ endfunction()
 cnnkit_add_test(kernels test_kernels.cpp)
 cnnkit_add_test(model test_model.cpp)
 cnnkit_add_test(model_file test_model_file.cpp)
+cnnkit_add_test(options test_options.cpp)
 if(CNNKIT_CUDA)
   add_subdirectory(cuda)
 endif()
@@ -39,7 +40,7 @@ if(NOT CNNKIT_SANITIZE)
     add_executable(write_stripes write_stripes.cpp)
     add_test(NAME package COMMAND ${CMAKE_COMMAND} -DBUILD=${cnnkit_BINARY_DIR}
       -DEXAMPLES=${cnnkit_SOURCE_DIR}/cpp/examples -DFOLDER=${CMAKE_CURRENT_BINARY_DIR}/package
-      -DGENERATOR=${CMAKE_GENERATOR} -DCOMPILER=${CMAKE_CXX_COMPILER}
+      -DGENERATOR=${CMAKE_GENERATOR} -DMAKE=${CMAKE_MAKE_PROGRAM} -DCOMPILER=${CMAKE_CXX_COMPILER}
       -DWRITE_DATA=$<TARGET_FILE:write_stripes> -P ${CMAKE_CURRENT_SOURCE_DIR}/check_package.cmake)
   endif()
 endif()

@@ -42,11 +42,11 @@ namespace {
 TEST(the_counter_sees_containers_and_tensors) {
   const int64_t before = allocations;
   const std::vector<int64_t> order = shuffled_order(9, 0, 0);
-  EXPECT(allocations == before + 1);
-  Shape shape = {9};
   const int64_t between = allocations;
-  const Tensor tensor(std::move(shape));
-  EXPECT(allocations >= between + 2);  // the elements, and their owner
+  const Tensor scalar(Shape{});
+  const int64_t after = allocations;
+  EXPECT(between == before + 1);
+  EXPECT(after == between + 2);  // the elements, and their owner
 }
 
 /// A call sets up its result, which costs the same for any number of steps.
