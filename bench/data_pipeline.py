@@ -127,7 +127,9 @@ def disk(args):
         output = subprocess.check_output(command + (["--steps", str(steps)] if steps else []))
         speed, peak, accuracy = json.loads(output)
         in_memory = in_memory or speed
-        cells = f"{speed:,.0f} | {speed / in_memory:.0%} | {peak / 1e6:,.0f} MB | {accuracy:.1%}"
+        # A tenth of the steps is too few for the net to settle.
+        score = f"{accuracy:.1%}" if samples == count and not steps else ""
+        cells = f"{speed:,.0f} | {speed / in_memory:.0%} | {peak / 1e6:,.0f} MB | {score}"
         print(f"| {name} | {cells} |", flush=True)
 
 

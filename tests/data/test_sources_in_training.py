@@ -4,6 +4,7 @@ import pytest
 
 import cnnkit as keras
 from cnnkit import data
+from cnnkit.data import windows
 
 X = np.random.default_rng(0).normal(size=(70, 3, 2))
 Y = X.sum(axis=(1, 2))[:, None]
@@ -72,3 +73,12 @@ def test_every_source_trains_as_arrays_do(tmp_path, make):
 
 def test_a_small_file_is_shuffled_as_arrays_are(tmp_path):
     np.testing.assert_array_equal(results(from_matlab(tmp_path), True), results((X, Y), True))
+
+
+def test_a_bad_label_is_named_by_its_row_in_the_file(tmp_path, monkeypatch):
+    np.save(tmp_path / "x.npy", X)
+    model = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(2, "softmax")])
+    model.compile("sgd", "sparse_categorical_crossentropy")
+    monkeypatch.setattr(windows, "LARGEST_WINDOW_BYTES", 1)
+    with pytest.raises(ValueError, match="row 66 has the label 2"):
+        model.fit(data.open_array(tmp_path / "x.npy"), 2 * (np.arange(70) == 66), batch_size=8)

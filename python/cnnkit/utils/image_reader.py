@@ -16,7 +16,6 @@ if TYPE_CHECKING:
 
 _FILTERS = {
     "bilinear": "BILINEAR",
-    "nearest": "NEAREST",
     "bicubic": "BICUBIC",
     "area": "BOX",
     "lanczos3": "LANCZOS",
@@ -41,7 +40,7 @@ class ImageReader:
         cache_bytes: int,
     ) -> None:
         color_mode = check_choice(color_mode, "color_mode", PILLOW_MODES)
-        interpolation = check_choice(interpolation, "interpolation", _FILTERS)
+        interpolation = check_choice(interpolation, "interpolation", ["nearest", *_FILTERS])
         self._pillow = require("PIL.Image", "images")
         self.shape = (*size, len(PILLOW_MODES[color_mode]))
         self._size, self._color_mode, self._interpolation = size, color_mode, interpolation
@@ -92,12 +91,15 @@ class ImageReader:
         return pixels
 
     def _resized(self, image: "Image", size: tuple[int, int]) -> NDArray[Any]:
+        if self._interpolation == "nearest":
+            # In whole numbers: Pillow's running sum can fall short where a centre meets an edge.
+            rows = np.arange(1, 2 * size[0], 2) * image.height // (2 * size[0])
+            columns = np.arange(1, 2 * size[1], 2) * image.width // (2 * size[1])
+            return np.atleast_3d(np.asarray(image))[np.ix_(rows, columns)]
         return np.stack([self._resized_band(band, size[::-1]) for band in image.split()], axis=-1)
 
     def _resized_band(self, band: "Image", size: tuple[int, int]) -> NDArray[Any]:
         method = self._pillow.Resampling[_FILTERS[self._interpolation]]
-        if self._interpolation == "nearest":
-            return np.asarray(band.resize(size, method))
         band = band.convert("F")
         if self._interpolation == "bilinear":
             # Unlike `resize`, this does not blur first. Nor do Keras and the Resizing layer.
