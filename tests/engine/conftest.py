@@ -10,7 +10,8 @@ ON_CPU = _core.device() == "cpu"
 
 
 class Cpu:
-    #: False when the tests run on a GPU, where the switches still act on the planner.
+    """On a GPU, the switches still act on the planner, but plans are not inspected."""
+
     def threads(self, count):
         """Exactly this many, however small the graph."""
         _core.set_num_threads(count)
