@@ -15,7 +15,6 @@ if(CNNKIT_CUDA_SIMULATOR)
   # Kernels treat device memory as whatever type they need, which a barrier makes safe on a GPU.
   target_compile_options(cnnkit_device PRIVATE -fno-strict-aliasing)
 else()
-  include(${cnnkit_SOURCE_DIR}/third_party/cuda.cmake)
   add_library(cnnkit_device OBJECT nvidia/cublas.cpp nvidia/cudnn.cpp nvidia/cudnn_descriptor.cpp
     nvidia/cudnn_engine.cpp nvidia/launch.cu nvidia/runtime.cpp)
   cnnkit_configure(cnnkit_device)
