@@ -26,6 +26,7 @@ std::vector<Call> valid_calls() {
        {{"strides", one},
         {"dilations", one},
         {"groups", 1},
+        {"bfloat16", 1},
         {"padding", "explicit"},
         {"pads", Integers{1, 1}}}},
       {"conv_transpose",

@@ -54,14 +54,19 @@ Value slice(const Value& x, int64_t axis, int64_t start, int64_t stop);
 Value concatenate(Values parts, int64_t axis);
 Value broadcast_like(const Value& x, const Value& like);
 
+struct DenseOptions {
+  /// The product and its gradients may round their operands to bfloat16. Sums stay float32.
+  bool bfloat16 = false;
+};
 /// `x` is (..., in) and `kernel` is (in, out).
-Value dense(const Value& x, const Value& kernel);
+Value dense(const Value& x, const Value& kernel, const DenseOptions& options = {});
 
 struct ConvOptions {
   Integers strides = {};  ///< one for each spatial axis; all 1 when empty
   std::string padding = "valid";
   Integers dilations = {};
   int64_t groups = 1;
+  bool bfloat16 = false;  ///< as in DenseOptions
 };
 /// `x` is (batch, spatial..., in) and `kernel` is (spatial..., in / groups, out).
 Value conv(const Value& x, const Value& kernel, const ConvOptions& options = {});

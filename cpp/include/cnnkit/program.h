@@ -38,9 +38,6 @@ struct Computation {
 
   /// Shares each batch among ranks. `outputs` then hold this rank's rows, and zeros in the others.
   std::shared_ptr<Communicator> communicator = {};
-
-  /// Products may round their operands to bfloat16. Weights and sums stay float32.
-  bool bfloat16 = false;
 };
 
 struct RunResult {

@@ -50,7 +50,7 @@ namespace layers {
 Value dense(const Value& x, const DenseOptions& options) {
   check(options.units > 0, "dense needs positive units, but got ", options.units);
   const Value kernel = glorot_kernel({channels_of(x, "dense"), options.units});
-  return with_bias_and_activation(ops::dense(x, kernel), options);
+  return with_bias_and_activation(ops::dense(x, kernel, {options.bfloat16}), options);
 }
 
 Value conv(const Value& x, const ConvOptions& options) {
@@ -65,8 +65,9 @@ Value conv(const Value& x, const ConvOptions& options) {
         ", but got ", shape);
   shape.push_back(channels / options.groups);
   shape.push_back(options.filters);
-  const Value y = ops::conv(x, glorot_kernel(std::move(shape)),
-                            {options.strides, options.padding, options.dilations, options.groups});
+  const Value y = ops::conv(
+      x, glorot_kernel(std::move(shape)),
+      {options.strides, options.padding, options.dilations, options.groups, options.bfloat16});
   return with_bias_and_activation(y, options);
 }
 

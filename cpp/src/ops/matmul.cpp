@@ -27,8 +27,9 @@ Batching kernel_gradient_batching(const Node& node) {
 Values dense_gradient(const Value& self, const Value& g) {
   const Value& x = self.input(0);
   const Value& kernel = self.input(1);
-  return {make_op("dense_input_gradient", {g, kernel}, {{"shape", x.shape()}}),
-          make_op("dense_kernel_gradient", {x, g}, {{"shape", kernel.shape()}})};
+  const Attributes& options = self.attributes();
+  return {make_op("dense_input_gradient", {g, kernel}, with(options, {{"shape", x.shape()}})),
+          make_op("dense_kernel_gradient", {x, g}, with(options, {{"shape", kernel.shape()}}))};
 }
 
 Shape batch_matmul_shape(const Values& inputs, const Attributes& /*attributes*/) {
@@ -58,6 +59,7 @@ Values batch_matmul_gradient(const Value& self, const Value& g) {
 constexpr Op kOps[] = {
     {.name = "dense",
      .min_inputs = 2,
+     .options = "bfloat16",
      .shape = dense_shape,
      .batching = dense_batching,
      .gradient = dense_gradient},

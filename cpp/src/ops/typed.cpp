@@ -25,6 +25,12 @@ Value pool(std::string_view op, const Value& x, const PoolOptions& options) {
                   {{"window", options.window}, {"strides", strides}, {"padding", options.padding}});
 }
 
+/// Absent rather than 0, so that equal products have equal attributes.
+Attributes with_rounding(Attributes attributes, bool bfloat16) {
+  if (bfloat16) attributes.emplace("bfloat16", 1);
+  return attributes;
+}
+
 }  // namespace
 
 Value abs(const Value& x) { return apply_op("abs", {x}); }
@@ -48,7 +54,6 @@ Value stop_gradient(const Value& x) { return apply_op("stop_gradient", {x}); }
 Value softmax(const Value& x) { return apply_op("softmax", {x}); }
 Value log_softmax(const Value& x) { return apply_op("log_softmax", {x}); }
 Value argmax(const Value& x) { return apply_op("argmax", {x}); }
-Value dense(const Value& x, const Value& kernel) { return apply_op("dense", {x, kernel}); }
 
 Value where(const Value& condition, const Value& a, const Value& b) {
   return apply_op("where", {condition, a, b});
@@ -105,12 +110,17 @@ Value concatenate(Values parts, int64_t axis) {
 
 Value broadcast_like(const Value& x, const Value& like) { return apply_op("broadcast", {x, like}); }
 
+Value dense(const Value& x, const Value& kernel, const DenseOptions& options) {
+  return apply_op("dense", {x, kernel}, with_rounding({}, options.bfloat16));
+}
+
 Value conv(const Value& x, const Value& kernel, const ConvOptions& options) {
   return apply_op("conv", {x, kernel},
-                  {{"strides", options.strides},
-                   {"padding", options.padding},
-                   {"dilations", options.dilations},
-                   {"groups", options.groups}});
+                  with_rounding({{"strides", options.strides},
+                                 {"padding", options.padding},
+                                 {"dilations", options.dilations},
+                                 {"groups", options.groups}},
+                                options.bfloat16));
 }
 
 Value max_pool(const Value& x, const PoolOptions& options) { return pool("max_pool", x, options); }

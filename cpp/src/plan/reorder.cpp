@@ -51,7 +51,8 @@ Value pointwise_as_dense(const Value& conv) {
     return conv;
   }
   return ops::dense(conv.input(0),
-                    ops::reshape(conv.input(1), {shape.in_channels, shape.out_channels}));
+                    ops::reshape(conv.input(1), {shape.in_channels, shape.out_channels}),
+                    {.bfloat16 = conv.attributes().flag("bfloat16")});
 }
 
 /// Folds a shift or scale of each channel, such as a frozen BatchNormalization, into the kernel

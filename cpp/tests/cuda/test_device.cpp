@@ -24,14 +24,14 @@ TEST(bfloat16_rounds_both_passes_of_a_heavy_convolution) {
   const Tensor images = uniform({2, 6, 6, 128}, 1);
   const Value x = input({kUnknown, 6, 6, 128});
   const Value kernel = read(Variable(uniform({3, 3, 128, 128}, 2)));
-  const Value y = ops::conv(x, kernel, {.strides = {2, 2}, .padding = "same"});
-  const Value loss = ops::square(y);
-  const Values results = {y, apply_op("gradient", {loss, x}), apply_op("gradient", {loss, kernel})};
   const auto run = [&](std::string_view name, bool bfloat16) {
+    const Value y =
+        ops::conv(x, kernel, {.strides = {2, 2}, .padding = "same", .bfloat16 = bfloat16});
+    const Value loss = ops::square(y);
+    const Values results = {y, apply_op("gradient", {loss, x}),
+                            apply_op("gradient", {loss, kernel})};
     set_device(name);
-    return Program({.inputs = {x}, .outputs = results, .bfloat16 = bfloat16})
-        .run(std::vector<ArrayView>{images})
-        .outputs;
+    return Program({.inputs = {x}, .outputs = results}).run(std::vector<ArrayView>{images}).outputs;
   };
   const std::vector<Tensor> exact = run("cpu", false);
   const std::vector<Tensor> rounded = run("cuda", true);

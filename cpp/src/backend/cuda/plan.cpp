@@ -12,9 +12,7 @@
 namespace cnnkit::cuda {
 namespace {
 
-Rounding rounding_of(const Computation& computation, const Runtime& runtime) {
-  return {uses_tf32(), computation.bfloat16 && runtime.has_bfloat16()};
-}
+Rounding rounding_of(const Runtime& runtime) { return {uses_tf32(), runtime.has_bfloat16()}; }
 
 LoweredGraph with_kernels(LoweredGraph graph, Rounding rounding) {
   select_kernels(graph, rounding);
@@ -42,17 +40,17 @@ Plan::Plan(Context& context, const Computation& computation, LoweredGraph graph)
     : context_(context),
       optimizer_(computation.optimizer),
       can_be_captured_(!computation.communicator),
-      graph_(with_kernels(std::move(graph), rounding_of(computation, context.runtime()))),
+      graph_(with_kernels(std::move(graph), rounding_of(context.runtime()))),
       sequence_(context),
       state_(sequence_.lasting(state_floats())),
       emitter_(context, sequence_, state_, graph_,
                share_of_rank(graph_, computation.communicator.get()),
-               rounding_of(computation, context.runtime()), computation.communicator.get()),
+               rounding_of(context.runtime()), computation.communicator.get()),
       host_state_(state_floats()) {
   LoweredGraph constraints;
   if (optimizer_ && !computation.constraints.empty()) {
-    constraints = with_kernels(lower_constraints(computation, graph_),
-                               rounding_of(computation, context.runtime()));
+    constraints =
+        with_kernels(lower_constraints(computation, graph_), rounding_of(context.runtime()));
   }
   const std::vector<Stage> stages = schedule(graph_, schedule_policy());
   const std::vector<Stage> constraint_stages = schedule(constraints, schedule_policy());

@@ -26,6 +26,10 @@ bool gains_from_bfloat16(const Convolution& conv) {
          products >= kProductsForEachElement * (conv.in_channels + conv.out_channels);
 }
 
+bool may_round(const Value& product, Rounding rounding) {
+  return rounding.bfloat16 && product.attributes().flag("bfloat16");
+}
+
 class ConvolutionRewriter {
  public:
   ConvolutionRewriter(const Value& value, Rounding rounding) : value_(value) {
@@ -49,9 +53,9 @@ class ConvolutionRewriter {
     kernel.push_back(conv.out_channels);
     for (const int64_t axis : filter_axes_) filter_.push_back(kernel[axis]);
 
-    narrows_ = rounding.bfloat16 && gains_from_bfloat16(conv);
-    const Precision wide =
-        rounding.tf32 || rounding.bfloat16 ? Precision::kTf32 : Precision::kFloat32;
+    const bool rounds = may_round(value, rounding);
+    narrows_ = rounds && gains_from_bfloat16(conv);
+    const Precision wide = rounding.tf32 || rounds ? Precision::kTf32 : Precision::kFloat32;
     const auto precision = static_cast<int64_t>(narrows_ ? Precision::kBfloat16 : wide);
     attributes_ =
         with(value.attributes(), {{"image", image_}, {"kernel", kernel}, {"precision", precision}});
@@ -123,7 +127,7 @@ void select_kernels(LoweredGraph& graph, Rounding rounding) {
 }
 
 Precision precision_of_product(const Value& product, Rounding rounding) {
-  if (rounding.bfloat16) return Precision::kBfloat16;
+  if (may_round(product, rounding)) return Precision::kBfloat16;
   // The planner turns a 1x1 convolution into a dense product of images.
   const bool is_convolution = product.op() != "batch_matmul" && product.input(0).rank() >= 4;
   return rounding.tf32 && is_convolution ? Precision::kTf32 : Precision::kFloat32;

@@ -6,10 +6,10 @@
 
 namespace cnnkit::cuda {
 
-/// What the settings, the computation and the card allow together.
+/// What the settings and the card allow.
 struct Rounding {
   bool tf32;
-  bool bfloat16;
+  bool bfloat16;  ///< for the products that have the attribute "bfloat16"
 };
 
 /// Each convolution becomes a "cudnn_convolution" with the attributes "direction" and "precision",
