@@ -75,6 +75,10 @@ def write_file(path, count, chunk):
     partial.rename(path)
 
 
+def kernel_count(file, name):
+    return int(Path("/proc/self", file).read_text().partition(f"{name}:")[2].split()[0])
+
+
 def train(args):
     """Trains for an epoch, in a process of its own so that the peak memory is its own."""
     import cnnkit
@@ -92,16 +96,15 @@ def train(args):
 
     cnnkit.utils.set_random_seed(0)
     model = tumour_net(cnnkit)
-    start = time.perf_counter()
+    start, read_before = time.perf_counter(), kernel_count("io", "read_bytes")
     model.fit(x, y, batch_size=BATCH, steps_per_epoch=args.steps, verbose=0)
     speed = (args.steps * BATCH if args.steps else len(x)) / (time.perf_counter() - start)
-    status = Path("/proc/self/status").read_text()
-    peak = int(status.partition("VmHWM:")[2].split()[0]) * 1024
+    peak, read = kernel_count("status", "VmHWM") * 1024, kernel_count("io", "read_bytes")
 
     labels, random = np.arange(4000) % 2, np.random.default_rng(1)
     held_out = np.stack([patches(labels, random).T for _ in CHANNELS], axis=-1)
     _, accuracy = model.evaluate(held_out, labels, batch_size=BATCH, verbose=0)
-    print(json.dumps([speed, peak, accuracy]))
+    print(json.dumps([speed, peak, read - read_before, accuracy]))
 
 
 def disk(args):
@@ -115,7 +118,8 @@ def disk(args):
     ]
     args.folder.mkdir(parents=True, exist_ok=True)
     print(f"{count:,} samples, {count * SAMPLE_BYTES / 1e9:.2f} GB")
-    print("| Source | Samples/s | Of in-memory | Peak memory | Accuracy |\n|---|---|---|---|---|")
+    print("| Source | Samples/s | Of in-memory | Peak memory | Read from disk | Accuracy |")
+    print("|---|---|---|---|---|---|")
     in_memory = None
     for name, source, samples, chunk, steps in cases:
         path = args.folder / f"patches-{samples}-{chunk}.mat"
@@ -125,12 +129,12 @@ def disk(args):
             continue
         command = [sys.executable, __file__, "train", str(path), source]
         output = subprocess.check_output(command + (["--steps", str(steps)] if steps else []))
-        speed, peak, accuracy = json.loads(output)
+        speed, peak, read, accuracy = json.loads(output)
         in_memory = in_memory or speed
         # A tenth of the steps is too few for the net to settle.
         score = f"{accuracy:.1%}" if samples == count and not steps else ""
-        cells = f"{speed:,.0f} | {speed / in_memory:.0%} | {peak / 1e6:,.0f} MB | {score}"
-        print(f"| {name} | {cells} |", flush=True)
+        cells = f"{speed:,.0f} | {speed / in_memory:.0%} | {peak / 1e6:,.0f} MB"
+        print(f"| {name} | {cells} | {read / 1e6:,.0f} MB | {score} |", flush=True)
 
 
 def seconds(function, *args, **kwargs):
