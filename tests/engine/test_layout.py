@@ -30,7 +30,7 @@ def test_reductions(name):
 
 @pytest.mark.parametrize(
     ("shape", "axes"),
-    [((2, 500_000), [1]), ((50_000, 2), [0]), ((10, 100_000), [0, 1]), ((1, 300_000, 3), [1])],
+    [((2, 500_000), [1]), ((500_000, 2), [0]), ((10, 100_000), [0, 1]), ((1, 300_000, 3), [1])],
 )
 def test_long_sums_stay_accurate(shape, axes):
     actual = compute(lambda op, x: op("mean", x, axes=axes), np.full(shape, 0.1, np.float32))

@@ -22,11 +22,16 @@ constexpr int64_t kHugePageBytes = int64_t{2} << 20;
 
 }  // namespace
 
-std::shared_ptr<float> allocate_floats(int64_t count) {
-  const int64_t bytes = (round_up(count, kLineFloats) + kLineFloats) * int64_t{sizeof(float)};
+void check_fits_in_memory(int64_t count) {
+  const int64_t bytes = count * int64_t{sizeof(float)};
   // The system may promise more than it has, and then kill the process when the pages are used.
   static const int64_t physical_bytes = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
   if (bytes > physical_bytes) fail_allocation(bytes);
+}
+
+std::shared_ptr<float> allocate_floats(int64_t count) {
+  check_fits_in_memory(count);
+  const int64_t bytes = (round_up(count, kLineFloats) + kLineFloats) * int64_t{sizeof(float)};
 
   const bool huge = bytes >= kHugePageBytes;
   void* memory = nullptr;

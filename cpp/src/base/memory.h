@@ -13,4 +13,7 @@ inline constexpr int64_t kLineFloats = 16;
 /// never write) whole vectors past the end of an array. Throws OutOfMemoryError.
 std::shared_ptr<float> allocate_floats(int64_t count);
 
+/// Throws OutOfMemoryError if the machine does not have room for this many floats.
+void check_fits_in_memory(int64_t count);
+
 }  // namespace cnnkit

@@ -10,6 +10,8 @@ class ArenaLayout {
  public:
   /// A buffer that is alive from time `first` to time `last`, both included. Returns its number.
   int add(int64_t floats, int first, int last);
+  /// Keeps the buffer alive until `last`.
+  void extend(int buffer, int last) { buffers_[buffer].last = last; }
   /// Call once, after every add.
   void arrange();
 

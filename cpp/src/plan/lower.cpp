@@ -131,7 +131,7 @@ Values lower_to_primitives(Values roots, bool distributed) {
       if (reads_shape && operands.back().op() != "outline") {
         operands.back() = outline_of(operands.back());
       }
-      const Value value = with_inputs(old, std::move(operands));
+      Value value = with_inputs(old, std::move(operands));
       const auto lowering = value.node()->op->lower;
       const bool exchanges_moments = distributed && value.op() == "moments";
       if (lowering == nullptr && !exchanges_moments) return value;

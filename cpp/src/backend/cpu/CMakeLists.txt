@@ -9,17 +9,25 @@ target_sources(cnnkit PRIVATE
   kernels/winograd_filter.cpp)
 
 # The inner loops, once for each instruction set, each in a namespace of that name.
-function(cnnkit_add_instruction_set name)
-  add_library(cnnkit_${name} OBJECT simd/elementwise.cpp simd/product.cpp simd/reductions.cpp
-    simd/table.cpp simd/windows.cpp simd/winograd.cpp)
+function(cnnkit_add_loops name)
+  cmake_parse_arguments(loops "" "" FLAGS ${ARGN})
+  add_library(cnnkit_${name} OBJECT ${loops_UNPARSED_ARGUMENTS})
   cnnkit_configure(cnnkit_${name})
   target_compile_definitions(cnnkit_${name} PRIVATE CNNKIT_SET=${name})
-  target_compile_options(cnnkit_${name} PRIVATE -ffp-contract=fast -fno-math-errno ${ARGN})
+  target_compile_options(cnnkit_${name} PRIVATE -ffp-contract=fast -fno-math-errno ${loops_FLAGS})
   target_sources(cnnkit PRIVATE $<TARGET_OBJECTS:cnnkit_${name}>)
+endfunction()
+
+function(cnnkit_add_instruction_set name)
+  cnnkit_add_loops(${name} simd/elementwise.cpp simd/product.cpp simd/reductions.cpp
+    simd/table.cpp simd/windows.cpp simd/winograd.cpp FLAGS ${ARGN})
 endfunction()
 
 cnnkit_add_instruction_set(baseline)
 if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
-  cnnkit_add_instruction_set(avx2 -mavx2 -mfma)
-  cnnkit_add_instruction_set(avx512 -mavx2 -mfma -mavx512f -mavx512dq -mavx512vl -mavx512bw)
+  cnnkit_add_instruction_set(avx2 -mavx2 -mfma -mprfchw)
+  set(avx512_flags -mavx2 -mfma -mprfchw -mavx512f -mavx512dq -mavx512vl -mavx512bw)
+  cnnkit_add_instruction_set(avx512 ${avx512_flags})
+  cnnkit_add_loops(bfloat16 simd/bfloat16.cpp simd/product.cpp
+    FLAGS ${avx512_flags} -mavx512bf16 -DCNNKIT_BFLOAT16_PAIRS)
 endif()

@@ -94,7 +94,7 @@ class CostModel {
     const double chunks = std::ceil(uses / chunk);
     // With one vector of columns, the loads of the other matrix set the pace.
     const double multiplying = uses / chunks * (width > 1 ? 0.52 : 0.62);
-    const double making = work_.weights_change ? making_cycles + fetching : 0;
+    const double making = work_.weights_change ? making_cycles + 2 * fetching : 0;
     return weights * (making + chunks * (std::max(multiplying, fetching) + fetching / 2));
   }
 

@@ -41,6 +41,7 @@ struct Commit {
 
 std::vector<Commit> commits_of(const LoweredGraph& graph, const Pipeline& pipeline) {
   std::vector<Commit> commits;
+  commits.reserve(graph.updates.size());
   for (const auto& [variable, value] : graph.updates) {
     commits.push_back({variable, {pipeline.address_of(value), variable.tensor().values().size()}});
   }

@@ -12,6 +12,7 @@ namespace cpu {
 
 // clang-format off
 namespace avx512 { Routines make_routines(); }
+namespace bfloat16 { void add_bfloat16(Routines& routines); }
 namespace avx2 { Routines make_routines(); }
 namespace baseline { Routines make_routines(); }
 // clang-format on
@@ -31,6 +32,9 @@ const std::vector<InstructionSet>& supported_sets() {
     if (has_avx2 && __builtin_cpu_supports("avx512f") && __builtin_cpu_supports("avx512dq") &&
         __builtin_cpu_supports("avx512vl") && __builtin_cpu_supports("avx512bw")) {
       found.push_back({"avx512", avx512::make_routines()});
+      // Intel's cores issue the bfloat16 product too rarely to gain from it.
+      if (__builtin_cpu_is("amd") && __builtin_cpu_supports("avx512bf16"))
+        bfloat16::add_bfloat16(found.back().routines);
     }
     if (has_avx2) found.push_back({"avx2", avx2::make_routines()});
 #endif

@@ -20,14 +20,19 @@ struct Lookahead {
   Span current = {};
   const Span* next = nullptr;
   const Span* last = nullptr;
+  /// Takes the lines from the other cores that hold copies, which is slower than memory.
+  bool for_writing = false;
 
   CNNKIT_SHARED void fetch(int64_t lines) {
     if (current.begin >= current.end) {
       if (next == last) return;
       current = *next++;
     }
+    if (for_writing) lines = (lines + 3) / 4;
     const float* end = current.begin + smaller(lines * 16, current.end - current.begin);
-    for (const float* line = current.begin; line < end; line += 16) __builtin_prefetch(line, 0, 2);
+    for (const float* line = current.begin; line < end; line += 16) {
+      for_writing ? __builtin_prefetch(line, 1, 3) : __builtin_prefetch(line, 0, 2);
+    }
     current.begin = end;
   }
 };

@@ -136,7 +136,15 @@ void Pipeline::run_depth_first(Pass& pass, const Worker& worker) const {
       const Lookahead::Span* unused = spans.data() + step.streams_begun;
       if (lookahead.next <= unused) lookahead = {.next = unused};
       lookahead.last = unused + count;
-      launch(step, worker, rows, own, count > 0 ? &lookahead : nullptr, {});
+      if (step.updated != nullptr && next.size() == 0) {
+        const Tensor& weights = step.updated->tensor();
+        const Range share = team.share(weights.size(), kLineFloats);
+        Lookahead claim{.current = {weights.data() + share.begin, weights.data() + share.end},
+                        .for_writing = true};
+        launch(step, worker, rows, own, &claim, {});
+      } else {
+        launch(step, worker, rows, own, count > 0 ? &lookahead : nullptr, {});
+      }
     }
     lookahead.next = std::max<const Lookahead::Span*>(lookahead.next, spans.data() + count);
   }

@@ -67,6 +67,8 @@ class Pipeline {
     std::vector<Address> addresses = {};
     /// How many of the pass's streams have been touched once this launch has begun.
     size_t streams_begun = 0;
+    /// The variable whose gradient this is. It is about to be updated, and no longer read.
+    const Variable* updated = nullptr;
     double seconds = 0;
   };
 
@@ -88,6 +90,8 @@ class Pipeline {
   Buffer place_output(const Pass& pass, Launch& launch, const Value& value, bool stays_in_pass,
                       Range lifetime);
   Buffer buffer_of(const Value& value) const;
+  std::optional<Buffer> take_over_input(const Launch& launch, const Value& output, Region region,
+                                        Range lifetime, Values& dying);
   void find_streams(Pass& pass);
   float* base_of(const Buffer& buffer) const;
 
@@ -104,6 +108,7 @@ class Pipeline {
   const Routines& routines_;
   int threads_;
   int64_t batch_rows_;
+  std::vector<Assignment> gradients_;
   std::vector<Pass> passes_;
   std::unordered_map<Value, Buffer> buffers_;
   ArenaLayout prepared_layout_;

@@ -37,7 +37,11 @@ int64_t chunk_rows_of(const Stage& stage, int64_t batch_rows, int threads) {
 
 Pipeline::Pipeline(LoweredGraph& graph, int threads, Communicator* communicator)
     : routines_(routines()), threads_(threads), batch_rows_(graph.batch.rows) {
+  // Kernels build tables that grow with one row, so a hopeless size is refused before them.
+  for (const Value& value : topological_order(graph.roots()))
+    check_fits_in_memory(size_of(value) / (has_rows(value) ? batch_rows_ : 1));
   select_kernels(graph, routines_, threads);
+  gradients_ = graph.gradients;
   const KernelContext context{routines_, graph.label_classes, communicator};
   for (Stage& stage : schedule(graph, schedule_policy(batch_rows_, threads))) {
     add_pass(std::move(stage), context);
@@ -70,6 +74,9 @@ void Pipeline::add_pass(Stage stage, const KernelContext& plan_context) {
     context.threads = depth_first || launch.alone ? 1 : threads_;
     context.is_depth_first = depth_first;
     launch.kernel = make_kernel(step, context);
+    for (const auto& [variable, gradient] : gradients_) {
+      if (threads_ > 1 && storage_of(gradient) == step.nodes.back()) launch.updated = &variable;
+    }
     launch.step = std::move(step);
     pass.launches.push_back(std::move(launch));
   }
@@ -103,14 +110,22 @@ void Pipeline::place_buffers(const Values& roots) {
     const int64_t end = time + std::ssize(pass.launches) - 1;
     const bool depth_first = pass.kind == StageKind::kDepthFirst;
     for (Launch& launch : pass.launches) {
-      for (const Value& value : launch.step.inputs) launch.buffers.push_back(buffer_of(value));
+      Values dying;
+      for (const Value& value : launch.step.inputs) {
+        launch.buffers.push_back(buffer_of(value));
+        if (last_uses.at(value).time == time) dying.push_back(value);
+      }
       for (const Value& value : launch.step.outputs) {
         const LastUse& use = last_uses.at(value);
         const bool stays = use.pass == &pass;
         const Range lifetime = stays || !depth_first
                                    ? Range{time, stays ? use.time : use.shared_time}
                                    : Range{start, use.shared_time};
-        launch.buffers.push_back(place_output(pass, launch, value, stays, lifetime));
+        const Region region = stays && depth_first ? Region::kLocal : Region::kShared;
+        const std::optional<Buffer> reused =
+            take_over_input(launch, value, region, lifetime, dying);
+        launch.buffers.push_back(reused ? *reused
+                                        : place_output(pass, launch, value, stays, lifetime));
         buffers_[value] = launch.buffers.back();
       }
       const auto now = static_cast<int>(time++);
@@ -151,6 +166,27 @@ Pipeline::Buffer Pipeline::place_output(const Pass& pass, Launch& launch, const 
     return {Region::kPrepared, prepared_layout_.add(size, 0, 0), address};
   }
   return {Region::kShared, shared_layout_.add(size, first, last), address};
+}
+
+/// An output that replaces an input finds its cache lines already there.
+std::optional<Pipeline::Buffer> Pipeline::take_over_input(const Launch& launch, const Value& output,
+                                                          Region region, Range lifetime,
+                                                          Values& dying) {
+  if (!has_rows(output) || !is_enabled(Optimization::kMemoryReuse)) return {};
+  const Step& step = launch.step;
+  for (auto value = dying.begin(); value != dying.end(); ++value) {
+    const auto input =
+        std::find(step.inputs.begin(), step.inputs.end(), *value) - step.inputs.begin();
+    const Buffer& buffer = launch.buffers[input];
+    if (buffer.region != region || !has_rows(*value) ||
+        !launch.kernel->can_overwrite(input, std::ssize(launch.buffers) - std::ssize(step.inputs)))
+      continue;
+    (region == Region::kLocal ? local_layout_ : shared_layout_)
+        .extend(buffer.index, static_cast<int>(lifetime.end));
+    dying.erase(value);
+    return buffer;
+  }
+  return {};
 }
 
 Pipeline::Buffer Pipeline::buffer_of(const Value& value) const {
@@ -209,8 +245,8 @@ void Pipeline::find_streams(Pass& pass) {
     }
     launch.streams_begun = pass.streams.size();
   }
-  // More than the cache holds would be gone again before its use.
-  if (chunk_floats <= cache_floats()) return;
+  // What overflows the core's own cache lands in the shared one, which is still nearer than memory.
+  if (chunk_floats <= 8 * cache_floats()) return;
   pass.streams.clear();
   for (Launch& launch : pass.launches) launch.streams_begun = 0;
 }

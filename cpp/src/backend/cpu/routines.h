@@ -45,6 +45,10 @@ struct Product {
   Lookahead* lookahead = nullptr;
 };
 
+/// How many consecutive elements of A a product in bfloat16 needs, along its depth or its rows.
+inline constexpr int64_t kBfloat16Run = 16;
+inline constexpr int64_t kBfloat16Scratch = 64 << 10;
+
 /// Copies part of a matrix into one panel of B, and fills its last vector with zeros.
 struct PanelCopy {
   const float* source;
@@ -126,6 +130,8 @@ struct Routines {
   int64_t panel_vectors;
 
   void (*multiply)(const Product&);
+  /// Null unless it is faster on this CPU. Rounds A and B on the way through `scratch`.
+  void (*multiply_bfloat16)(const Product&, bool runs_along_depth, float* scratch) = nullptr;
   void (*copy_panel)(const PanelCopy&);
   TileTransforms winograd[kTileShapeCount];
 

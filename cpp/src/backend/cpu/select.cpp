@@ -91,6 +91,27 @@ Value fuse_epilogue(const Value& value, const Uses& uses) {
                  with(product.attributes(), {{"relu", adds_bias ? 0 : 1}}));
 }
 
+/// With a stride of 1, a depthwise gradient is a convolution with the flipped kernel, which writes
+/// each pixel once instead of once for each tap.
+Value gathering_gradient(const Value& value, const Convolution& conv) {
+  const int rank = conv.window.rank;
+  Integers pads(2 * static_cast<size_t>(rank));
+  Integers dilations;
+  for (int i = 0; i < rank; ++i) {
+    const WindowAxis& axis = conv.window.axes[3 - rank + i];
+    pads[i] = axis.span() - 1 - axis.pad_before;
+    pads[rank + i] = axis.span() - 1 - axis.pad_after;
+    dilations.push_back(axis.dilation);
+    if (axis.stride > 1 || pads[i] < 0 || pads[rank + i] < 0) return value;
+  }
+  const Value& kernel = value.input(1);
+  const Value flipped =
+      make_op("slice", {ops::reshape(kernel, {-1, conv.groups})}, {{"axis", 0}, {"step", -1}});
+  return make_op(
+      "conv", {value.input(0), ops::reshape(flipped, kernel.shape())},
+      {{"groups", conv.groups}, {"dilations", dilations}, {"padding", "explicit"}, {"pads", pads}});
+}
+
 class Selector {
  public:
   Selector(const LoweredGraph& graph, const Routines& routines, int threads)
@@ -161,7 +182,8 @@ class Selector {
 
   Value convolution(const Value& value) const {
     const Convolution conv = convolution_of(value);
-    if (conv.is_depthwise()) return value;
+    if (conv.is_depthwise())
+      return value.op() == "conv_input_gradient" ? gathering_gradient(value, conv) : value;
     const ConvolutionWork work = work_of(value);
     const bool sums_kernel = value.op() == "conv_kernel_gradient";
     Value weights = value.input(1);

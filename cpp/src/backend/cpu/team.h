@@ -3,6 +3,7 @@
 
 #include <atomic>
 #include <cstdint>
+#include <exception>
 
 #include "base/arithmetic.h"
 
@@ -11,7 +12,7 @@ namespace cnnkit::cpu {
 /// Unlike OpenMP's, this barrier can be abandoned, so a thread that throws strands no other.
 class Barrier {
  public:
-  struct Abandoned {};
+  struct Abandoned : std::exception {};
 
   /// Throws Abandoned once abandon() has been called.
   void wait(int threads);

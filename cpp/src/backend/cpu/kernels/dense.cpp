@@ -27,7 +27,9 @@ bool is_worth_packing(const Product& product) {
 class Dense final : public Kernel {
  public:
   Dense(const Value& node, const KernelContext& context)
-      : routines_(context.routines), has_bias_(node.inputs().size() > 2) {
+      : routines_(context.routines),
+        multiply_(node, routines_, true, kBfloat16Run),
+        has_bias_(node.inputs().size() > 2) {
     const int64_t depth = node.input(0).shape().back();
     const int64_t columns = node.shape().back();
     const bool transposed = node.op() == "dense_input_gradient";
@@ -46,6 +48,7 @@ class Dense final : public Kernel {
       column_stride_ = matrix.column_stride;
       scratch_floats = multiply_and_pack_scratch(routines_);
     }
+    scratch_floats = larger(scratch_floats, multiply_.scratch_floats());
     product_.a_rows = {depth};
     product_.a_depths = {1};
     product_.relu = node.attributes().flag("relu");
@@ -60,12 +63,14 @@ class Dense final : public Kernel {
     product.c = call.outputs[0];
     product.lookahead = call.lookahead;
     if (call.team.size > 1) product = own_part(product, call.team);
-    column_stride_ > 0 ? multiply_and_pack(product, column_stride_, call.scratch, routines_)
-                       : routines_.multiply(product);
+    column_stride_ > 0
+        ? multiply_and_pack(product, column_stride_, call.scratch, routines_, multiply_)
+        : multiply_(product, call.scratch);
   }
 
  private:
   const Routines& routines_;
+  Multiplier multiply_;
   bool has_bias_;
   int64_t vectors_per_row_;
   Product product_ = {};
@@ -78,6 +83,7 @@ class DenseKernelGradient final : public Kernel {
  public:
   DenseKernelGradient(const Value& node, const KernelContext& context)
       : routines_(context.routines),
+        multiply_(node, routines_, false, kBfloat16Run),
         vectors_per_row_(size_of(node.input(0)) / node.shape()[0] / context.batch_rows),
         product_(product_with(
             matrix_of({vectors_per_row_ * context.most_rows, node.shape()[1]}, false), routines_)) {
@@ -85,7 +91,7 @@ class DenseKernelGradient final : public Kernel {
     product_.a_rows = {1};
     product_.a_depths = {product_.rows};
     packs_ = is_worth_packing(product_) || (product_.rows >= 1024 && product_.depth > 16);
-    if (packs_) scratch_floats = multiply_and_pack_scratch(routines_);
+    scratch_floats = packs_ ? multiply_and_pack_scratch(routines_) : multiply_.scratch_floats();
   }
 
   void run(const Call& call) const override {
@@ -97,11 +103,13 @@ class DenseKernelGradient final : public Kernel {
     product.accumulate = !call.is_first;
     product.lookahead = call.lookahead;
     if (call.team.size > 1) product = own_part(product, call.team);
-    packs_ ? multiply_and_pack(product, 1, call.scratch, routines_) : routines_.multiply(product);
+    packs_ ? multiply_and_pack(product, 1, call.scratch, routines_, multiply_)
+           : multiply_(product, call.scratch);
   }
 
  private:
   const Routines& routines_;
+  Multiplier multiply_;
   int64_t vectors_per_row_;
   Product product_;
   bool packs_;

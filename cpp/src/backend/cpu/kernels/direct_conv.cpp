@@ -3,6 +3,7 @@
 
 #include "backend/cpu/kernels/matrix.h"
 #include "backend/cpu/kernels/patches.h"
+#include "base/memory.h"
 
 namespace cnnkit::cpu {
 namespace {
@@ -15,8 +16,16 @@ class DirectKernel : public Kernel {
         patches_(conv_.window, conv_.in_channels, conv_.samples, context),
         group_channels_(conv_.in_channels / conv_.groups),
         group_filters_(conv_.out_channels / conv_.groups),
-        result_size_(patches_.positions() * conv_.out_channels) {
-    scratch_floats = patches_.scratch_floats();
+        result_size_(patches_.positions() * conv_.out_channels),
+        multiplier_(node, routines_, node.op() != "conv_kernel_gradient",
+                    node.op() == "direct_input_gradient" ? kBfloat16Run : group_channels_),
+        rounding_offset_(round_up(patches_.scratch_floats(), kLineFloats)) {
+    scratch_floats = rounding_offset_ + multiplier_.scratch_floats();
+  }
+
+  void multiply(Product product, const Call& call) const {
+    product.lookahead = call.lookahead;
+    multiplier_(product, call.scratch + rounding_offset_);
   }
 
   const Routines& routines_;
@@ -25,6 +34,8 @@ class DirectKernel : public Kernel {
   int64_t group_channels_;
   int64_t group_filters_;
   int64_t result_size_;
+  Multiplier multiplier_;
+  int64_t rounding_offset_;
 };
 
 class DirectConv final : public DirectKernel {
@@ -60,8 +71,7 @@ class DirectConv final : public DirectKernel {
                           {conv_.out_channels});
                       product.bias = has_bias_ ? call.inputs[2] + group * group_filters_ : nullptr;
                       product.relu = relu_;
-                      product.lookahead = call.lookahead;
-                      routines_.multiply(part_of(product, {rows, all.panels}));
+                      multiply(part_of(product, {rows, all.panels}), call);
                     }
                   });
   }
@@ -100,8 +110,7 @@ class DirectKernelGradient final : public DirectKernel {
                           .c = call.outputs[0] + group * group_filters_,
                           .c_rows = {conv_.out_channels},
                           .accumulate = first > 0 || !call.is_first};
-                      product.lookahead = call.lookahead;
-                      routines_.multiply(own_part(product, call.team));
+                      multiply(own_part(product, call.team), call);
                     }
                   });
   }
@@ -143,8 +152,7 @@ class DirectInputGradient final : public DirectKernel {
                                      group * group_channels_,
                                  {.offsets = patches_.position_offsets()});
               product.accumulate = true;
-              product.lookahead = call.lookahead;
-              routines_.multiply(product);
+              multiply(product, call);
             }
           }
         });

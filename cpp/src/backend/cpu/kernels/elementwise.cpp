@@ -24,6 +24,7 @@ class Elementwise final : public Kernel {
         row_size_(program_.size / context.batch_rows),
         by_rows_(works_by_rows(step.nodes[0])) {
     sum_copies = context.threads;
+
     const int64_t block = smaller(kBlock, row_size_ * context.most_rows);
     for (const auto& load : program_.loads) {
       const Repetition& repetition = load.repetition;
@@ -32,6 +33,8 @@ class Elementwise final : public Kernel {
     }
     assign_registers(block);
     for (const auto& sum : program_.sums) {
+      total_places_.push_back(state_floats / 2);
+      if (sum.columns < kLongPeriod) state_floats += 2 * sum.columns;
       sum_places_.push_back(sum.columns < kLongPeriod ? reserve(block + 3 * sum.columns) : 0);
     }
   }
@@ -46,6 +49,7 @@ class Elementwise final : public Kernel {
     const float** slots = storage.data() + 1;
     for (int64_t at = own.begin; at < own.end; at += kBlock) {
       const int64_t count = smaller(kBlock, own.end - at);
+
       size_t slot = 0;
       for (const auto& load : program_.loads) {
         slots[slot] = fetch(load, call, call.scratch + places_[slot], at, count);
@@ -72,6 +76,20 @@ class Elementwise final : public Kernel {
     for (size_t i = 0; i < program_.sums.size(); ++i) fold_columns(i, call, block);
   }
 
+  bool can_overwrite(int64_t input, int64_t output) const override {
+    const auto& instructions = program_.instructions;
+    const auto writer = std::find_if(instructions.begin(), instructions.end(),
+                                     [output](const auto& each) { return each.output == output; });
+    for (size_t slot = 0; slot < program_.loads.size(); ++slot) {
+      const auto& load = program_.loads[slot];
+      if (load.input != input) continue;
+      if (!load.repetition.is_plain() ||
+          std::cmp_greater(last_reader_[slot], writer - instructions.begin()))
+        return false;
+    }
+    return true;
+  }
+
  private:
   static bool is_short(const Repetition& repetition) {
     return repetition.periodic && repetition.inner < kLongPeriod;
@@ -96,17 +114,17 @@ class Elementwise final : public Kernel {
   void assign_registers(int64_t block) {
     const size_t loads = program_.loads.size();
     const auto& instructions = program_.instructions;
-    std::vector<size_t> last_reader(loads + instructions.size());
+    last_reader_.resize(loads + instructions.size());
     for (size_t i = 0; i < instructions.size(); ++i) {
       for (const int operand : instructions[i].operands) {
-        if (operand >= 0) last_reader[operand] = i;
+        if (operand >= 0) last_reader_[operand] = i;
       }
     }
-    for (const auto& sum : program_.sums) last_reader[sum.operand] = instructions.size();
+    for (const auto& sum : program_.sums) last_reader_[sum.operand] = instructions.size();
     std::vector<int64_t> idle;
     for (size_t i = 0; i < instructions.size(); ++i) {
       for (size_t earlier = 0; earlier < i; ++earlier) {
-        const bool ends = last_reader[loads + earlier] == i && instructions[earlier].output < 0;
+        const bool ends = last_reader_[loads + earlier] == i && instructions[earlier].output < 0;
         if (ends) idle.push_back(places_[loads + earlier]);
       }
       if (instructions[i].output >= 0) {
@@ -173,16 +191,26 @@ class Elementwise final : public Kernel {
     float* partial = call.scratch + sum_places_[index];
     const int64_t size = partial_sums_size(block, sum.columns);
     routines_.reduce({Reducer::kSum, 1, size / sum.columns, sum.columns}, partial, partial + size);
-    add(call.outputs[sum.output], partial + size, sum.columns);
+    // In float64, since a large batch may come in thousands of calls.
+    double* totals = reinterpret_cast<double*>(call.state) + total_places_[index];
+    for (int64_t column = 0; column < sum.columns; ++column) {
+      totals[column] = (call.is_first ? 0.0 : totals[column]) + partial[size + column];
+    }
+    if (call.is_last) std::copy_n(totals, sum.columns, call.outputs[sum.output]);
   }
 
   const Routines& routines_;
   ElementwiseProgram program_;
   int64_t row_size_;
   bool by_rows_;
+
+  /// For each slot, the last instruction that reads it. Sums come after all of them.
+  std::vector<size_t> last_reader_;
   /// Offsets in the scratch, for each slot and for each sum.
   std::vector<int64_t> places_;
   std::vector<int64_t> sum_places_;
+  /// Offsets in the state, in doubles.
+  std::vector<int64_t> total_places_;
 };
 
 }  // namespace

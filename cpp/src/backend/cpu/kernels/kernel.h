@@ -49,6 +49,8 @@ class Kernel {
  public:
   virtual ~Kernel() = default;
   virtual void run(const Call& call) const = 0;
+  /// Whether that input and that output may be the same memory.
+  virtual bool can_overwrite(int64_t /*input*/, int64_t /*output*/) const { return false; }
 
   int64_t scratch_floats = 0;
   int64_t state_floats = 0;

@@ -164,12 +164,30 @@ Product own_part(const Product& product, const Team& team) {
                  rectangle_of(product.rows, ceil_div(product.columns, product.panel), team));
 }
 
+Multiplier::Multiplier(const Value& node, const Routines& routines, bool runs_along_depth,
+                       int64_t run)
+    : routines_(routines),
+      runs_along_depth_(runs_along_depth),
+      may_round_(node.attributes().flag("bfloat16") && routines.multiply_bfloat16 != nullptr &&
+                 run % kBfloat16Run == 0) {}
+
+/// Each rounded element must be used often enough to repay the rounding.
+bool Multiplier::rounds(const Product& product) const {
+  // A share of the rows may start in the middle of a run.
+  if (!runs_along_depth_ && product.a_rows.offsets != nullptr &&
+      product.a_rows.offsets[0] % kBfloat16Run != 0)
+    return false;
+  return may_round_ && product.rows >= 32 && product.columns >= 32 && product.depth >= 24;
+}
+
 int64_t multiply_and_pack_scratch(const Routines& routines) {
   return kPackedDepth * (routines.panel_vectors * routines.lanes + kPackedRowStride);
 }
 
 void multiply_and_pack(const Product& product, int64_t column_stride, float* scratch,
-                       const Routines& routines) {
+                       const Routines& routines, const Multiplier& multiply) {
+  // Rounding makes copies of its own.
+  if (column_stride == 1 && multiply.rounds(product)) return multiply(product, scratch);
   float* copy_of_a = scratch + kPackedDepth * product.panel;
   // Elements of A a page or more apart would crowd into a few of the cache's sets.
   const bool copies_a = product.a_depths.stride >= 1024;
@@ -189,7 +207,7 @@ void multiply_and_pack(const Product& product, int64_t column_stride, float* scr
             {part.b, part.depth, part.columns, part.b_stride, column_stride, scratch, part.panel});
         part.b = scratch;
         part.b_stride = part.panel;
-        routines.multiply(part);
+        multiply(part, copy_of_a);
       }
     }
   }

@@ -33,7 +33,7 @@ Strip Strips::at(int64_t number) const {
 
 void Strips::advance(Strip& strip) const {
   strip.tile[2] += width_;
-  for (size_t i = 3; i-- > 0 && strip.tile[i] >= tiling_.axes[i].tiles;) {
+  for (int i = 2; i >= 0 && strip.tile[i] >= tiling_.axes[i].tiles; --i) {
     strip.tile[i] = 0;
     ++(i > 0 ? strip.tile[i - 1] : strip.sample);
   }

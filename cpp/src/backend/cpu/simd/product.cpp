@@ -71,9 +71,9 @@ struct Tile {
       for (int i = 0; i < kRows; ++i) {
         const char* element = reinterpret_cast<const char*>(bases[i / kAddressedRows]) +
                               row_bytes[i % kAddressedRows];
-        const Vector factor = splat(load<float>(element));
+        const Vector factor = load_factor(element);
         CNNKIT_UNROLL
-        for (int v = 0; v < kVectors; ++v) sums[i][v] += factor * b_row[v];
+        for (int v = 0; v < kVectors; ++v) sums[i][v] = add_products(sums[i][v], factor, b_row[v]);
       }
       a = bases[0] + product.a_depths.stride;
       b += product.b_stride;
@@ -170,6 +170,8 @@ CNNKIT_SHARED void multiply_rows(const Product& product, Block block, uint32_t r
   loops.by_rows[height - 1](product, block);
 }
 
+}  // namespace
+
 void multiply(const Product& product) {
   // A block of A (192 KB) stays in L2 while the panels of B pass over it.
   constexpr int64_t kBlockDepth = 256;
@@ -188,6 +190,8 @@ void multiply(const Product& product) {
     }
   }
 }
+
+namespace {
 
 void copy_panel(const PanelCopy& copy) {
   if (copy.column_stride == 1) {

@@ -125,6 +125,33 @@ CNNKIT_SHARED Vector square_root(Vector x) {
 #endif
 }
 
+#ifdef CNNKIT_BFLOAT16_PAIRS
+// Here each "float" that a product reads holds two bfloat16 numbers, neighbours along the depth.
+
+CNNKIT_SHARED Vector load_factor(const void* source) {
+  return reinterpret_cast<Vector>(Bits{} + load<uint32_t>(source));
+}
+
+CNNKIT_SHARED Vector add_products(Vector sum, Vector a, Vector b) {
+  return _mm512_dpbf16_ps(sum, reinterpret_cast<__m512bh>(a), reinterpret_cast<__m512bh>(b));
+}
+
+/// The lanes of `low`, and then those of `high`.
+CNNKIT_SHARED Vector round_in_sequence(Vector low, Vector high) {
+  return reinterpret_cast<Vector>(_mm512_cvtne2ps_pbh(high, low));
+}
+
+/// Each lane of `even` with that of `odd`.
+CNNKIT_SHARED Vector round_in_pairs(Vector even, Vector odd) {
+  const Ints order = lane_numbers() * 0x10001 + (kLanes << 16);
+  return reinterpret_cast<Vector>(_mm512_permutexvar_epi16(
+      reinterpret_cast<__m512i>(order), reinterpret_cast<__m512i>(round_in_sequence(even, odd))));
+}
+#else
+CNNKIT_SHARED Vector load_factor(const void* source) { return splat(load<float>(source)); }
+CNNKIT_SHARED Vector add_products(Vector sum, Vector a, Vector b) { return sum + a * b; }
+#endif
+
 CNNKIT_SHARED Vector rectify(Vector x) { return x < 0.0F ? Vector{} : x; }
 
 template <int... kIndices>
@@ -174,6 +201,8 @@ CNNKIT_SHARED float fold_lanes(Vector x, Combine combine) {
                                      combine);
   }
 }
+
+void multiply(const Product& product);
 
 // Each file of this folder fills in its part of the table.
 void add_product(Routines& routines);
