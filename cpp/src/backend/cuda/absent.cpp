@@ -10,9 +10,11 @@ GpuInventory gpu_inventory() {
           "configure CMake with -DCNNKIT_CUDA=ON"};
 }
 
+// NOLINTBEGIN(performance-unnecessary-value-param): the real back end keeps the graph.
 std::unique_ptr<Executable> compile_for_cuda(const Computation& /*computation*/,
                                              LoweredGraph /*graph*/, int /*gpu*/) {
   fail(gpu_inventory().obstacle);
 }
+// NOLINTEND(performance-unnecessary-value-param)
 
 }  // namespace cnnkit
