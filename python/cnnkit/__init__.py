@@ -29,6 +29,7 @@ _SUBMODULES = (
     "layers",
     "losses",
     "metrics",
+    "mixed_precision",
     "models",
     "ops",
     "optimizers",
@@ -40,6 +41,7 @@ _SUBMODULES = (
     "wrappers",
 )
 _HOME_OF = {
+    "DTypePolicy": "mixed_precision",
     "Initializer": "initializers",
     "Input": "layers",
     "InputSpec": "layers",

@@ -12,6 +12,7 @@ from cnnkit.config import (
     set_floatx,
     set_image_data_format,
 )
+from cnnkit.mixed_precision import set_global_policy
 
 __all__ = [
     "backend",
@@ -26,7 +27,8 @@ __all__ = [
 
 
 def clear_session(free_memory: bool = True) -> None:
-    """Restarts the numbering of layer names and, with `free_memory`, collects unused models."""
+    """Resets layer names and the dtype policy and, with `free_memory`, collects unused models."""
     reset_names()
+    set_global_policy(None)
     if free_memory:
         gc.collect()

@@ -279,6 +279,7 @@ _PLAIN_READERS: dict[str, Callable[[Any], Any]] = {
     "__ellipsis__": lambda config: Ellipsis,
     "DTypePolicy": lambda config: config["name"],
     "FloatDTypePolicy": lambda config: config["name"],
+    "Policy": lambda config: config["name"],
 }
 
 

@@ -258,3 +258,17 @@ def test_published_models(keras, test_data, name, rng):
     x = rng.uniform(size=(4, *ours.input_shape[1:])).astype("float32")
     assert_predicts(ours, x, np.asarray(theirs(x)))
     assert ours.optimizer.iterations > 0
+
+
+@pytest.mark.parametrize("name", ["model.keras", "model.h5"])
+def test_dtype_policies_pass_both_ways(keras, name, tmp_path):
+    for writer, reader in [(keras, cnnkit), (cnnkit, keras)]:
+        stack = [
+            writer.layers.Conv2D(2, 3, dtype="mixed_bfloat16"),
+            writer.layers.Dropout(0.1, dtype="mixed_bfloat16"),
+            writer.layers.Dense(2),
+        ]
+        writer.Sequential([writer.Input((4, 4, 1)), *stack]).save(tmp_path / name)
+        loaded = reader.models.load_model(tmp_path / name)
+        found = [layer.dtype_policy.name for layer in loaded.layers]
+        assert found == ["mixed_bfloat16", "mixed_bfloat16", "float32"]

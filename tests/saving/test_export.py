@@ -201,3 +201,15 @@ def test_the_cnnkit_format_holds_both_modes(tmp_path):
 def test_other_formats_are_refused(name, format, tmp_path):
     with pytest.raises(ValueError, match="onnx"):
         classifier(cnnkit).export(tmp_path / name, format)
+
+
+def test_mixed_bfloat16_is_exported_as_float32(rng, tmp_path):
+    stack = [layers.Conv2D(4, 3), layers.Conv2DTranspose(4, 2), layers.Dense(3)]
+    model = cnnkit.Sequential([cnnkit.Input((6, 6, 2)), *stack])
+    x = normal(rng, 2, 6, 6, 2)
+    exact = model.predict_on_batch(x)
+    for layer in stack:
+        layer.dtype_policy = "mixed_bfloat16"
+    session = open_session(model, tmp_path)
+    (found,) = session.run(None, {session.get_inputs()[0].name: x})
+    np.testing.assert_allclose(found, exact, rtol=1e-4, atol=1e-5)

@@ -76,7 +76,9 @@ def _simplified(outputs: Sequence[_core.Value]) -> list[_core.Value]:
             # Runtimes fold an addition into the convolution before it, but not a subtraction.
             new[value.id] = _core.apply("add", [inputs[0], _core.apply("negative", inputs[1:])])
         else:
-            new[value.id] = _core.apply(value.op, inputs, **value.attributes) if inputs else value
+            # ONNX cannot say that a product may round, so each is exported as float32.
+            options = {key: each for key, each in value.attributes.items() if key != "bfloat16"}
+            new[value.id] = _core.apply(value.op, inputs, **options) if inputs else value
     return [new[each.id] for each in outputs]
 
 

@@ -226,7 +226,8 @@ def _size(images: Tensor) -> Any:
 def _shifting(offsets: Any) -> Any:
     """Maps that read each pixel from `offsets`, a row and a column for each image, further on."""
     places = np.array([[0, 0, 1, 0, 0, 0], [0, 0, 0, 0, 0, 1]])
-    return ops.matmul(offsets, places) + np.array([1, 0, 0, 0, 1, 0])
+    # Whatever the dtype policy: bfloat16 would move a large image by whole pixels.
+    return apply("dense", offsets, places, bfloat16=None) + np.array([1, 0, 0, 0, 1, 0])
 
 
 def _scaling(images: Tensor, scales: Any) -> Any:

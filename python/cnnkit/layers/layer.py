@@ -6,8 +6,7 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
-from cnnkit import _tree, activations, ops, regularizers
-from cnnkit._arguments import check_float32
+from cnnkit import _tree, activations, mixed_precision, ops, regularizers
 from cnnkit._naming import unique_name
 from cnnkit.layers import calling, keywords
 from cnnkit.layers.container import Container
@@ -30,13 +29,6 @@ from cnnkit.serialization import (
 )
 
 __all__ = ["Layer", "structure_version"]
-
-_FLOAT32_POLICY = {
-    "module": "keras",
-    "class_name": "DTypePolicy",
-    "config": {"name": "float32"},
-    "registered_name": None,
-}
 
 
 def _once(build: Any) -> Any:
@@ -78,7 +70,7 @@ class Layer(Container, Configurable):
     Args:
         activity_regularizer: A penalty on the outputs, divided by the batch size.
         trainable: Whether `fit` changes the weights.
-        dtype: Only "float32".
+        dtype: "float32" or "mixed_bfloat16"; by default `mixed_precision.global_policy()`.
         name: Unique within a model.
         **kwargs: On the first layer of a Sequential, `input_shape` or `input_dim`.
     """
@@ -116,11 +108,11 @@ class Layer(Container, Configurable):
         **kwargs: Any,
     ) -> None:
         cls = type(self)
-        check_float32(dtype)
+        self._dtype_policy = mixed_precision.get(dtype)
         if name is not None and (not isinstance(name, str) or "/" in name):
             raise ValueError(f"`name` must be a string without '/', but got {name!r}.")
         kwargs = self._without_neutral_options(kwargs)
-        # With one dtype there is nothing to cast, whichever way a config sets this.
+        # All tensors are float32, so there is nothing to cast.
         kwargs.pop("autocast", None)
         self._declared_shape = keywords.pop_batch_shape(kwargs)
         keywords.refuse_unknown(cls.__name__, kwargs, constructor_arguments(cls))
@@ -139,6 +131,20 @@ class Layer(Container, Configurable):
     def _is_structure(self, name: str, value: Any) -> bool:
         """Whether setting this attribute may change what `call` computes."""
         return not name.startswith("_") and name != "trainable"
+
+    @property
+    def dtype_policy(self) -> mixed_precision.DTypePolicy:
+        """The precision of the products in this layer's own `call`. It may be set to a name."""
+        return self._dtype_policy
+
+    @dtype_policy.setter
+    def dtype_policy(self, policy: Any) -> None:
+        self._dtype_policy = mixed_precision.get(policy)
+        if self.built:
+            structure_changed()
+
+    def _rounds_products(self) -> bool:
+        return self._dtype_policy.compute_dtype == "bfloat16"
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Applies the layer, which is built first if need be. Arrays give arrays."""
@@ -253,7 +259,8 @@ class Layer(Container, Configurable):
         A subclass that does not override this gets the arguments that it was made with.
         """
         cls = type(self)
-        config = {"name": self.name, "trainable": self.trainable, "dtype": dict(_FLOAT32_POLICY)}
+        policy = mixed_precision.serialize(self.dtype_policy)
+        config = {"name": self.name, "trainable": self.trainable, "dtype": policy}
         if self.activity_regularizer is not None:
             config["activity_regularizer"] = serialize_keras_object(self.activity_regularizer)
         if cls._records_arguments():
@@ -303,9 +310,9 @@ class Layer(Container, Configurable):
         left_out = {
             key: options.pop(key) for key in common if key in options and key not in accepted
         }
-        check_float32(left_out.get("dtype"))
         layer = cls(**options)
         layer.name = left_out.get("name", layer.name)
+        layer.dtype_policy = left_out.get("dtype", layer.dtype_policy)
         if not config.get("trainable", True):
             layer.trainable = False
         return layer

@@ -74,7 +74,7 @@ class SpatialDropout(Dropout):
         config = super().get_config()
         # Keras's constructors for these layers refuse it.
         del config["trainable"]
-        return {**config, "dtype": self.dtype}
+        return {**config, "dtype": self.dtype_policy.name}
 
 
 class SpatialDropout1D(SpatialDropout):

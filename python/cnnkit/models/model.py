@@ -68,6 +68,10 @@ class Model(Trainer, Layer):
         is_part = isinstance(value, Layer | Tensor) or name == "activity_regularizer"
         return is_part or (super()._is_structure(name, value) and isinstance(value, int | float))
 
+    def _rounds_products(self) -> bool:
+        # A Functional config holds no policy for the ops that stand between its layers.
+        return self._graph is None and super()._rounds_products()
+
     def _sublayers(self) -> list[Any]:
         held = super()._sublayers()
         return list(dict.fromkeys(self._graph.layers + held)) if self._graph else held
@@ -116,6 +120,8 @@ class Model(Trainer, Layer):
         if self._graph is None:
             self._input_nest = _tree.map_structure(lambda _: 0, inputs, _tree.is_numbers)
             return _tree.flatten(inputs, _tree.is_numbers)
+        if type(inputs) is np.ndarray and len(self._graph.inputs) == 1:
+            return [inputs]
         names = self.input_names
         declared = self._graph.input_nest
         is_deep = isinstance(declared, dict) and len(declared) != len(names)

@@ -130,6 +130,7 @@ class Sequential(Model):
         with custom_object_scope(custom_objects), graph_config.reading():
             layers = [graph_config.read_layer(entry) for entry in config["layers"]]
         model = cls(layers, name=config.get("name"))
+        model.dtype_policy = config.get("dtype")
         # Each layer's own config says whether it is frozen.
         model._trainable = bool(config.get("trainable", True))
         if config.get("build_input_shape") and not model.built:

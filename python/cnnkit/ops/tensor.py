@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cnnkit import _core, _tree, ops
+from cnnkit.ops.scope import current_scope
 
 if TYPE_CHECKING:
     from cnnkit.ops.operation import Node
 
 Shape = tuple[int | None, ...]
 
+_PRODUCTS = ("dense", "conv", "conv_transpose")
 _CHANGING_OPS = ("input", "variable", "dropout", "random_uniform")
 
 
@@ -164,7 +166,13 @@ def placeholder(shape: Sequence[int | None], name: str = "input") -> Tensor:
 
 
 def apply(op: str, *inputs: Any, **attributes: Any) -> Tensor:
-    """Adds one of the engine's ops to the graph. Attributes that are None are left out."""
+    """Adds one of the engine's ops to the graph. Attributes that are None are left out.
+
+    A product follows the dtype policy of the layer that is being called, unless given `bfloat16`.
+    """
+    scope = current_scope() if op in _PRODUCTS else None
+    if scope and scope.layers and scope.layers[-1]._rounds_products():
+        attributes.setdefault("bfloat16", 1)
     given = {name: each for name, each in attributes.items() if each is not None}
     return Tensor(_core.apply(op, [to_tensor(each).value for each in inputs], **given))
 

@@ -18,6 +18,7 @@ def describe_layers(keys: Mapping[Any, str], paths: Mapping[Weight, str]) -> dic
         "layers": {
             key: {
                 "seeds": [[each.seed, each._drawn] for each in layer._held(SeedGenerator)],
+                "policy": layer.dtype_policy.name,
                 "trainable": layer.trainable,
                 "trainable_weights": [weight.trainable for weight in layer._direct_weights()],
             }
@@ -62,7 +63,7 @@ def hidden_weights(
 
 
 def restore_layers(state: Mapping[str, Any], keys: Mapping[Any, str]) -> None:
-    """Gives each layer its random state back, and freezes what was frozen."""
+    """Gives each layer its random state and dtype policy back, and freezes what was frozen."""
     for layer, key in keys.items():
         # A user's class may have gained a layer without weights since the file was saved.
         stored = state["layers"].get(key)
@@ -70,6 +71,8 @@ def restore_layers(state: Mapping[str, Any], keys: Mapping[Any, str]) -> None:
             continue
         for generator, numbers in zip(layer._held(SeedGenerator), stored["seeds"], strict=False):
             generator.seed, generator._drawn = (check_integer(each, "seed", 0) for each in numbers)
+        # No config holds the policy of a layer that a subclass makes for itself.
+        layer.dtype_policy = stored.get("policy", layer.dtype_policy)
         layer._trainable = bool(stored["trainable"])
         for weight, flag in zip(layer._direct_weights(), stored["trainable_weights"], strict=True):
             weight.trainable = flag

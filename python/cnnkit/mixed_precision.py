@@ -1,0 +1,92 @@
+"""Dtype policies, which say whether a layer's products may round their operands to bfloat16."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+
+__all__ = [
+    "DTypePolicy",
+    "Policy",
+    "dtype_policy",
+    "global_policy",
+    "set_dtype_policy",
+    "set_global_policy",
+]
+
+
+@dataclass(frozen=True)
+class DTypePolicy:
+    """The precision of a layer's convolutions and dense products.
+
+    Args:
+        name: "float32", or "mixed_bfloat16", under which a product may round its operands to
+            bfloat16 where that is faster. Tensors, weights and sums are float32 under both.
+    """
+
+    name: str
+    variable_dtype = "float32"
+
+    def __post_init__(self) -> None:
+        if not isinstance(self.name, str) or self.name not in ("float32", "mixed_bfloat16"):
+            raise ValueError(
+                f"A policy or a layer's `dtype` must be 'float32' or 'mixed_bfloat16', but got "
+                f"{self.name!r}. For 16-bit products use 'mixed_bfloat16', which needs no loss "
+                "scaling. For a saved model, build it in Python and use `load_weights`."
+            )
+
+    @property
+    def compute_dtype(self) -> str:
+        """The type that a product's operands may be rounded to."""
+        return self.name.removeprefix("mixed_")
+
+    def get_config(self) -> dict[str, Any]:
+        """The constructor's arguments, ready for JSON."""
+        return {"name": self.name}
+
+    @classmethod
+    def from_config(cls, config: Mapping[str, Any]) -> "DTypePolicy":
+        """The inverse of `get_config`."""
+        return cls(config["name"])
+
+
+Policy = DTypePolicy
+_global = DTypePolicy("float32")
+
+
+def get(identifier: Any) -> DTypePolicy:
+    """The policy that a name or a config stands for. None stands for the global one."""
+    if identifier is None:
+        return _global
+    if isinstance(identifier, DTypePolicy):
+        return identifier
+    if isinstance(identifier, dict):
+        identifier = identifier.get("config", {}).get("name", identifier)
+    elif identifier is np.float32 or isinstance(identifier, np.dtype):
+        identifier = np.dtype(identifier).name
+    return DTypePolicy(identifier)
+
+
+def serialize(policy: DTypePolicy) -> dict[str, Any]:
+    """The policy as a layer's config holds it."""
+    return {
+        "module": "keras",
+        "class_name": "DTypePolicy",
+        "config": policy.get_config(),
+        "registered_name": None,
+    }
+
+
+def global_policy() -> DTypePolicy:
+    """The policy that a new layer takes if it is given no `dtype`."""
+    return _global
+
+
+def set_global_policy(policy: Any) -> None:
+    """Sets the policy of the layers made from now on. None restores "float32"."""
+    global _global
+    _global = get("float32" if policy is None else policy)
+
+
+dtype_policy, set_dtype_policy = global_policy, set_global_policy
