@@ -54,6 +54,18 @@ def _terminal() -> Iterator[None]:
         yield
 
 
+class _Batches(cnnkit.utils.PyDataset):
+    def __init__(self, batches: list[Any]) -> None:
+        super().__init__()
+        self._batches = batches
+
+    def __len__(self) -> int:
+        return len(self._batches)
+
+    def __getitem__(self, index: int) -> Any:
+        return self._batches[index]
+
+
 def _training_ways(net: Net, x: np.ndarray, y: np.ndarray) -> Ways:
     model = compiled_model(cnnkit, net)
     cnnkit.config.set_image_data_format("channels_first")
@@ -77,6 +89,7 @@ def _training_ways(net: Net, x: np.ndarray, y: np.ndarray) -> Ways:
         "float64 input": fit(x.astype(np.float64)),
         "`channels_first`": fit(np.moveaxis(x, -1, 1).copy(), planar_model),
         "A generator": lambda: model.fit((batch for batch in batches), verbose=0),
+        "A `PyDataset`": lambda: model.fit(_Batches(batches), verbose=0),
         "`train_on_batch`": lambda: [model.train_on_batch(*batch) for batch in batches],
         "`verbose=1` on a terminal": with_bar,
         "Callbacks for each epoch": fit(callbacks=each_epoch),

@@ -1,6 +1,5 @@
 """Checks of users' arguments. Each returns the value in its plain form, or names what is wrong."""
 
-import difflib
 import math
 from collections.abc import Collection, Iterable
 from numbers import Integral, Real
@@ -11,6 +10,8 @@ import numpy as np
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest known name, or nothing."""
+    import difflib
+
     closest = difflib.get_close_matches(name, list(known), n=1)
     return f" Did you mean {closest[0]!r}?" if closest else ""
 

@@ -4,9 +4,14 @@ from collections.abc import Callable, Iterable
 from numbers import Real
 from typing import Any
 
+# Named once: `dict | list | tuple` would be built anew for each leaf.
+_NESTS = (dict, list, tuple)
+
 
 def flatten(nest: Any, is_leaf: Callable[[Any], bool] | None = None) -> list[Any]:
     """The leaves of `nest`."""
+    if not isinstance(nest, _NESTS):
+        return [nest]
     leaves: list[Any] = []
     map_structure(leaves.append, nest, is_leaf)
     return leaves
@@ -16,7 +21,7 @@ def map_structure(
     function: Callable[[Any], Any], nest: Any, is_leaf: Callable[[Any], bool] | None = None
 ) -> Any:
     """A nest like `nest`, with `function` applied to each leaf."""
-    if not isinstance(nest, dict | list | tuple) or (is_leaf and is_leaf(nest)):
+    if not isinstance(nest, _NESTS) or (is_leaf and is_leaf(nest)):
         return function(nest)
     if isinstance(nest, dict):
         mapped = {key: map_structure(function, nest[key], is_leaf) for key in sorted(nest)}
@@ -30,14 +35,14 @@ def map_structure(
 def pack_as(nest: Any, leaves: Iterable[Any]) -> Any:
     """The inverse of `flatten`: a nest like `nest` that holds `leaves`."""
     remaining = iter(leaves)
+    if not isinstance(nest, _NESTS):
+        return next(remaining)
     return map_structure(lambda _: next(remaining), nest)
 
 
 def is_shape(item: Any) -> bool:
     """Whether `item` is one shape, rather than a nest of shapes."""
-    return isinstance(item, list | tuple) and not any(
-        isinstance(extent, dict | list | tuple) for extent in item
-    )
+    return isinstance(item, list | tuple) and not any(isinstance(extent, _NESTS) for extent in item)
 
 
 def is_numbers(item: Any) -> bool:

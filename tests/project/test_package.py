@@ -72,3 +72,18 @@ def test_importing_any_part_loads_no_library_but_numpy():
         print(*added & set(packages_distributions()) - {"cnnkit", "numpy"})
     """)
     assert output.split() == []
+
+
+def test_a_first_fit_leaves_the_slowest_modules_unloaded():
+    output = run_script("""
+        import sys
+        import numpy as np
+        before = set(sys.modules)
+        from cnnkit import Sequential, layers
+        model = Sequential([layers.Dense(1)])
+        model.compile("adam", "mse")
+        model.fit(np.ones((4, 2)), np.ones(4), verbose=0)
+        slow = {"numpy.random", "concurrent.futures", "multiprocessing", "zipfile", "logging"}
+        print(*slow & set(sys.modules) - before)
+    """)
+    assert output.split() == []

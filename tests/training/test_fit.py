@@ -182,6 +182,16 @@ def test_overlapping_fits_raise():
     assert "another thread" in errors[1]
 
 
+def test_predict_on_a_single_batch_keeps_its_line_and_its_callbacks(capsys):
+    x, _ = labelled(8)
+    model, ended = classifier(), []
+    expected = model.predict(x, batch_size=1, verbose=0)
+    assert np.allclose(model.predict(x[:1]), expected[:1], atol=1e-6)
+    assert capsys.readouterr().out.startswith("1/1 - ")
+    model.predict(x, verbose=0, callbacks=callbacks.LambdaCallback(on_predict_end=ended.append))
+    assert ended == [{}]
+
+
 def test_many_threads_predict_at_once():
     x, _ = labelled(8)
     model, found = classifier(), {}

@@ -1,8 +1,7 @@
 """The unit of data that the engine runs in one call."""
 
 import re
-from dataclasses import dataclass, replace
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
@@ -11,8 +10,7 @@ from cnnkit.data.lazy_array import LazyArray, Rows
 from cnnkit.data.structure import leaves, map_leaves
 
 
-@dataclass(frozen=True)
-class Block:
+class Block(NamedTuple):
     """Some whole batches in host memory. Only the last batch of a pass may be short.
 
     Attributes:
@@ -38,7 +36,9 @@ class Block:
     @property
     def rows(self) -> int:
         """The number of rows to visit."""
-        return len(leaves(self.x)[0] if self.order is None else self.order)
+        if self.order is not None:
+            return len(self.order)
+        return len(self.x if type(self.x) is np.ndarray else leaves(self.x)[0])
 
     @property
     def steps(self) -> int:
@@ -51,14 +51,24 @@ class Block:
         if len(rows) == self.rows:
             return self
         if self.order is None:
-            return replace(self, order=np.arange(rows.start, rows.stop))
-        return replace(self, order=self.order[rows.start : rows.stop])
+            return self._replace(order=np.arange(rows.start, rows.stop))
+        return self._replace(order=self.order[rows.start : rows.stop])
 
     def renumber(self, error: ValueError) -> None:
         """Has an error of the engine's that names a row of these arrays name the caller's row."""
         found = re.match(r"row (\d+)", str(error))
         if found and self.source_rows is not None:
             error.args = (f"row {self.source_rows[int(found[1])]}{str(error)[found.end() :]}",)
+
+
+def is_plain(array: Any) -> bool:
+    """Whether this is a NumPy array with rows of real numbers, which needs no preparing."""
+    return type(array) is np.ndarray and array.dtype.kind in "fiub" and array.shape[:1] > (0,)
+
+
+def is_plain_batch(x: Any, y: Any, sample_weight: Any = None) -> bool:
+    """Whether these are two plain arrays with the same rows."""
+    return sample_weight is None and is_plain(x) and is_plain(y) and len(x) == len(y)
 
 
 def numeric_arrays(name: str, structure: Any, convert: Any) -> Any:

@@ -7,7 +7,7 @@ import numpy as np
 
 from cnnkit import _core, _ranks
 from cnnkit._arguments import check_integer
-from cnnkit.data.block import Block, common_rows, numeric_arrays
+from cnnkit.data.block import Block, common_rows, is_plain_batch, numeric_arrays
 from cnnkit.data.lazy_array import LazyArray, Rows
 from cnnkit.data.prefetch import read_ahead
 from cnnkit.data.py_dataset import PyDataset, batch_numbers, load_batches
@@ -236,6 +236,8 @@ def make_feed(
         in_order: Turns off a stream's own shuffling too, as `predict` does.
     """
     size = DEFAULT_BATCH_SIZE if batch_size is None else check_integer(batch_size, "batch_size")
+    if is_plain_batch(x, y, sample_weight):
+        return _MemoryFeed((x, y, None), size, shuffle)
     if is_batched(x):
         if y is not None or sample_weight is not None:
             raise ValueError(
@@ -286,8 +288,10 @@ def _batch_as_block(batch: Any) -> Block:
             f"A batch must be x, (x, y) or (x, y, sample_weight), but got {len(parts)} items. "
             f"Put several inputs in a tuple or dict of their own."
         )
+    # Copied, because loaders often fill the same arrays again for the next batch.
+    if len(parts) == 2 and is_plain_batch(*parts):
+        return Block(parts[0].copy(), parts[1].copy(), None, len(parts[0]))
     try:
-        # Copied, because loaders often fill the same arrays again for the next batch.
         x, y, sample_weight = (
             numeric_arrays(name, part, lambda value: np.asarray(value).copy())
             for name, part in zip(("x", "y", "sample_weight"), (*parts, None, None), strict=False)

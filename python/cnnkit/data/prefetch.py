@@ -24,13 +24,18 @@ _readers: "weakref.WeakKeyDictionary[threading.Thread, Callable[[], None]]" = (
 def read_ahead(items: Iterator[Item], depth: int) -> Generator[Item, None, None]:
     """Yields `items`, making at most `depth` beyond the one in use. Errors keep their traceback."""
     results: queue.SimpleQueue[tuple[Any, BaseException | None]] = queue.SimpleQueue()
-    room = threading.Semaphore(depth)
+    # How many more items may be made. A Semaphore, being Python, costs as much as a small step.
+    room: queue.SimpleQueue[int] = queue.SimpleQueue()
+    room.put(depth)
     stopped = threading.Event()
 
     def produce() -> None:
         try:
-            while room.acquire() and not stopped.is_set():
-                results.put((next(items), None))
+            while True:
+                for _ in range(room.get()):
+                    if stopped.is_set():
+                        return
+                    results.put((next(items), None))
         except StopIteration:
             results.put((_END, None))
         except BaseException as error:
@@ -38,12 +43,13 @@ def read_ahead(items: Iterator[Item], depth: int) -> Generator[Item, None, None]
 
     def stop() -> None:
         stopped.set()
-        room.release()
+        room.put(1)
 
     # A daemon, so that a loader that is stuck cannot keep the process alive.
     reader = threading.Thread(target=produce, name="cnnkit-reader", daemon=True)
     _readers[reader] = stop
     reader.start()
+    taken = 0
     try:
         while True:
             item, error = results.get()
@@ -51,7 +57,11 @@ def read_ahead(items: Iterator[Item], depth: int) -> Generator[Item, None, None]
                 raise error
             if item is _END:
                 return
-            room.release()
+            taken += 1
+            # Waking the reader is slow, so it sleeps while most of its work is still unused.
+            if results.qsize() <= depth // 4:
+                room.put(taken)
+                taken = 0
             yield item
     finally:
         stop()

@@ -76,7 +76,7 @@ def _codes(name: str, values: Any, count: int) -> Rows:
 
 
 def _held_out(
-    units: Rows, classes: Rows, share: float, random: np.random.Generator
+    units: Rows, classes: Rows, share: float, random: "np.random.Generator"
 ) -> NDArray[np.bool_]:
     """Marks the rows of whole units, in about the same share for every class."""
     sizes = np.bincount(units)

@@ -46,7 +46,7 @@ def plan_windows(
 
 
 def _mixed_windows(
-    starts: Rows, count: int, windows: int, random: np.random.Generator
+    starts: Rows, count: int, windows: int, random: "np.random.Generator"
 ) -> Iterator[Rows]:
     """Deals the runs out like cards, so each window holds one from every stretch of the file.
 

@@ -30,6 +30,8 @@ def placeholders_for(shapes: Any) -> Any:
 
 def data_as_arrays(inputs: Any) -> Any:
     """A layer's first argument, with tables and lists of numbers as arrays."""
+    if type(inputs) is np.ndarray:
+        return inputs
 
     def convert(leaf: Any) -> Any:
         return leaf if leaf is None or isinstance(leaf, Tensor) else np.asarray(leaf)

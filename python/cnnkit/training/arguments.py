@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from cnnkit._arguments import check_integer, suggestion
-from cnnkit.data.block import common_rows, numeric_arrays
+from cnnkit.data.block import common_rows, is_plain_batch, numeric_arrays
 from cnnkit.data.feed import Feed, is_batched
 from cnnkit.data.stored import is_lazy
 from cnnkit.training.frames import without_pandas
@@ -47,7 +47,7 @@ def prepared(model: Any, data: Data, columns: dict[str, list[str]] | None = None
     they are those that the model was fitted on, and nothing is remembered.
     """
     x, y, weights = data
-    if is_batched(x):
+    if is_plain_batch(*data) or is_batched(x):
         return data
     if columns is None:
         columns = dict(model._training_state.columns)
@@ -84,17 +84,6 @@ def validation_parts(given: Any) -> Data:
         )
     x, y, weights = (*given, None, None)[:3]
     return x, y, weights
-
-
-def is_plain_batch(x: Any, y: Any, weights: Any) -> bool:
-    """Whether these are two arrays of numbers with the same rows, which need no preparing."""
-    return (
-        type(x) is type(y) is np.ndarray
-        and weights is None
-        and x.shape[:1] == y.shape[:1] > (0,)
-        and x.dtype.kind in "fiub"
-        and y.dtype.kind in "fiub"
-    )
 
 
 def at_most_one_pass(steps: int | None, feed: Feed) -> int | None:

@@ -9,13 +9,12 @@ import numpy as np
 from cnnkit import _ranks, optimizers
 from cnnkit._arguments import check_integer
 from cnnkit.callbacks import CallbackList, History
-from cnnkit.data.block import Block
-from cnnkit.data.feed import make_feed
+from cnnkit.data.block import Block, is_plain, is_plain_batch
+from cnnkit.data.feed import DEFAULT_BATCH_SIZE, make_feed
 from cnnkit.ops.scope import structure_version
 from cnnkit.serialization import deserialize_keras_object, serialize_keras_object
 from cnnkit.training.arguments import (
     at_most_one_pass,
-    is_plain_batch,
     one_batch,
     prepared,
     refuse_keywords,
@@ -265,7 +264,18 @@ class Trainer:
     ) -> Any:
         """The outputs for all of `x`: an array, or a list or dict of them."""
         refuse_keywords(Trainer.predict, unknown)
-        return self._predict(x, batch_size, verbosity(verbose), steps, callbacks)[0]
+        verbose = verbosity(verbose)
+        size = DEFAULT_BATCH_SIZE if batch_size is None else check_integer(batch_size, "batch_size")
+        is_alone = steps is None and callbacks is None and _ranks.current.size == 1
+        if not (is_alone and is_plain(x) and len(x) <= size):
+            return self._predict(x, batch_size, verbose, steps, callbacks)[0]
+        # Servers and loops call this row by row, where a feed would cost more than the model.
+        if not verbose:
+            return Trainer.predict_on_batch(self, x)
+        progress = Progress(verbose, 1)
+        outputs = Trainer.predict_on_batch(self, x)
+        progress.finish(1, {})
+        return outputs
 
     def _predict(
         self, x: Any, batch_size: int | None, verbose: int, steps: int | None, callbacks: Any
