@@ -5,7 +5,7 @@
 #include <cmath>
 
 #include "backend/cpu/pipeline.h"
-#include "backend/cpu/select.h"
+#include "backend/cpu/policy.h"
 #include "backend/cpu/updater.h"
 #include "base/memory.h"
 

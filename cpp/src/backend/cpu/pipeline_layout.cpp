@@ -3,6 +3,7 @@
 
 #include "backend/cpu/machine.h"
 #include "backend/cpu/pipeline.h"
+#include "backend/cpu/policy.h"
 #include "backend/cpu/select.h"
 #include "base/memory.h"
 #include "base/settings.h"
@@ -11,8 +12,9 @@
 namespace cnnkit::cpu {
 namespace {
 
-/// Less work than this is done before a barrier would be passed.
-constexpr double kCyclesWorthSharing = 3000;
+/// Less work than this is not worth a barrier. It is little, because a thread that works alone
+/// must first fetch what the others computed.
+constexpr double kCyclesWorthSharing = 500;
 
 /// As many rows as keep a step's operands well inside the cache, unless a kernel wants more.
 int64_t chunk_rows_of(const Stage& stage, int64_t batch_rows, int threads) {

@@ -6,9 +6,8 @@
 #include "backend/cpu/conv_cost.h"
 #include "backend/cpu/fold_strides.h"
 #include "backend/cpu/kernels/winograd_filter.h"
-#include "backend/cpu/machine.h"
+#include "backend/cpu/policy.h"
 #include "base/settings.h"
-#include "cnnkit/config.h"
 #include "ops/rules.h"
 #include "plan/passes.h"
 #include "plan/rewrite.h"
@@ -48,33 +47,6 @@ Value with_weights(const Op& op, const Value& value, const Value& weights,
   Values inputs = value.inputs();
   inputs[1] = weights;
   return make(op, std::move(inputs), attributes, value.shape());
-}
-
-bool is_dense(const Value& value) { return value.op().find("dense") != std::string_view::npos; }
-
-bool is_convolution(const Value& value) {
-  return value.op() == "conv" ||
-         (value.attributes().contains("image") && value.inputs().size() > 1);
-}
-
-int64_t dense_weights(const Value& value) {
-  if (value.op() == "dense_kernel_gradient") return size_of(value);
-  return value.input(0).shape().back() * value.shape().back();
-}
-
-/// How many vectors (pixels, for a 1x1 convolution) one row of the batch puts through a product.
-int64_t dense_vectors_per_row(const Value& value) {
-  const Value& x = value.input(0);
-  return size_of(x) / x.shape().back() / value.node()->batch.rows;
-}
-
-/// Depth first, each thread streams all the weights for every few rows, and owns a copy of their
-/// gradient. That pays only if they are few, or fit in its cache and meet many vectors.
-bool dense_suits_depth_first(const Value& value, int threads) {
-  const int64_t weights = dense_weights(value);
-  if (weights <= cache_floats() / 16) return true;
-  const int64_t vectors = dense_vectors_per_row(value) * value.node()->batch.rows;
-  return weights <= cache_floats() / 2 && vectors >= int64_t{32} * threads;
 }
 
 Value fuse_epilogue(const Value& value, const Uses& uses) {
@@ -218,30 +190,6 @@ class Selector {
   std::set<Attributes> kernel_gradients_;
 };
 
-/// The weights as this convolution's kernel reads them, and how many products share each one.
-struct WeightUse {
-  int64_t weights;
-  int64_t uses_per_sample;
-};
-
-WeightUse weight_use(const Value& value) {
-  const Convolution conv = convolution_of(value);
-  const int64_t pairs = conv.in_channels * conv.out_channels / conv.groups;
-  if (!value.attributes().contains("tile_shapes"))
-    return {pairs * conv.window.taps(), conv.window.positions()};
-  const Tiling tiling(value);
-  return {pairs * tiling.points, tiling.tiles_per_sample};
-}
-
-bool share_kernel(const Value& first, const Value& second) {
-  if (first.op() == "max_pool" && second.op() == "max_pool_index") {
-    return first.inputs() == second.inputs() && first.attributes() == second.attributes();
-  }
-  return first.op() == "winograd_input_gradient" && second.op() == "winograd_kernel_gradient" &&
-         first.input(0) == second.input(1) && has_rows(first) == is_summed(second) &&
-         with(first.attributes(), {{"shape", second.shape()}}) == second.attributes();
-}
-
 }  // namespace
 
 void select_kernels(LoweredGraph& graph, const Routines& routines, int threads) {
@@ -258,67 +206,6 @@ void select_kernels(LoweredGraph& graph, const Routines& routines, int threads) 
     graph.apply([](const Values& roots) { return rewrite(roots, fuse_epilogue); });
   }
   apply(&Selector::select);
-}
-
-SchedulePolicy schedule_policy(int64_t batch_rows, int threads) {
-  SchedulePolicy policy{.share_kernel = share_kernel};
-  // Splitting inside each op is better than leaving a fifth of the threads' time idle.
-  const bool balances = 4 * round_up(batch_rows, threads) <= 5 * batch_rows;
-  if (!balances || !is_enabled(Optimization::kDepthFirst)) return policy;
-  policy.is_depth_first = [threads](const Value& value) {
-    if (is_dense(value)) return dense_suits_depth_first(value, threads);
-    if (!is_convolution(value)) return true;
-    if (value.attributes().contains("slices")) return value.attributes().integer("slices") == 1;
-    const WeightUse use = weight_use(value);
-    const int64_t uses = use.uses_per_sample * convolution_of(value).samples;
-    return use.weights <= cache_floats() / 4 ||
-           (use.weights <= 2 * cache_floats() && uses >= int64_t{64} * threads);
-  };
-  return policy;
-}
-
-int64_t preferred_rows(const Value& value) {
-  // Enough products for each weight to hide fetching it, which costs more once it leaves the cache.
-  const auto uses_for = [](int64_t weights) -> int64_t {
-    if (weights > cache_floats() / 4) return 64;
-    return weights > cache_floats() / 16 ? 24 : 1;
-  };
-  if (is_dense(value))
-    return ceil_div(uses_for(dense_weights(value)), dense_vectors_per_row(value));
-  if (!is_convolution(value)) return 1;
-  const WeightUse use = weight_use(value);
-  if (value.attributes().contains("slices"))
-    return larger(1, Tiling(value).tiles_per_chunk() / use.uses_per_sample);
-  return ceil_div(larger(uses_for(use.weights), 24), use.uses_per_sample);
-}
-
-double estimated_cycles(const Value& value) {
-  if (value.inputs().empty() && value.op() != "input") return 0;
-  double cycles = static_cast<double>(size_of(value)) / 8;
-  if (!value.inputs().empty())
-    cycles = std::max(cycles, static_cast<double>(size_of(value.input(0))) / 8);
-  constexpr double kProductsPerCycle = 24;
-  if (is_dense(value) || value.op() == "batch_matmul") {
-    const Value& x = value.input(0);
-    const auto products =
-        static_cast<double>(size_of(x)) * static_cast<double>(larger(16, value.shape().back()));
-    cycles += products / kProductsPerCycle + static_cast<double>(size_of(value.input(1))) / 8;
-  } else if (is_convolution(value)) {
-    const WeightUse use = weight_use(value);
-    const auto uses = static_cast<double>(use.uses_per_sample * convolution_of(value).samples);
-    cycles += static_cast<double>(use.weights) * (uses + 3) / kProductsPerCycle;
-  }
-  return cycles;
-}
-
-int useful_threads(const LoweredGraph& graph) {
-  if (!is_enabled(Optimization::kFewerThreads)) return num_threads();
-  // Below this much for each thread, barriers and moving data between caches cost more than they
-  // save.
-  constexpr double kCyclesPerThread = 40'000;
-  double cycles = 0;
-  for (const Value& value : topological_order(graph.roots())) cycles += estimated_cycles(value);
-  return static_cast<int>(std::clamp<double>(cycles / kCyclesPerThread, 1, num_threads()));
 }
 
 }  // namespace cnnkit::cpu

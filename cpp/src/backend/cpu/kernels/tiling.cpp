@@ -35,7 +35,7 @@ int64_t Tiling::tiles_per_chunk() const {
   const int64_t out = round_up(conv.out_channels, kLineFloats);
   const int64_t filter = points * in * out / slices;
   if (filter > 8 * cache_floats()) return 128;
-  const int64_t least = filter > cache_floats() / 4 ? 64 : 24;
+  const int64_t least = filter > cache_floats() / 4 ? 48 : 16;
   return std::clamp<int64_t>(cache_floats() / 4 / (points * (in + out)), least, 96);
 }
 

@@ -1,0 +1,22 @@
+// Decides how the CPU's threads divide the work, from shapes and the cache's size alone.
+#pragma once
+
+#include "plan/schedule.h"
+
+namespace cnnkit::cpu {
+
+/// A convolution or either of its gradients, before or after its kernel is chosen.
+bool is_convolution(const Value& value);
+
+SchedulePolicy schedule_policy(int64_t batch_rows, int threads);
+
+/// The fewest rows at a time with which this op runs near its full speed.
+int64_t preferred_rows(const Value& value);
+
+/// A rough count of the cycles that one core needs.
+double estimated_cycles(const Value& value);
+
+/// As many threads as the graph has work for.
+int useful_threads(const LoweredGraph& graph);
+
+}  // namespace cnnkit::cpu
