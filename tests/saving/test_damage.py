@@ -64,6 +64,18 @@ def test_a_flipped_bit_is_noticed_or_harmless(name, rng, tmp_path):
     assert noticed > 30
 
 
+@pytest.mark.parametrize("size", [0, 5000, 2**64 - 16])
+def test_a_damaged_heap_of_texts_does_not_hang(size, tmp_path):
+    with h5py.File(tmp_path / "model.h5", "w") as file:
+        file.attrs["keras_version"] = "2.4.0"
+    data = bytearray((tmp_path / "model.h5").read_bytes())
+    first_size = data.index(b"GCOL") + 24
+    data[first_size : first_size + 8] = size.to_bytes(8, "little")
+    (tmp_path / "model.h5").write_bytes(data)
+    with pytest.raises(ValueError, match="stored texts do not add up"):
+        load_model(tmp_path / "model.h5")
+
+
 def test_a_file_that_was_edited_on_purpose_loads(tmp_path):
     model, path = saved(tmp_path, "model.weights.h5")
     with h5py.File(path, "r+") as file:
