@@ -46,6 +46,13 @@ def test_pictures_and_arrays_round_trip(tmp_path):
         utils.array_to_img(PIXELS + 100.0, scale=False)
 
 
+def test_batches_have_numpy_as_tensors_do(folder):
+    ((images, labels),) = load(folder, shuffle=False).take(1)
+    assert type(images[3].numpy()) is np.ndarray
+    assert images[3].numpy().mean() == pytest.approx(3)
+    assert labels.numpy().tolist() == [0] * 10 + [1] * 10
+
+
 def test_depth_is_kept(tmp_path):
     Image.fromarray(DEEP).save(tmp_path / "a.png")
     for mode in ("grayscale", "rgb"):
@@ -166,3 +173,40 @@ def test_real_photographs(test_data, tmp_path):
     dataset = load(tmp_path / "sign-digits", image_size=32)
     assert dataset.class_names == list("0123456789")
     assert sum(len(images) for images, _ in dataset) == 601
+
+
+def test_rarer_formats_are_read_and_an_empty_class_is_named(tmp_path):
+    for name in ("a", "b"):
+        (tmp_path / name).mkdir()
+    picture = Image.new("RGB", (4, 4), (90, 90, 90))
+    picture.save(tmp_path / "a/1.jfif", "JPEG")
+    picture.save(tmp_path / "a/2.ppm")
+    picture.convert("L").save(tmp_path / "a/3.pgm")
+    picture.convert("LAB").save(tmp_path / "a/4.tif")
+    (tmp_path / "b/1.heic").touch()
+    with pytest.warns(UserWarning, match=r"\['b'\] have no pictures"):
+        ((images, _),) = utils.image_dataset_from_directory(
+            tmp_path, image_size=4, color_mode="grayscale"
+        )
+    np.testing.assert_allclose(images, np.full((4, 4, 4, 1), 90), atol=1)
+
+
+def test_a_circle_of_links_does_not_repeat_pictures(tmp_path):
+    for name in ("pictures/a", "more"):
+        (tmp_path / name).mkdir(parents=True)
+        Image.new("L", (4, 4)).save(tmp_path / name / "1.png")
+    (tmp_path / "pictures/a/more").symlink_to(tmp_path / "more")
+    assert (
+        len(utils.image_dataset_from_directory(tmp_path / "pictures", follow_links=True).labels)
+        == 2
+    )
+    (tmp_path / "more/back").symlink_to(tmp_path / "pictures/a")
+    with pytest.raises(ValueError, match="back leads in a circle"):
+        utils.image_dataset_from_directory(tmp_path / "pictures", follow_links=True)
+
+
+def test_a_picture_that_cannot_be_saved_leaves_the_old_file(tmp_path):
+    utils.save_img(tmp_path / "a.jpg", np.ones((4, 5, 3)))
+    with pytest.raises(OSError, match="RGBA"):
+        utils.save_img(tmp_path / "a.jpg", np.ones((2, 2, 4)))
+    assert utils.load_img(tmp_path / "a.jpg").size == (5, 4)

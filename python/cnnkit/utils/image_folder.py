@@ -2,7 +2,9 @@
 
 import functools
 import os
+import warnings
 from collections.abc import Iterator, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -14,10 +16,12 @@ from cnnkit._seeds import draw_seed
 from cnnkit.config import resolve_data_format
 from cnnkit.data.prefetch import map_ahead
 from cnnkit.data.streams import Stream
+from cnnkit.ops.tensor import Array
 from cnnkit.utils.aspect_ratio import check_one_way
 from cnnkit.utils.image_reader import ImageReader
 
-_EXTENSIONS = (".bmp", ".gif", ".jpeg", ".jpg", ".png", ".tif", ".tiff", ".webp")
+_JPEG_EXTENSIONS = (".jpg", ".jpeg", ".jpe", ".jfif")
+_EXTENSIONS = (*_JPEG_EXTENSIONS, ".png", ".bmp", ".gif", ".pgm", ".ppm", ".tif", ".tiff", ".webp")
 
 
 class ImageDataset(Stream):
@@ -73,7 +77,9 @@ class ImageDataset(Stream):
         if self._channels_first:
             images = images.transpose(0, 3, 1, 2)
         which = 0 if self._batch_size is None else slice(None)
-        return images[which] if self.labels is None else (images[which], self.labels[rows][which])
+        # Scripts that show a batch call `numpy()` on it.
+        images = images.view(Array)[which]
+        return images if self.labels is None else (images, self.labels[rows].view(Array)[which])
 
 
 def image_dataset_from_directory(
@@ -179,6 +185,10 @@ def _pictures_under(folder: str, follow_links: bool) -> list[str]:
     found = []
     for parent, folders, files in os.walk(folder, onerror=fail, followlinks=follow_links):
         folders[:] = [name for name in folders if not _is_stray(name)]
+        if follow_links and (link := Path(parent)).is_symlink():
+            target = link.resolve()
+            if any(above.resolve().is_relative_to(target) for above in link.absolute().parents):
+                raise ValueError(f"The link {parent} leads in a circle. Remove it.")
         found += [
             (parent, n) for n in files if n.lower().endswith(_EXTENSIONS) and not _is_stray(n)
         ]
@@ -205,6 +215,9 @@ def _index(
                 f"There are no pictures {_EXTENSIONS} in the subfolders of {directory}. Put each "
                 f"class in a subfolder, or pass labels=None."
             )
+        if empty := [name for name, found in zip(names, classes, strict=True) if not found]:
+            # No error, since a folder of test pictures may well lack a class.
+            warnings.warn(f"The classes {empty} have no pictures {_EXTENSIONS}.", stacklevel=3)
         numbers = np.repeat(np.arange(len(names), dtype=np.int32), [len(c) for c in classes])
         return [path for paths in classes for path in paths], numbers, names
 

@@ -1,5 +1,6 @@
 """Pictures to and from files and arrays."""
 
+import io
 import os
 from typing import IO, TYPE_CHECKING, Any
 
@@ -104,7 +105,16 @@ def save_img(
     """Writes `array_to_img(x)` to a file. `options` go to Pillow's `Image.save`."""
     if file_format and file_format.lower() == "jpg":
         file_format = "jpeg"
-    array_to_img(x, data_format, scale).save(path, file_format, **options)
+    image = array_to_img(x, data_format, scale)
+    if not isinstance(path, str | bytes | os.PathLike):
+        image.save(path, file_format, **options)
+        return
+    # Pillow empties an old file before it finds that the format cannot hold the picture.
+    draft = io.BytesIO()
+    draft.name = os.fsdecode(path)
+    image.save(draft, file_format, **options)
+    with open(path, "wb") as file:
+        file.write(draft.getbuffer())
 
 
 def decode(path: ImageFile, color_mode: str, keep_indices: bool) -> "Image":
@@ -114,19 +124,23 @@ def decode(path: ImageFile, color_mode: str, keep_indices: bool) -> "Image":
         with pillow.open(path) as image:
             image.load()
             operations.exif_transpose(image, in_place=True)
+        return _converted(image, PILLOW_MODES[color_mode], keep_indices)
     except (FileNotFoundError, PermissionError, MemoryError):
         raise
     except Exception as error:  # Pillow's decoders raise many kinds.
         raise OSError(f"Cannot read the picture {path}: {error}") from error  # type: ignore[str-bytes-safe]
 
-    mode = PILLOW_MODES[color_mode]
+
+def _converted(image: "Image", mode: str, keep_indices: bool) -> "Image":
+    pillow = require("PIL.Image", "images")
     if image.mode in (mode, "I", "F"):
         return image
     if image.mode.startswith("I;16"):  # Pillow resizes and converts few of these well.
         return pillow.fromarray(np.asarray(image).astype(np.int32))
     if image.mode == "P" and mode == "L" and keep_indices:
         return pillow.fromarray(np.asarray(image))
-    if image.mode == "P":  # Pillow warns if a palette's transparency is dropped in one step.
+    # Pillow warns if a palette's transparency is dropped in one step, and has no LAB to grey.
+    if image.mode in ("P", "LAB"):
         image = image.convert("RGBA")
     return image.convert(mode)
 
