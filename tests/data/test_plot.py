@@ -107,3 +107,29 @@ def test_grad_cam_marks_the_evidence(units, class_index, place):
     model, image = detector(units=units)
     heat = plot.grad_cam(model, image, class_index=class_index).axes[1].images[1].get_array()
     assert np.argwhere(heat).tolist() == [place]
+
+
+@pytest.mark.parametrize("rankdir", ["TB", "LR"])
+def test_plot_model_draws_each_layer_and_connection(rankdir, tmp_path):
+    inputs = keras.Input((4,), name="in")
+    inner = keras.Sequential([layers.Dense(4, name="deep")], name="inner")
+    total = layers.Add(name="sum")([inputs, inner(layers.Dense(4, "relu", name="$a$")(inputs))])
+    figure = keras.utils.plot_model(
+        keras.Model(inputs, total),
+        tmp_path / "model.png",
+        show_shapes=True,
+        show_layer_names=True,
+        show_layer_activations=True,
+        expand_nested=True,
+        rankdir=rankdir,
+        dpi=50,
+    )
+    texts = [text.get_text() for text in figure.axes[0].texts]
+    assert "$a$ (Dense)\nrelu\n(None, 4)" in texts
+    assert "inner (Sequential)\n(None, 4)\n  └ deep (Dense)" in texts
+    assert (len(texts), texts.count("")) == (8, 4)
+    boxes = [text.get_window_extent() for text in figure.axes[0].texts[:4]]
+    assert all(figure.bbox.contains(*corner) for box in boxes for corner in box.corners())
+    assert all(box.count_overlaps(boxes) == 1 for box in boxes)
+    assert (boxes[0].y0 > boxes[-1].y1) == (rankdir == "TB")
+    assert plt.imread(tmp_path / "model.png").std() > 0

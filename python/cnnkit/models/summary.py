@@ -39,7 +39,7 @@ def print_summary(
         table.add_column(
             header, justify="right" if header == "Param #" else "left", overflow="fold", ratio=ratio
         )
-    for row in _rows(model, _in_range(_operations(model), layer_range), expand_nested, ""):
+    for row in layer_rows(model, _in_range(listed_operations(model), layer_range), expand_nested):
         # As Text, so that brackets in a name are not read as markup.
         table.add_row(*(Text(row[header]) for header in headers))
 
@@ -79,7 +79,8 @@ def _ratios(positions: Sequence[float] | None, columns: int) -> list[int | None]
     return [math.ceil(1000 * width / positions[-1]) for width in widths]
 
 
-def _operations(model: Model) -> list[Any]:
+def listed_operations(model: Model) -> list[Any]:
+    """The layers, and the ops between them, that a description of the model shows."""
     if model._graph is None or isinstance(model, Sequential):
         return model.layers
     return model._graph.operations
@@ -122,9 +123,10 @@ def _results(model: Model) -> dict[int, list[Any]]:
     return results
 
 
-def _rows(
-    model: Model, layers: list[Any], expand_nested: bool, indent: str
+def layer_rows(
+    model: Model, layers: list[Any], expand_nested: bool, indent: str = ""
 ) -> Iterator[dict[str, str]]:
+    """The facts about each of `layers`, as text under the headers of the table."""
     results = _results(model)
     sources: dict[Any, list[str]] = {}
     for node in model._graph.nodes if model._graph else ():
@@ -136,6 +138,7 @@ def _rows(
         kind = type(layer).__name__ if is_layer else layer.function.class_name
         yield {
             "Layer (type)": f"{indent}{layer.name} ({kind})",
+            "Type": kind,
             "Output Shape": "\n".join(shapes) or "?",
             "Param #": f"{_count(weights):,}"
             + (" (unbuilt)" if is_layer and not layer.built else ""),
@@ -143,4 +146,4 @@ def _rows(
             "Trainable": "-" if not weights else "Y" if layer.trainable else "N",
         }
         if expand_nested and isinstance(layer, Model):
-            yield from _rows(layer, _operations(layer), True, f"  {indent or '└ '}")
+            yield from layer_rows(layer, listed_operations(layer), True, f"  {indent or '└ '}")

@@ -10,6 +10,7 @@ from cnnkit.serialization import (
 )
 from cnnkit.utils.image_folder import image_dataset_from_directory
 from cnnkit.utils.images import array_to_img, img_to_array, load_img, save_img
+from cnnkit.utils.model_diagram import plot_model
 from cnnkit.utils.numerical import set_random_seed, to_categorical
 
 Sequence = PyDataset
@@ -24,6 +25,7 @@ __all__ = [
     "image_dataset_from_directory",
     "img_to_array",
     "load_img",
+    "plot_model",
     "register_keras_serializable",
     "save_img",
     "serialize_keras_object",
