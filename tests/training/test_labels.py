@@ -205,3 +205,26 @@ def test_a_refused_frame_is_not_remembered(frame):
     with pytest.raises(ValueError, match="expects shape"):
         model.fit(frame.assign(id=1), labelled()[1])
     model.fit(frame, labelled()[1], verbose=0)
+
+
+@pytest.mark.parametrize("loss", ["binary_crossentropy", losses.BinaryFocalCrossentropy()])
+@pytest.mark.parametrize(("no", "yes"), [(1, 2), (-1, 1), (0, 255)])
+def test_other_codes_than_0_and_1_raise_in_a_binary_loss(loss, no, yes):
+    x, y = labelled(classes=2)
+    model = small_model(1, "sigmoid", loss=loss)
+    with pytest.raises(ValueError, match=f"from 0 to 1, but they run from {no} to {yes}"):
+        model.fit(x, np.where(y, yes, no), verbose=0)
+    with pytest.raises(ValueError, match="`validation_data`: A binary"):
+        model.fit(x, y, validation_data=(x, np.where(y, yes, no)), verbose=0)
+
+
+def test_binary_targets_may_be_soft_signed_for_a_hinge_or_weighted_out():
+    x, y = labelled(classes=2)
+    model = small_model(1, "sigmoid", loss="binary_crossentropy")
+    runs = [
+        model.fit(x, y.astype(bool), verbose=0),
+        model.fit(x, y * 1.1 - 0.05, verbose=0),
+        model.fit(x, y * 255, sample_weight=1 - y, verbose=0),
+        small_model(1, None, loss="hinge").fit(x, 2 * y - 1, verbose=0),
+    ]
+    assert all(run.history["loss"][0] > 0 for run in runs)

@@ -18,6 +18,7 @@ class Head:
         logits: The values are scores around 0 rather than probabilities.
         sparse: The loss takes class numbers.
         signed: Targets may be -1 for no.
+        bounded: The loss has a minimum only for targets from 0 to 1.
         axis: Where the classes lie.
     """
 
@@ -26,6 +27,7 @@ class Head:
     logits: bool = False
     sparse: bool = False
     signed: bool = False
+    bounded: bool = False
     axis: int = -1
 
     @classmethod
@@ -44,6 +46,7 @@ class Head:
             logits=bool(is_score) and activation not in ("softmax", "sigmoid"),
             sparse="sparse" in name,
             signed=signed,
+            bounded=name in ("binary_crossentropy", "binary_focal_crossentropy"),
             axis=options.get("axis", -1) if "categorical" in name else -1,
         )
 

@@ -13,7 +13,7 @@ from cnnkit.data.feed import Feed, is_batched, make_feed
 from cnnkit.metrics.head import Head
 from cnnkit.training import validation_split
 from cnnkit.training.arguments import Data, at_most_one_pass, prepared, validation_parts
-from cnnkit.training.labels import ClassWeights, chunks, class_counts
+from cnnkit.training.labels import ClassWeights, check_binary_targets, chunks, class_counts
 from cnnkit.training.passes import ScoredPass, is_stopped
 from cnnkit.training.programs import arrays_of
 from cnnkit.training.progress import Progress
@@ -80,7 +80,7 @@ class Fit:
         self._held_out: Feed | None = None
         if held_out:
             size = batch_size if validation.batch_size is None else validation.batch_size
-            self._held_out = make_feed(*held_out, size)
+            self._held_out = make_feed(*held_out, size, any_order=not validation.steps)
 
         self._check_arrays(whole, model.optimizer)
         if held_out and validation.split:
@@ -96,7 +96,12 @@ class Fit:
     def _check_arrays(self, data: Data, optimizer: Any) -> None:
         if not is_batched(data[0]):
             step = self._model._programs.step(self._model, data, optimizer, None)
-            step.check_labels(arrays_of(self._model, *data))
+            arrays = arrays_of(self._model, *data)
+            step.check_labels(arrays)
+            # A weight of zero is the way to leave out pixels that carry a code such as 255.
+            for place, target in step.targets if data[2] is None else ():
+                if target.head.bounded and isinstance(arrays[place], np.ndarray):
+                    check_binary_targets(arrays[place])
 
     def _targets(self, data: Data) -> list[tuple[Any, Any]]:
         step = self._model._programs.step(self._model, data, self._model.optimizer, None)

@@ -1,4 +1,4 @@
-"""Class counts of targets, for `class_weight` and `validation_split`."""
+"""Targets as classes: their range, their counts and their weights."""
 
 import math
 from collections.abc import Iterator, Mapping
@@ -20,6 +20,20 @@ def chunks(array: Any) -> Iterator[Any]:
     """The rows of an array, lazy or not, a bounded number at a time."""
     rows = max(1, _CHUNK_ELEMENTS // max(1, math.prod(array.shape[1:])))
     return (np.asarray(array[start : start + rows]) for start in range(0, len(array), rows))
+
+
+def check_binary_targets(y: Any) -> None:
+    """Refuses other codes for no and yes than 0 and 1, such as -1, 2 or a mask's 255.
+
+    A smaller excess passes, since resampling an image leaves one.
+    """
+    low, high = y.min(), y.max()
+    if low <= -1 or high >= 2:
+        raise ValueError(
+            f"A binary cross-entropy needs targets from 0 to 1, but they run from {low:g} to "
+            f"{high:g}. Code two classes as 0 and 1, and divide a mask or image by 255. For more "
+            'classes, use a softmax unit for each and "sparse_categorical_crossentropy".'
+        )
 
 
 def class_counts(y: Any, output_shape: tuple[Any, ...], head: Head) -> dict[float, int]:
