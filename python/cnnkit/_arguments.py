@@ -12,7 +12,9 @@ def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest known name, or nothing."""
     import difflib
 
-    closest = difflib.get_close_matches(name, list(known), n=1)
+    names = list(known)
+    closest = [each for each in names if each.lower() == name.lower()]
+    closest = closest or difflib.get_close_matches(name, names, n=1)
     return f" Did you mean {closest[0]!r}?" if closest else ""
 
 

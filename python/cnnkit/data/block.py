@@ -80,9 +80,10 @@ def numeric_arrays(name: str, structure: Any, convert: Any) -> Any:
         except ValueError as error:
             raise ValueError(f"`{name}` cannot be read as an array: {error}") from error
         if array.dtype.kind not in "biuf":
+            hint = ', or convert with `.astype("float32")`' if array.dtype.kind == "O" else ""
             raise ValueError(
                 f"`{name}` must hold real numbers, but got a {type(value).__name__} "
-                f"of dtype {array.dtype}. Encode it as numbers first."
+                f"of dtype {array.dtype}. Encode it as numbers first{hint}."
             )
         if not array.shape:
             raise ValueError(f"`{name}` needs an axis of samples, but got the scalar {value!r}.")
@@ -98,9 +99,11 @@ def common_rows(x: Any, y: Any, sample_weight: Any) -> int:
     if not leaves(x):
         raise ValueError(f"`x` must hold at least one array, but got {x!r}.")
     if len({count for _, count in counts}) > 1:
-        found = ", ".join(f"{name} has {count}" for name, count in counts)
+        found = ", ".join(f"{name} has {count}" for name, count in list(dict.fromkeys(counts))[:6])
         opened = any(isinstance(array, LazyArray) for array in leaves((x, y, sample_weight)))
         hint = " If a file has its samples on another axis, give `sample_axis`." if opened else ""
+        if isinstance(x, list) and ("y", len(x)) in counts:
+            hint = " A list stands for several inputs. Join a list of samples with `numpy.stack`."
         raise ValueError(f"All arrays must have the same number of rows, but {found}.{hint}")
     if counts[0][1] == 0:
         raise ValueError("`x` has no rows. Expected at least one sample.")

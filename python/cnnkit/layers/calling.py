@@ -71,6 +71,11 @@ def invoke(layer: "Layer", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any
         if first not in kwargs:
             raise TypeError(f"Layer {layer.name!r} was called without its `{first}`.")
         args = (kwargs.pop(first),)
+    if hasattr(args[0], "_flatten_layers"):
+        raise TypeError(
+            f"Layer {layer.name!r} takes tensors, but got the layer {args[0].name!r}. Use the "
+            "result of calling that one, as in `x = Dense(8)(x)`, or its `output`."
+        )
     args = (data_as_arrays(args[0]), *args[1:])
     outer = current_scope()
     if outer:

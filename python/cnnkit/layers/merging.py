@@ -9,8 +9,8 @@ from cnnkit.layers.layer import Layer
 from cnnkit.ops.tensor import Tensor
 
 
-def _check_list(inputs: Any) -> list[Any]:
-    if not isinstance(inputs, list | tuple) or not inputs:
+def _check_list(inputs: Any, unlisted: tuple[Any, ...]) -> list[Any]:
+    if unlisted or not isinstance(inputs, list | tuple) or not inputs:
         raise ValueError("Expected a list of tensors, as in `layer([a, b])`.")
     if not all(isinstance(each, Tensor) for each in inputs):
         raise ValueError("Expected a flat list of tensors.")
@@ -23,8 +23,8 @@ class Merge(Layer):
     def _merge(self, inputs: list[Any]) -> Any:
         raise NotImplementedError
 
-    def call(self, inputs: Any) -> Any:
-        tensors = _check_list(inputs)
+    def call(self, inputs: Any, *unlisted: Any) -> Any:
+        tensors = _check_list(inputs, unlisted)
         rank = max(x.ndim for x in tensors)
         return self._merge(
             [
@@ -83,10 +83,15 @@ class Concatenate(Layer):
 
     def __init__(self, axis: int = -1, **kwargs: Any) -> None:
         super().__init__(**kwargs)
+        if isinstance(axis, list | tuple):
+            raise ValueError(
+                "`Concatenate` takes an `axis`, and is then called on the tensors: "
+                "`Concatenate()([a, b])`, or `concatenate([a, b])`."
+            )
         self.axis = check_integer(axis, "axis", minimum=None)
 
-    def call(self, inputs: Any) -> Any:
-        return ops.concatenate(_check_list(inputs), self.axis)
+    def call(self, inputs: Any, *unlisted: Any) -> Any:
+        return ops.concatenate(_check_list(inputs, unlisted), self.axis)
 
 
 def concatenate(inputs: Any, axis: int = -1, **kwargs: Any) -> Any:

@@ -35,9 +35,10 @@ def _values(table: Any, argument: str) -> Any:
     columns = list(table.dtypes.items()) if table.ndim == 2 else [(table.name, table.dtype)]
     for name, dtype in columns:
         if (dtype.categories.dtype if dtype.name == "category" else dtype).kind not in "biuf":
+            part = f"its column {name!r}" if table.ndim == 2 else "it"
             raise ValueError(
-                f"`{argument}` must hold real numbers, but its column {name!r} has dtype {dtype}. "
-                "Encode it as numbers, or drop it."
+                f"`{argument}` must hold real numbers, but {part} has dtype {dtype}. Encode it as "
+                "numbers, for instance with `pandas.factorize` or `pandas.get_dummies`."
             )
     dtypes = {dtype for _, dtype in columns}
     if len(dtypes) == 1 and isinstance(dtypes.pop(), np.dtype):

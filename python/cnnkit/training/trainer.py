@@ -92,8 +92,8 @@ class Trainer:
         """
         if run_eagerly:
             raise ValueError(
-                "`run_eagerly=True` is not supported: the engine runs traced graphs. To debug a "
-                "layer or loss, call it on arrays."
+                "`run_eagerly=True` is not supported: the engine runs traced graphs. Leave it out. "
+                "To debug a layer or loss, call it on arrays."
             )
         for method in _CUSTOM_STEPS:
             if hasattr(self, method):
@@ -241,7 +241,7 @@ class Trainer:
         """The loss, or a list of the values in `metrics_names`, or with `return_dict` a dict."""
         refuse_keywords(Trainer.evaluate, unknown)
         self._compiled_objective("evaluate")
-        feed = make_feed(*prepared(self, (x, y, sample_weight)), batch_size)
+        feed = make_feed(*prepared(self, (x, y, sample_weight)), batch_size, any_order=not steps)
         verbose, total = verbosity(verbose), steps or feed.steps
         self.stop_evaluating = False
         with CallbackList(callbacks, self, verbose=verbose, epochs=1, steps=total) as hooks:
@@ -280,7 +280,8 @@ class Trainer:
     def _predict(
         self, x: Any, batch_size: int | None, verbose: int, steps: int | None, callbacks: Any
     ) -> Any:
-        feed = make_feed(*prepared(self, (x, None, None)), batch_size, in_order=True)
+        data, any_order = prepared(self, (x, None, None)), not (steps or callbacks)
+        feed = make_feed(*data, batch_size, in_order=True, any_order=any_order)
         total = steps or feed.steps
         self.stop_predicting = False
         with CallbackList(callbacks, self, verbose=verbose, epochs=1, steps=total) as hooks:
@@ -290,7 +291,7 @@ class Trainer:
             outputs = prediction.run(feed.epoch(0, 0, at_most_one_pass(steps, feed)))
             progress.finish(prediction.steps, {})
             hooks.call("on_predict_end", {})
-        return outputs, prediction.predictor
+        return feed.in_given_order(outputs), prediction.predictor
 
     def predict_classes(self, x: Any, batch_size: int | None = None, verbose: Any = 0) -> Any:
         """The number of the highest unit or, with one unit, a column of 0 and 1."""
