@@ -82,7 +82,7 @@ def test_each_chunk_is_read_once_through_any_view(small_windows, shuffle):
     x = data.concatenate([Sliced(source, [1, 0]) for source in sources])
     x, _ = data.split(data.stack([x]).map(np.negative))
     sources[0].reads.clear()
-    batches(make_feed(x, batch_size=64, shuffle=shuffle))
+    batches(make_feed(x, batch_size=64, shuffle=shuffle, any_order=not shuffle))
     for source in sources:
         chunks = [n for read in source.reads for n in range(read[0] // 60, read[-1] // 60 + 1)]
         assert sorted(chunks) == list(range(84))

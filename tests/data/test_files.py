@@ -131,7 +131,7 @@ def test_bad_requests(tmp_path):
     for arguments, message in [
         (("a.npy", "x"), "unnamed"),
         (("a.npy", None, 3), "sample_axis=3"),
-        (("objects.npy",), "holds object"),
+        (("objects.npy",), "holds text or other objects"),
         (("a.csv",), "not a .mat"),
     ]:
         with pytest.raises(ValueError, match=message):
@@ -163,3 +163,27 @@ def test_other_kinds_written_by_matlab(test_data):
         data.open_array(folder / "cell-v7.3.mat")
     with pytest.raises(ValueError, match="'s' is a struct"):
         data.open_array(folder / "struct-v7.3.mat", "s")
+
+
+def test_a_file_that_is_saved_over_is_not_misread(tmp_path):
+    np.save(tmp_path / "x.npy", VALUES.astype("float32"))
+    array = data.open_array(tmp_path / "x.npy")
+    np.save(tmp_path / "x.npy", VALUES)
+    with pytest.raises(OSError, match=r"x\.npy has changed"):
+        array[0]
+
+
+def test_hdf5_behind_a_long_header(tmp_path):
+    with h5py.File(tmp_path / "x.h5", "w", userblock_size=4096) as file:
+        file["x"] = VALUES
+    np.testing.assert_array_equal(data.open_array(tmp_path / "x.h5"), VALUES)
+
+
+def test_a_damaged_chunk_names_its_file(tmp_path):
+    with h5py.File(tmp_path / "x.h5", "w") as file:
+        chunk = file.create_dataset("x", data=VALUES, compression="gzip").id.get_chunk_info(0)
+    with open(tmp_path / "x.h5", "r+b") as file:
+        file.seek(chunk.byte_offset)
+        file.write(bytes(16))
+    with pytest.raises(OSError, match=r"'x' in .*x\.h5.*damaged"):
+        data.open_array(tmp_path / "x.h5")[0]

@@ -100,11 +100,26 @@ def test_split_is_seeded_shuffled_and_keeps_rows_together():
     assert set(data.split(x, test_size=0.3, seed=2)[1]) != set(test)
 
 
-def test_a_lazy_split_holds_out_the_same_rows():
-    (x, y), _ = data.split(as_lazy(VALUES), np.arange(10))
+def test_a_lazy_array_and_its_labels_can_be_split_apart():
+    (x, _), (y, _) = data.split(as_lazy(VALUES)), data.split(np.arange(10))
     assert isinstance(x, data.LazyArray)
     np.testing.assert_array_equal(x, VALUES[y])
-    assert set(y) == set(data.split(np.arange(10))[0])
+    np.testing.assert_array_equal(x[[5, 1, 5]], VALUES[y[[5, 1, 5]]])
+
+
+@pytest.mark.parametrize(
+    "combine",
+    [
+        lambda module, a, b: a * 2,
+        lambda module, a, b: data.split(a, seed=3)[0],
+        lambda module, a, b: module.stack([a, a + 1, VALUES[:8]], axis=1),
+        lambda module, a, b: module.concatenate([a, data.split(a)[0], VALUES, b], axis=0),
+        lambda module, a, b: module.concatenate([b, data.split(a, seed=1)[1]], axis=1),
+    ],
+)
+def test_the_sides_of_a_lazy_split_combine_like_arrays(combine):
+    lazy = combine(data, *data.split(as_lazy(VALUES)))
+    np.testing.assert_array_equal(lazy, combine(np, *data.split(VALUES)))
 
 
 @pytest.mark.parametrize(
@@ -133,3 +148,13 @@ def test_bad_splits_raise():
         data.split(VALUES, 0.2)
     with pytest.raises(ValueError, match="two groups"):
         data.split(VALUES, groups=np.zeros(10))
+
+
+def test_reshaping_and_comparing():
+    lazy = as_lazy(VALUES)
+    for shape in [(10, -1), ((-1, *VALUES.shape[1:], 1),)]:
+        assert isinstance(lazy.reshape(*shape), data.LazyArray)
+        np.testing.assert_array_equal(lazy.reshape(*shape), VALUES.reshape(*shape), strict=True)
+    np.testing.assert_array_equal(lazy > VALUES.mean(), VALUES.mean() < VALUES)
+    with pytest.raises(ValueError, match="keeps its 10 rows"):
+        lazy.reshape(-1)

@@ -4,7 +4,7 @@ import pytest
 
 import cnnkit as keras
 from cnnkit import data
-from cnnkit.data import windows
+from cnnkit.data import stored, windows
 
 X = np.random.default_rng(0).normal(size=(70, 3, 2))
 Y = X.sum(axis=(1, 2))[:, None]
@@ -82,3 +82,47 @@ def test_a_bad_label_is_named_by_its_row_in_the_file(tmp_path, monkeypatch):
     monkeypatch.setattr(windows, "LARGEST_WINDOW_BYTES", 1)
     with pytest.raises(ValueError, match="row 66 has the label 2"):
         model.fit(data.open_array(tmp_path / "x.npy"), 2 * (np.arange(70) == 66), batch_size=8)
+
+
+class Counted:
+    """Stands in for a data set in chunks, and counts the rows that are read from it."""
+
+    shape, dtype, chunks, rows_read = X.shape, X.dtype, (5, 3, 2), 0
+
+    def __len__(self):
+        return len(X)
+
+    def __getitem__(self, key):
+        self.rows_read += len(X[key])
+        return X[key]
+
+
+def test_a_lazy_split_is_read_once_a_pass_and_predicted_in_its_own_order(monkeypatch):
+    monkeypatch.setattr(windows, "SMALLEST_WINDOW_BYTES", 1)
+    monkeypatch.setattr(windows, "LARGEST_WINDOW_BYTES", 400)
+    monkeypatch.setattr(stored, "_CALL_BYTES", 1)
+    source = Counted()
+    (x, y), _ = data.split(source, Y)
+    (x_memory, _), _ = data.split(X, Y)
+    x, x_memory = x / 2, x_memory / 2
+    model = keras.Sequential([keras.layers.Flatten(), keras.layers.Dense(1)])
+    model.compile(keras.optimizers.SGD(0.0), "mse")
+    options = {"batch_size": 4, "verbose": 0}
+    expected, loss = model.predict(x_memory, **options), model.evaluate(x_memory, y, **options)
+
+    source.rows_read = 0
+    np.testing.assert_allclose(model.predict(x, **options), expected, atol=1e-6)
+    assert model.evaluate(x, y, **options) == pytest.approx(loss, rel=1e-5)
+    history = model.fit(x, y, validation_data=(x, y), **options).history
+    assert [*history["loss"], *history["val_loss"]] == pytest.approx([loss, loss], rel=1e-5)
+    assert source.rows_read <= 4 * len(X)
+    np.testing.assert_allclose(model.predict(x, steps=2, **options), expected[:8], atol=1e-6)
+
+
+def test_a_data_set_of_single_samples_points_to_batch():
+    class Labelled(Samples):
+        def __getitem__(self, index):
+            return X[index], 1
+
+    with pytest.raises(ValueError, match=r"use data\.batch"):
+        keras.Sequential([keras.layers.Dense(1)]).predict(Labelled(), verbose=0)

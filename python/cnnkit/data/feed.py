@@ -12,8 +12,9 @@ from cnnkit.data.lazy_array import LazyArray, Rows
 from cnnkit.data.prefetch import read_ahead
 from cnnkit.data.py_dataset import PyDataset, batch_numbers, load_batches
 from cnnkit.data.stored import Resident, as_lazy, is_lazy
-from cnnkit.data.streams import Stream
+from cnnkit.data.streams import Stream, is_numbered
 from cnnkit.data.structure import leaves, map_leaves
+from cnnkit.data.views import in_stored_order
 from cnnkit.data.windows import plan_windows
 
 DEFAULT_BATCH_SIZE = 32
@@ -51,6 +52,10 @@ class Feed:
         else:
             blocks = self._counted(seed, epoch, check_integer(steps, "steps"))
         yield from read_ahead(blocks, self._depth) if self._depth else blocks
+
+    def in_given_order(self, outputs: Any) -> Any:
+        """Puts the outputs of a whole, unshuffled pass back in the order of the caller's rows."""
+        return outputs
 
     def _one_pass(self, seed: int, number: int) -> Iterator[Block]:
         raise NotImplementedError
@@ -115,6 +120,18 @@ class _MemoryFeed(Feed):
 class _StorageFeed(_MemoryFeed):
     _depth = 1
 
+    def __init__(self, arrays: Any, batch_size: int, shuffle: bool, any_order: bool) -> None:
+        super().__init__(arrays, batch_size, shuffle)
+        self._places: Rows | None = None
+        if shuffle or any_order:
+            stored, self._places = in_stored_order(leaves(arrays))
+            self._arrays = _arranged_like(arrays, stored)
+
+    def in_given_order(self, outputs: Any) -> Any:
+        if self._places is None:
+            return outputs
+        return map_leaves(lambda output: output[self._places], outputs)
+
     def _one_pass(self, seed: int, number: int) -> Iterator[Block]:
         arrays = leaves(self._arrays)
         # The engine computes in float32, so wider floats would only fill the window sooner.
@@ -123,7 +140,11 @@ class _StorageFeed(_MemoryFeed):
         key = (seed, number) if self._shuffle else None
         windows = plan_windows(arrays, max(1, row_bytes), self._batch_size, key)
         read = self._read_windows if _ranks.current.size == 1 else self._read_shares
-        return read(windows, arrays, dtypes)
+        blocks = read(windows, arrays, dtypes)
+        if self._places is None:
+            return blocks
+        given_rows = np.argsort(self._places)
+        return (block._replace(source_rows=given_rows[block.source_rows]) for block in blocks)
 
     def _read_windows(
         self, windows: Iterator[Rows], arrays: list[LazyArray], dtypes: list[Any]
@@ -213,7 +234,9 @@ def is_batched(x: Any) -> bool:
         return any(hasattr(part, "shape") for part in leaves(x[0]))
     if hasattr(x, "shape") or isinstance(x, list | tuple | Mapping | str | bytes | range):
         return False
-    return isinstance(x, Iterable) or callable(x)
+    return (
+        isinstance(x, Iterable) or callable(x) or (is_numbered(x) and not hasattr(x, "__array__"))
+    )
 
 
 def make_feed(
@@ -224,6 +247,7 @@ def make_feed(
     shuffle: bool = False,
     *,
     in_order: bool = False,
+    any_order: bool = False,
 ) -> Feed:
     """Checks the data that a model was given, and returns its feed.
 
@@ -234,6 +258,7 @@ def make_feed(
         batch_size: 32 by default. A source of batches keeps its own.
         shuffle: Whether to shuffle the rows of arrays, or the batches of a PyDataset.
         in_order: Turns off a stream's own shuffling too, as `predict` does.
+        any_order: Lets the rows of lazy arrays come in the order that is fastest to read.
     """
     size = DEFAULT_BATCH_SIZE if batch_size is None else check_integer(batch_size, "batch_size")
     if is_plain_batch(x, y, sample_weight):
@@ -251,7 +276,7 @@ def make_feed(
     named = {"x": x, "y": y, "sample_weight": sample_weight}
     x, y, sample_weight = (numeric_arrays(name, part, _unread) for name, part in named.items())
     if any(is_lazy(array) for array in leaves((x, y, sample_weight))):
-        return _StorageFeed(map_leaves(as_lazy, (x, y, sample_weight)), size, shuffle)
+        return _StorageFeed(map_leaves(as_lazy, (x, y, sample_weight)), size, shuffle, any_order)
     return _MemoryFeed((x, y, sample_weight), size, shuffle)
 
 

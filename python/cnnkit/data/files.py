@@ -13,10 +13,11 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnnkit._extras import require
-from cnnkit.data.lazy_array import LazyArray
+from cnnkit.data.lazy_array import LazyArray, Rows
 from cnnkit.data.stored import FileRegion, Resident, Sliced
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_HDF5_STARTS = (0, *(512 << power for power in range(8)))  # After a header of the writer's own.
 _MATLAB_TYPES = {
     "double": "float64",
     "single": "float32",
@@ -59,7 +60,7 @@ class _Request:
         self._on_disk = not isinstance(file, io.BytesIO)
 
     def open(self) -> LazyArray:
-        head = self._file.read(516)
+        head = self._file.read(_HDF5_STARTS[-1] + 4)
         self._file.seek(0)
         matlab = head.startswith(b"MATLAB") or self._path.lower().endswith((".mat", ".mat.gz"))
         if head.startswith(b"\x93NUMPY"):
@@ -67,7 +68,7 @@ class _Request:
             return self._npy(self._file, 0 if self._on_disk else None)
         if head.startswith(b"PK"):
             return self._npz()
-        if b"\x89HDF" in (head[:4], head[512:]):
+        if any(head.startswith(b"\x89HDF", start) for start in _HDF5_STARTS):
             return self._hdf5(matlab)
         if matlab:
             return self._old_matlab()
@@ -189,7 +190,7 @@ class _Request:
     def _check_numeric(self, dtype: np.dtype[Any]) -> None:
         if dtype.kind not in "biuf":
             subject = "its array" if self._name is None else f"the variable {self._name!r}"
-            kind = "text" if dtype.kind in "SU" else dtype
+            kind = {"S": "text", "U": "text", "O": "text or other objects"}.get(dtype.kind, dtype)
             raise ValueError(f"{subject} holds {kind}, where real numbers are needed.")
 
     def _axes(self, shape: tuple[int, ...], stored_reversed: bool = False) -> list[int]:
@@ -210,6 +211,16 @@ class _Hdf5Array(Sliced):
     def __init__(self, item: Any, axes: list[int], dtype: Any, request: tuple[Any, ...]) -> None:
         super().__init__(item, axes, dtype)
         self._request = request
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        try:
+            super().read_into(rows, out)
+        except OSError as error:
+            path, name, _ = self._request
+            raise OSError(
+                f"Cannot read {name!r} in {path}. It is damaged, or its compression needs a plugin "
+                f"such as hdf5plugin: {error}"
+            ) from error
 
     def __reduce__(self) -> tuple[Any, ...]:
         return open_array, self._request

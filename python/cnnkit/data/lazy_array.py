@@ -26,11 +26,16 @@ def _arithmetic(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], "La
     return method
 
 
+def _comparison(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
+    """Reads the array, since masks such as `labels == 1` are wanted at once."""
+    return lambda self, other: function(np.asarray(self), other)
+
+
 class LazyArray:
     """A read-only array, samples first, that stays where it is until it is indexed.
 
     Indexing and `np.asarray` give NumPy arrays. `fit`, `evaluate` and `predict` read it piece by
-    piece. `astype`, and arithmetic such as `x / 255`, give new lazy arrays.
+    piece. `astype`, `reshape` and arithmetic such as `x / 255` give new lazy arrays.
 
     Attributes:
         shape: The extents, with the samples first.
@@ -65,11 +70,25 @@ class LazyArray:
         """Returns a lazy array of another type."""
         return self.map(lambda rows: rows.astype(dtype))
 
+    def reshape(self, *shape: Any) -> "LazyArray":
+        """Returns a lazy array with the same rows, each in another shape."""
+        # Has NumPy work out the extents, on a stand-in that takes no memory.
+        new_shape = np.broadcast_to(False, self.shape).reshape(*shape).shape
+        if new_shape[:1] != self.shape[:1]:
+            raise ValueError(
+                f"A lazy array keeps its {len(self)} rows, so it cannot take the shape "
+                f"{new_shape}. Read it first, with np.asarray."
+            )
+        return self.map(lambda rows: rows.reshape(len(rows), *new_shape[1:]))
+
     __add__ = __radd__ = _arithmetic(operator.add)
     __mul__ = __rmul__ = _arithmetic(operator.mul)
     __sub__ = _arithmetic(operator.sub)
     __rsub__ = _arithmetic(lambda rows, other: other - rows)
     __truediv__ = _arithmetic(operator.truediv)
+    __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
+    __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)
+    __gt__, __ge__ = _comparison(operator.gt), _comparison(operator.ge)
 
     @property
     def ndim(self) -> int:
@@ -101,13 +120,6 @@ class LazyArray:
         count = max(1, _ITERATION_BYTES // self.row_bytes)
         for start in range(0, len(self), count):
             yield from self[start : start + count]
-
-    def __eq__(self, other: object) -> Any:
-        # By identity, `labels == 1` would quietly be False.
-        return np.asarray(self) == other
-
-    def __ne__(self, other: object) -> Any:
-        return np.asarray(self) != other
 
     def __getitem__(self, key: Any) -> Any:
         first, *rest = key if isinstance(key, tuple) and key else (key,)

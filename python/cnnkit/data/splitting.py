@@ -6,7 +6,6 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnnkit.data.lazy_array import Rows
-from cnnkit.data.stored import is_lazy
 from cnnkit.data.structure import leaves, map_leaves
 from cnnkit.data.views import take
 
@@ -20,8 +19,7 @@ def split(
 ) -> tuple[Any, Any]:
     """Splits the rows of arrays at random: `(x, y), (x_test, y_test) = split(x, y)`.
 
-    Arrays that belong together must be split in one call. Each side comes shuffled, unless an
-    array is lazy: then nothing is read, and each side keeps the file's order, which `fit` shuffles.
+    Each side comes shuffled, in the same way for every kind of array. A lazy array stays lazy.
 
     Args:
         *arrays: Arrays with the same number of rows, or lists and dicts of them. Given one, each
@@ -53,8 +51,7 @@ def split(
         )
 
     def side(rows: Rows) -> Any:
-        if not any(is_lazy(part) for part in parts):
-            rows = random.permutation(rows)
+        rows = random.permutation(rows)
         taken = [map_leaves(lambda part: take(part, rows), array) for array in arrays]
         return taken[0] if len(taken) == 1 else tuple(taken)
 

@@ -65,12 +65,19 @@ class FileRegion(LazyArray):
                 f"and the file has {os.path.getsize(path)}"
             )
         self._path, self._offset = os.path.abspath(path), offset
+        self._version = self._current_version()
         self._stored_shape, self._axes = shape, axes
         self.shape, self.dtype = tuple(shape[axis] for axis in axes), dtype
         self._row_stride = max(1, math.prod(shape[axes[0] + 1 :]) * dtype.itemsize)
         self.run_rows = max(1, _PAGE_BYTES // self._row_stride)
 
+    def _current_version(self) -> tuple[int, int]:
+        status = os.stat(self._path)
+        return status.st_size, status.st_mtime_ns
+
     def _map(self) -> NDArray[Any]:
+        if self._current_version() != self._version:
+            raise OSError(f"{self._path} has changed since it was opened. Open it again.")
         stored = np.memmap(self._path, self.dtype, "r", self._offset, self._stored_shape)
         return np.asarray(stored).transpose(self._axes)
 

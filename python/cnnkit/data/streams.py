@@ -11,7 +11,6 @@ from cnnkit._arguments import check_integer, check_seed
 from cnnkit._seeds import draw_seed
 from cnnkit.data.lazy_array import LazyArray
 from cnnkit.data.stored import as_lazy
-from cnnkit.data.views import Mapped
 
 Source = Iterable[Any] | Callable[[], Iterable[Any]]
 
@@ -29,7 +28,7 @@ class Stream:
     """
 
     def __init__(self, source: Source) -> None:
-        if not (isinstance(source, Iterable) or _is_numbered(source) or callable(source)):
+        if not (isinstance(source, Iterable) or is_numbered(source) or callable(source)):
             raise TypeError(
                 f"Expected an iterable or a function that returns one, "
                 f"but got {type(source).__name__}."
@@ -47,7 +46,7 @@ class Stream:
             return self._source.items(in_order)
         if isinstance(self._source, Iterable):
             return iter(self._source)
-        if _is_numbered(self._source):
+        if is_numbered(self._source):
             return (self._source[number] for number in range(len(self._source)))
         return iter(self._source())
 
@@ -144,11 +143,11 @@ def map(function: Callable[..., Any], source: Any) -> LazyArray | Stream:
     if not callable(function):
         raise TypeError(f"data.map takes the function first, but got {type(function).__name__}.")
     if hasattr(source, "shape"):
-        return Mapped(function, as_lazy(source))
+        return as_lazy(source).map(function)
     return Stream(source).map(function)
 
 
-def _is_numbered(source: Any) -> bool:
+def is_numbered(source: Any) -> bool:
     """Whether items are fetched by number, as from a PyTorch `Dataset`."""
     return hasattr(type(source), "__getitem__") and hasattr(type(source), "__len__")
 

@@ -91,6 +91,35 @@ class Subset(LazyArray):
         self._source.read_into(self._rows[rows], out)
 
 
+class Reordered(LazyArray):
+    """All the rows of an array, in another order: row `i` is `source[places[i]]`.
+
+    Neighbours here lie far apart in storage, so whatever reads every row uses `in_stored_order`.
+    """
+
+    def __init__(self, source: LazyArray, places: Rows) -> None:
+        self.source, self.places = source, places
+        self.shape, self.dtype = source.shape, source.dtype
+        self.run_rows = 1 if source.run_rows == 1 else len(source)
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        order = np.argsort(self.places[rows])
+        out[order] = self.source.read(self.places[rows[order]], out.dtype)
+
+    def map(self, function: Callable[[NDArray[Any]], Any]) -> LazyArray:
+        return Reordered(self.source.map(function), self.places)
+
+
+def in_stored_order(arrays: list[LazyArray]) -> tuple[list[LazyArray], Rows | None]:
+    """Undoes the widest array's reordering in all of them. Also returns its `places`, if any."""
+    reordered = [array for array in arrays if isinstance(array, Reordered)]
+    if not reordered:
+        return arrays, None
+    places = max(reordered, key=lambda array: array.row_bytes).places
+    rows = np.argsort(places)
+    return [take(array, rows) for array in arrays], places
+
+
 class Mapped(LazyArray):
     """A function of an array's rows, applied as they are read."""
 
@@ -121,12 +150,15 @@ class Mapped(LazyArray):
 
 
 def take(array: Any, rows: Rows | slice) -> Any:
-    """Returns `rows` of any array. A lazy array needs increasing rows, and stays lazy."""
-    if is_lazy(array):
-        return Subset(as_lazy(array), np.arange(len(array))[rows])
-    if hasattr(array, "iloc"):
-        return array.iloc[rows]
-    return np.asarray(array)[rows]
+    """Returns `rows` of any array, none of them twice. A lazy array stays lazy."""
+    if not is_lazy(array):
+        return array.iloc[rows] if hasattr(array, "iloc") else np.asarray(array)[rows]
+    source, numbers = as_lazy(array), np.arange(len(array))[rows]
+    if isinstance(source, Reordered):
+        source, numbers = source.source, source.places[numbers]
+    increasing, places = np.unique(numbers, return_inverse=True)
+    subset = Subset(source, increasing)
+    return subset if np.array_equal(increasing, numbers) else Reordered(subset, places)
 
 
 def stack(arrays: Iterable[Any], axis: int = -1) -> LazyArray:
@@ -141,7 +173,7 @@ def stack(arrays: Iterable[Any], axis: int = -1) -> LazyArray:
     if any(part.shape != parts[0].shape for part in parts):
         raise ValueError(f"data.stack needs equal shapes, but got {[p.shape for p in parts]}.")
     shape.insert(axis, len(parts))
-    return Joined(parts, shape, axis, range(len(parts)))
+    return _joined(parts, shape, axis, range(len(parts)))
 
 
 def concatenate(arrays: Iterable[Any], axis: int = 0) -> LazyArray:
@@ -154,11 +186,31 @@ def concatenate(arrays: Iterable[Any], axis: int = 0) -> LazyArray:
             f"but got {[part.shape for part in parts]}."
         )
     if axis == 0:
-        return Chained(parts)
+        return _chained(parts)
     edges = np.cumsum([0, *(part.shape[axis] for part in parts)]).tolist()
     shape = list(parts[0].shape)
     shape[axis] = edges[-1]
-    return Joined(parts, shape, axis, map(slice, edges, edges[1:]))
+    return _joined(parts, shape, axis, map(slice, edges, edges[1:]))
+
+
+def _joined(
+    parts: list[LazyArray], shape: list[int], axis: int, slots: Iterable[int | slice]
+) -> LazyArray:
+    parts, places = in_stored_order(parts)
+    joined = Joined(parts, shape, axis, slots)
+    return joined if places is None else Reordered(joined, places)
+
+
+def _chained(parts: list[LazyArray]) -> LazyArray:
+    if not any(isinstance(part, Reordered) for part in parts):
+        return Chained(parts)
+    sources, places, start = [], [], 0
+    for part in parts:
+        (source,), own = in_stored_order([part])
+        sources.append(source)
+        places.append(start + (np.arange(len(part)) if own is None else own))
+        start += len(part)
+    return Reordered(Chained(sources), np.concatenate(places))
 
 
 def _lazy_parts(caller: str, arrays: Iterable[Any]) -> list[LazyArray]:
