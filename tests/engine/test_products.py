@@ -58,3 +58,15 @@ def test_products_of_rows_with_rows(rng, name):
     for rows in (1, 5, 10):
         check(similarities, [normal(rng, rows, 5)])
         check(covariance, [normal(rng, rows, 5)])
+
+
+@pytest.mark.parametrize("threads", [2, 5])
+@pytest.mark.parametrize("trains", [False, True])
+def test_threads_divide_a_long_input(cpu, rng, threads, trains):
+    cpu.threads(threads)
+
+    def layer(op, x, kernel, bias):
+        return op("tanh", op("add", op("dense", x, kernel), bias))
+
+    weights = [normal(rng, 2101, 131) / 46, normal(rng, 131)]
+    cpu.expect(check(layer, [normal(rng, 19, 2101)], weights, trains), "partial sums")

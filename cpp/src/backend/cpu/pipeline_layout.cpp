@@ -159,7 +159,8 @@ Pipeline::Buffer Pipeline::place_output(const Pass& pass, Launch& launch, const 
   const int copies = depth_first ? threads_ : launch.kernel->sum_copies;
   const bool holds_moments = value.op() == "moment_sums";
   if (copies > 1 &&
-      (holds_moments || is_column_sum(value) || value.op().ends_with("kernel_gradient"))) {
+      (holds_moments || is_column_sum(value) || value.op().ends_with("kernel_gradient") ||
+       value.attributes().flag("partial"))) {
     launch.sums.push_back(
         {launch.buffers.size(), size, holds_moments, copies, round_up(size, kLineFloats)});
     size = launch.sums.back().copy_stride * copies;

@@ -81,6 +81,15 @@ SchedulePolicy schedule_policy(int64_t batch_rows, int threads) {
   return policy;
 }
 
+bool divides_depth(const Value& value, int threads) {
+  if (value.op() != "dense" || !has_rows(value) || threads == 1 ||
+      dense_suits_depth_first(value, threads))
+    return false;
+  const int64_t depth = value.input(0).shape().back();
+  const int64_t vectors = size_of(value.input(0)) / depth;
+  return vectors >= 8 && depth >= value.shape().back() && depth >= larger(128, vectors) * threads;
+}
+
 int64_t preferred_rows(const Value& value) {
   // Enough products for each weight to hide fetching it, which costs more once it leaves the cache.
   const auto uses_for = [](int64_t weights) -> int64_t {

@@ -10,6 +10,10 @@ bool is_convolution(const Value& value);
 
 SchedulePolicy schedule_policy(int64_t batch_rows, int threads);
 
+/// Whether threads should each take part of a "dense" op's inputs, and add their results. They
+/// then read the very weights that they update, and only their part of each row.
+bool divides_depth(const Value& value, int threads);
+
 /// The fewest rows at a time with which this op runs near its full speed.
 int64_t preferred_rows(const Value& value);
 

@@ -54,7 +54,8 @@ Value fuse_epilogue(const Value& value, const Uses& uses) {
   if (!adds_bias && value.op() != "relu") return value;
   const Value& product = value.input(0);
   if ((product.op() != "conv" && product.op() != "dense") || !uses.is_read_once(product) ||
-      product.attributes().flag("relu") || (adds_bias && product.inputs().size() > 2)) {
+      product.attributes().flag("relu") || product.attributes().flag("partial") ||
+      (adds_bias && product.inputs().size() > 2)) {
     return value;
   }
   Values inputs = product.inputs();
@@ -94,7 +95,10 @@ class Selector {
     }
   }
 
-  Value fold_if_cheaper(const Value& value) const {
+  /// The choices that decide whether bias and ReLU can be fused.
+  Value restructure(const Value& value) const {
+    if (divides_depth(value, threads_))
+      return make_op("dense", value.inputs(), with(value.attributes(), {{"partial", 1}}));
     if (!is_convolution(value)) return value;
     const Convolution conv = convolution_of(value);
     if (!can_fold_strides(conv)) return value;
@@ -200,7 +204,7 @@ void select_kernels(LoweredGraph& graph, const Routines& routines, int threads) 
                      [&](const Value& value, const Uses&) { return (selector.*rule)(value); });
     });
   };
-  apply(&Selector::fold_if_cheaper);
+  apply(&Selector::restructure);
   graph.apply(merge_duplicates);
   if (is_enabled(Optimization::kEpilogue)) {
     graph.apply([](const Values& roots) { return rewrite(roots, fuse_epilogue); });

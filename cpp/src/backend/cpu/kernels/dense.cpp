@@ -49,6 +49,10 @@ class Dense final : public Kernel {
       scratch_floats = multiply_and_pack_scratch(routines_);
     }
     scratch_floats = larger(scratch_floats, multiply_.scratch_floats());
+    if (node.attributes().flag("partial")) {
+      sum_copies = context.threads;
+      details = "in partial sums";
+    }
     product_.a_rows = {depth};
     product_.a_depths = {1};
     product_.relu = node.attributes().flag("relu");
@@ -62,7 +66,13 @@ class Dense final : public Kernel {
     product.bias = has_bias_ ? call.inputs[2] : nullptr;
     product.c = call.outputs[0];
     product.lookahead = call.lookahead;
-    if (call.team.size > 1) product = own_part(product, call.team);
+    if (sum_copies > 1) {
+      product = depths_of(product, call.team.share(product.depth));
+      product.accumulate = false;
+    } else if (call.team.size > 1) {
+      product = own_part(product, call.team);
+    }
+
     column_stride_ > 0
         ? multiply_and_pack(product, column_stride_, call.scratch, routines_, multiply_)
         : multiply_(product, call.scratch);

@@ -33,18 +33,6 @@ Product panels_of(Product product, Range panels) {
   return product;
 }
 
-Product depths_of(Product product, Range depths) {
-  if (depths.begin > 0) {
-    product.accumulate = true;
-    product.bias = nullptr;
-  }
-  product.relu = product.relu && depths.end == product.depth;
-  product.depth = depths.size();
-  skip(product.a, product.a_depths, depths.begin);
-  product.b += depths.begin * product.b_stride;
-  return product;
-}
-
 class Pack final : public Kernel {
  public:
   Pack(const Value& node, const Routines& routines)
@@ -154,6 +142,18 @@ Rectangle rectangle_of(int64_t rows, int64_t panels, const Team& team) {
           share_of(panels, team.index % across, across)};
 }
 
+Product depths_of(Product product, Range depths) {
+  if (depths.begin > 0) {
+    product.accumulate = true;
+    product.bias = nullptr;
+  }
+  product.relu = product.relu && depths.end == product.depth;
+  product.depth = depths.size();
+  skip(product.a, product.a_depths, depths.begin);
+  product.b += depths.begin * product.b_stride;
+  return product;
+}
+
 Product part_of(const Product& product, const Rectangle& rectangle) {
   return panels_of(rows_of(product, rectangle.rows), rectangle.panels);
 }
@@ -203,6 +203,7 @@ void multiply_and_pack(const Product& product, int64_t column_stride, float* scr
       }
       for (int64_t panel = 0; panel * product.panel < product.columns; ++panel) {
         Product part = panels_of(block, {panel, panel + 1});
+
         routines.copy_panel(
             {part.b, part.depth, part.columns, part.b_stride, column_stride, scratch, part.panel});
         part.b = scratch;

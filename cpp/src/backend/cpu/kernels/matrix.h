@@ -84,6 +84,7 @@ struct Rectangle {
   Range panels;
 };
 Rectangle rectangle_of(int64_t rows, int64_t panels, const Team& team);
+Product depths_of(Product product, Range depths);
 Product part_of(const Product& product, const Rectangle& rectangle);
 Product own_part(const Product& product, const Team& team);
 
