@@ -103,6 +103,19 @@ def test_a_linear_output_needs_from_logits(loss, shape):
         assert model.test_on_batch(x[:, :3], y) == pytest.approx(expected)
 
 
+@pytest.mark.parametrize("last", [layers.BatchNormalization, lambda: layers.Dropout(0.1)])
+@pytest.mark.parametrize("method", ["train_on_batch", "test_on_batch"])
+def test_a_linear_output_stays_linear_through(last, method):
+    def step(*head):
+        model = cnnkit.Sequential([cnnkit.Input((4,)), layers.Dense(3), last(), *head])
+        model.compile("sgd", "sparse_categorical_crossentropy", run_eagerly=True)
+        return getattr(model, method)(np.eye(4), np.array([0, 1, 2, 0]))
+
+    with pytest.raises(ValueError, match="from_logits=True"):
+        step()
+    assert step(layers.Softmax()) > 0
+
+
 def test_logits_are_recovered_when_channels_come_first():
     model = cnnkit.Sequential([cnnkit.Input((3, 2, 4)), layers.Softmax(axis=1)])
     model.compile(loss=losses.SparseCategoricalCrossentropy(axis=1), metrics=["accuracy"])

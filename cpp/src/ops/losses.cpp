@@ -69,13 +69,20 @@ Value without_activation(const Value& x) {
 // Whether `x` is a layer's product with its weights, and so has no reason to lie in [0, 1].
 bool is_bare_linear(const Value& x) {
   const auto is_weight = [](const Value& v) { return before_rearranging(v).variable() != nullptr; };
+  // What batch normalization is at inference, before its offset.
+  const auto is_standardized = [&](const Value& v) {
+    return v.op() == "multiply" && v.input(0).op() == "subtract" && is_weight(v.input(0).input(1));
+  };
   const std::string_view op = x.op();
   if (op == "dense" || op == "conv" || op == "conv_transpose") {
     // Weights may mix probabilities into probabilities, as in a model of label noise.
     return is_weight(x.input(1)) && before_rearranging(x.input(0)).op() != "softmax";
   }
-  if (op == "add") return is_weight(x.input(1)) && is_bare_linear(x.input(0));
+  if (op == "add")
+    return is_weight(x.input(1)) && (is_bare_linear(x.input(0)) || is_standardized(x.input(0)));
   if (op == "if_training") return is_bare_linear(x.input(1));
+  if (op == "normalize_batch") return true;
+  if (op == "dropout" || op == "with_update") return is_bare_linear(x.input(0));
   const bool pools = op == "mean" || op == "max" || op == "average_pool" || op == "max_pool";
   return (pools || is_rearrangement(x)) && is_bare_linear(x.input(0));
 }

@@ -88,13 +88,8 @@ class Trainer:
                 `loss_weights`.
             metrics: A list; with several outputs, also a list of lists or a dict by output name.
             weighted_metrics: Like `metrics`, but weighted by `sample_weight` and `class_weight`.
-            steps_per_execution, jit_compile, auto_scale_loss: Hints for other engines.
+            run_eagerly, steps_per_execution, jit_compile, auto_scale_loss: Hints for other engines.
         """
-        if run_eagerly:
-            raise ValueError(
-                "`run_eagerly=True` is not supported: the engine runs traced graphs. Leave it out. "
-                "To debug a layer or loss, call it on arrays."
-            )
         for method in _CUSTOM_STEPS:
             if hasattr(self, method):
                 raise NotImplementedError(
@@ -145,8 +140,7 @@ class Trainer:
 
     def compile_from_config(self, config: Mapping[str, Any]) -> None:
         """Compiles from the result of `get_compile_config`."""
-        # Whether Keras ran eagerly changes none of the numbers.
-        Trainer.compile(self, **{**deserialize_keras_object(dict(config)), "run_eagerly": False})
+        Trainer.compile(self, **deserialize_keras_object(dict(config)))
 
     def _compiled_objective(self, method: str) -> Objective:
         if self._objective is None:
