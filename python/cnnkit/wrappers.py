@@ -1,6 +1,8 @@
 """Models as scikit-learn estimators, for pipelines, cross-validation and searches."""
 
+import copy
 import inspect
+import weakref
 from collections.abc import Callable
 from typing import TYPE_CHECKING, Any
 
@@ -10,7 +12,10 @@ from numpy.typing import NDArray
 from cnnkit import ops, utils
 from cnnkit._arguments import suggestion
 from cnnkit._extras import require
+from cnnkit.layers import Layer
 from cnnkit.models import Model
+from cnnkit.ops.weight import Weight
+from cnnkit.optimizers import Optimizer
 
 if not TYPE_CHECKING:
     require("sklearn", "sklearn")
@@ -23,7 +28,9 @@ from sklearn.utils.validation import check_is_fitted, column_or_1d, validate_dat
 __all__ = ["KerasClassifier", "KerasRegressor"]
 
 _OWN_PARAMETERS = ("build_fn", "epochs", "batch_size", "random_state")
-_FIT_OPTIONS = set(inspect.signature(Model.fit).parameters) - {"self", "x", "y"}
+_FIT_OPTIONS = set(inspect.signature(Model.fit).parameters) - {"self", "x", "y", "unknown"}
+# By `id`, since `==` on weights compares their elements.
+_trained_weights: "weakref.WeakValueDictionary[int, Weight]" = weakref.WeakValueDictionary()
 
 
 class _Estimator(BaseEstimator):
@@ -57,10 +64,14 @@ class _Estimator(BaseEstimator):
         self._check_names(self._params)
         X, y = validate_data(self, X, y, allow_nd=True, multi_output=True)
         outputs = self._learn_targets(y)
-        if self.random_state is not None:
-            utils.set_random_seed(check_random_state(self.random_state).randint(2**31))
         self.model_ = self._build({"input_shape": X.shape[1:], "n_outputs": outputs})
         self._inspect_model(X[:1])
+        if any(id(weight) in _trained_weights for weight in self.model_.trainable_weights):
+            raise ValueError(
+                "`build_fn` returned layers that an earlier `fit` has trained, so they have seen "
+                "rows that may now be held out. Make or load them inside the function, or pass "
+                "them as a parameter of the estimator."
+            )
 
         settings = {
             name: value for name, value in self.get_params().items() if name in _FIT_OPTIONS
@@ -73,6 +84,7 @@ class _Estimator(BaseEstimator):
             held_y = self._targets(np.asarray(held_y))
             settings["validation_data"] = (self._checked(held_x), held_y, *weights)
         self.history_ = self.model_.fit(X, self._targets(y), **self._translated(settings)).history
+        _trained_weights.update({id(weight): weight for weight in self.model_.trainable_weights})
         return self
 
     def _learn_targets(self, y: NDArray[Any]) -> int:
@@ -117,7 +129,11 @@ class _Estimator(BaseEstimator):
         }
         for name, value in self.get_params(deep=False).items():
             if name in declared or name not in {*_OWN_PARAMETERS, *_FIT_OPTIONS}:
-                arguments[name] = value
+                # Training changes these, and each `fit` must start from the same place.
+                is_stateful = isinstance(value, Layer | Optimizer)
+                arguments[name] = copy.deepcopy(value) if is_stateful else value
+        if self.random_state is not None:
+            utils.set_random_seed(check_random_state(self.random_state).randint(2**31))
         model = self.build_fn(**arguments)  # type: ignore[misc]
         if not isinstance(model, Model) or not model.compiled:
             raise TypeError(f"`build_fn` must return a compiled model, but returned {model!r}.")

@@ -100,3 +100,21 @@ def test_mistakes_are_named():
         classifier(n_outputs=2).fit(X, Y)
     with pytest.raises(TypeError, match="compiled model"):
         KerasClassifier(keras.Sequential).fit(X, Y)
+
+
+def test_one_fit_does_not_leak_into_the_next():
+    def on_top(base, optimizer):
+        model = keras.Sequential([base, keras.layers.Dense(3, "softmax")])
+        model.compile(optimizer, "sparse_categorical_crossentropy")
+        return model
+
+    base = keras.Sequential([keras.Input((2,)), keras.layers.Dense(4)])
+    options = {"verbose": 0, "random_state": 0}
+    copying = KerasClassifier(on_top, base=base, optimizer=keras.optimizers.Adam(), **options)
+    assert copying.fit(X, Y).history_ == copying.fit(X, Y).history_
+
+    sharing = KerasClassifier(lambda: on_top(base, "adam"), **options).fit(X, Y)
+    with pytest.raises(ValueError, match="an earlier `fit` has trained"):
+        clone(sharing).fit(X, Y)
+    base.trainable = False
+    assert clone(sharing).fit(X, Y).history_["loss"]
