@@ -1,3 +1,5 @@
+import pickle
+
 import h5py
 import numpy as np
 import pandas as pd
@@ -158,3 +160,11 @@ def test_reshaping_and_comparing():
     np.testing.assert_array_equal(lazy > VALUES.mean(), VALUES.mean() < VALUES)
     with pytest.raises(ValueError, match="keeps its 10 rows"):
         lazy.reshape(-1)
+
+
+def test_arithmetic_can_be_sent_to_a_worker():
+    def prepared(x):
+        return (1 - x.astype("float32") / 255).reshape(10, -1)
+
+    copy = pickle.loads(pickle.dumps(prepared(as_lazy(VALUES))))
+    np.testing.assert_array_equal(copy, prepared(VALUES))

@@ -73,6 +73,14 @@ def test_features_in_either_layout_and_from_a_tensor(rng):
     np.testing.assert_allclose(model(pixels.transpose(0, 3, 1, 2)), maps.max((1, 2)), atol=1e-3)
 
 
+def test_preprocessing_leaves_a_lazy_array_on_disk(rng, tmp_path):
+    pixels = rng.integers(256, size=(5, 4, 4, 3), dtype="uint8")
+    np.save(tmp_path / "pixels.npy", pixels)
+    lazy = preprocess_input(cnnkit.data.open_array(tmp_path / "pixels.npy"))
+    assert isinstance(lazy, cnnkit.data.LazyArray)
+    np.testing.assert_array_equal(lazy, preprocess_input(pixels))
+
+
 def test_a_local_file_must_fit(tmp_path):
     path = tmp_path / "other.safetensors"
     safetensors.save_file({"conv1.weight": np.zeros((64, 3, 3, 3), "float32")}, path)

@@ -14,6 +14,7 @@ from cnnkit import layers
 from cnnkit._arguments import check_choice
 from cnnkit.applications import pretrained
 from cnnkit.config import resolve_data_format
+from cnnkit.data import LazyArray
 from cnnkit.models import Model
 from cnnkit.ops.tensor import Tensor
 
@@ -29,7 +30,7 @@ def preprocess_input(x: Any, data_format: str | None = None) -> Any:
 
     This is PyTorch's standardisation, and not the BGR one that Keras's own weights need.
     """
-    x = x if isinstance(x, Tensor) else np.asarray(x, np.float32)
+    x = x if isinstance(x, Tensor | LazyArray) else np.asarray(x, np.float32)
     shape = (3, 1, 1) if resolve_data_format(data_format) == "channels_first" else (3,)
     if x.ndim < 3 or x.shape[-len(shape)] != 3:
         raise ValueError(f"Expected RGB images, with 3 channels, but got the shape {x.shape}.")
@@ -119,9 +120,8 @@ class _Design:
 
         x = self.features(input_tensor)
         if include_top or pooling is not None:
-            x = _POOLINGS[check_choice(pooling or "avg", "pooling", _POOLINGS)](name="global_pool")(
-                x
-            )
+            pool = _POOLINGS[check_choice(pooling or "avg", "pooling", _POOLINGS)]
+            x = pool(name="global_pool")(x)
         if include_top:
             x = layers.Dense(classes, classifier_activation, name="fc")(x)
         model = Model(_sources(input_tensor), x, name=name)

@@ -1,5 +1,6 @@
 """The base of arrays whose rows are read only when asked for."""
 
+import functools
 import math
 import operator
 from collections.abc import Callable, Iterator
@@ -13,7 +14,9 @@ Rows = NDArray[np.int64]
 _ITERATION_BYTES = 16 << 20
 
 
-def _arithmetic(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], "LazyArray"]:
+def _arithmetic(
+    function: Callable[[Any, Any], Any], reflected: bool = False
+) -> Callable[[Any, Any], "LazyArray"]:
     def method(self: "LazyArray", other: Any) -> "LazyArray":
         shape = np.shape(other)
         if len(shape) > self.ndim or (len(shape) == self.ndim and shape[0] != 1):
@@ -21,9 +24,20 @@ def _arithmetic(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], "La
                 f"A lazy array of shape {self.shape} combines only with what is the same for every "
                 f"sample, but got the shape {shape}. Read it first, with np.asarray."
             )
-        return self.map(lambda rows: function(rows, other))
+        if reflected:
+            return self.map(functools.partial(function, other))
+        return self.map(functools.partial(_with_rows_first, function, other))
 
     return method
+
+
+# Functions and not lambdas, so that lazy arrays can be pickled for worker processes.
+def _with_rows_first(function: Callable[[Any, Any], Any], other: Any, rows: NDArray[Any]) -> Any:
+    return function(rows, other)
+
+
+def _reshaped(row_shape: tuple[int, ...], rows: NDArray[Any]) -> NDArray[Any]:
+    return rows.reshape(len(rows), *row_shape)
 
 
 def _comparison(function: Callable[[Any, Any], Any]) -> Callable[[Any, Any], Any]:
@@ -68,7 +82,7 @@ class LazyArray:
 
     def astype(self, dtype: DTypeLike) -> "LazyArray":
         """Returns a lazy array of another type."""
-        return self.map(lambda rows: rows.astype(dtype))
+        return self.map(operator.methodcaller("astype", dtype))
 
     def reshape(self, *shape: Any) -> "LazyArray":
         """Returns a lazy array with the same rows, each in another shape."""
@@ -79,12 +93,12 @@ class LazyArray:
                 f"A lazy array keeps its {len(self)} rows, so it cannot take the shape "
                 f"{new_shape}. Read it first, with np.asarray."
             )
-        return self.map(lambda rows: rows.reshape(len(rows), *new_shape[1:]))
+        return self.map(functools.partial(_reshaped, new_shape[1:]))
 
     __add__ = __radd__ = _arithmetic(operator.add)
     __mul__ = __rmul__ = _arithmetic(operator.mul)
     __sub__ = _arithmetic(operator.sub)
-    __rsub__ = _arithmetic(lambda rows, other: other - rows)
+    __rsub__ = _arithmetic(operator.sub, reflected=True)
     __truediv__ = _arithmetic(operator.truediv)
     __eq__, __ne__ = _comparison(operator.eq), _comparison(operator.ne)
     __lt__, __le__ = _comparison(operator.lt), _comparison(operator.le)

@@ -155,7 +155,7 @@ def take(array: Any, rows: Rows | slice) -> Any:
         return array.iloc[rows] if hasattr(array, "iloc") else np.asarray(array)[rows]
     source, numbers = as_lazy(array), np.arange(len(array))[rows]
     if isinstance(source, Reordered):
-        source, numbers = source.source, source.places[numbers]
+        return take(source.source, source.places[numbers])
     increasing, places = np.unique(numbers, return_inverse=True)
     subset = Subset(source, increasing)
     return subset if np.array_equal(increasing, numbers) else Reordered(subset, places)
