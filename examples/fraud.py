@@ -6,6 +6,7 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 from sklearn import datasets, metrics, model_selection, preprocessing
+from table_file import read_table
 
 import cnnkit as keras
 from cnnkit import layers, plot
@@ -18,6 +19,10 @@ parser.add_argument(
     type=Path,
     help="a CSV whose last column is 0 or 1, or an .npz with X and y (default: a simulated table)",
 )
+parser.add_argument("--sep", default=",", help="what separates the CSV's fields")
+parser.add_argument("--decimal", default=".", help="its decimal mark")
+parser.add_argument("--skiprows", type=int, default=0, help="the lines above its header")
+parser.add_argument("--encoding", default="utf-8")
 parser.add_argument("--epochs", type=int, default=100)
 parser.add_argument("--trials", type=int, default=6, help="how many settings to try")
 parser.add_argument("--out", type=Path, default="out/fraud", help="folder for pictures and logs")
@@ -37,7 +42,9 @@ if csv is None or csv.suffix == ".npz":
     csv = args.out / "table.csv"
     pd.DataFrame(x).add_prefix("V").assign(Class=y).to_csv(csv, index=False)
 
-table = pd.read_csv(csv).drop(columns="Time", errors="ignore")  # The card table's clock.
+table = read_table(
+    csv, sep=args.sep, decimal=args.decimal, skiprows=args.skiprows, encoding=args.encoding
+)
 x, y = table.iloc[:, :-1], table.iloc[:, -1]
 (x_train, y_train), (x_test, y_test) = keras.data.split(x, y, stratify=y, seed=args.seed)
 scaler = preprocessing.StandardScaler().fit(x_train)
