@@ -4,6 +4,7 @@ import io
 import json
 import os
 import signal
+import struct
 import subprocess
 import sys
 import zipfile
@@ -73,6 +74,17 @@ def test_a_damaged_heap_of_texts_does_not_hang(size, tmp_path):
     data[first_size : first_size + 8] = size.to_bytes(8, "little")
     (tmp_path / "model.h5").write_bytes(data)
     with pytest.raises(ValueError, match="stored texts do not add up"):
+        load_model(tmp_path / "model.h5")
+
+
+def test_a_damaged_heap_of_names_does_not_hang(tmp_path):
+    with h5py.File(tmp_path / "model.h5", "w") as file:
+        file["kernel"] = [1.0]
+    data = bytearray((tmp_path / "model.h5").read_bytes())
+    free_block, address = struct.unpack_from("<16x2Q", data, data.index(b"HEAP"))
+    struct.pack_into("<Q", data, address + free_block, free_block)
+    (tmp_path / "model.h5").write_bytes(data)
+    with pytest.raises(ValueError, match="runs in a circle"):
         load_model(tmp_path / "model.h5")
 
 

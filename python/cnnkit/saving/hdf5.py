@@ -1,11 +1,12 @@
 """HDF5 files as plain dicts, read with checks and written with checksums."""
 
 import io
-import struct
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
 import numpy as np
+
+from cnnkit.saving.hdf5_heaps import HeapChecker
 
 #: How many times its own size a compressed file may unpack to, beyond the allowance.
 MOST_EXPANSION = 100
@@ -14,9 +15,6 @@ EXPANSION_ALLOWANCE = 64 << 20
 # Deflate, shuffle, Fletcher-32 and LZF. Any other filter would have HDF5 load a plugin.
 _FILTERS = (1, 2, 3, 32000)
 _MOST_CHUNK_BYTES = 64 << 20
-_HEAP_SIGNATURE = b"GCOL\x01"
-# Starts a heap, and each object in it: an object's number, and a size.
-_HEAP_HEADER = struct.Struct("<H6xQ")
 
 
 @dataclass
@@ -51,7 +49,7 @@ def read(file: BinaryIO, limit: int) -> Tree:
     import h5py
 
     tree, seen = Tree(), set()
-    with h5py.File(_HeapChecker(file), "r") as root:
+    with h5py.File(HeapChecker(file), "r") as root:
         waiting = [("", root)]
         while waiting:
             path, item = waiting.pop()
@@ -70,39 +68,6 @@ def read(file: BinaryIO, limit: int) -> Tree:
                     raise ValueError(f"{inner!r} is a link, and cnnkit follows none.")
                 waiting.append((inner, item[name]))
     return tree
-
-
-class _HeapChecker:
-    """A file that checks each heap of strings as HDF5 comes to it.
-
-    These heaps have no checksum, and HDF5 loops for ever on one whose sizes do not add up.
-    """
-
-    def __init__(self, file: Any) -> None:
-        self._file = file
-        self.read, self.seek, self.tell = file.read, file.seek, file.tell
-
-    def readinto(self, buffer: Any) -> int:
-        start, count = self.tell(), int(self._file.readinto(buffer))
-        if memoryview(buffer)[: len(_HEAP_SIGNATURE)] == _HEAP_SIGNATURE:
-            self._check_heap(start)
-            self.seek(start + count)
-        return count
-
-    def _check_heap(self, start: int) -> None:
-        header = _HEAP_HEADER.size
-        place, end = start + header, start + self._header_at(start)[1]
-        while place + header <= end:
-            number, size = self._header_at(place)
-            # Object 0 is the free space, whose size includes its header.
-            length = header + size + -size % 8 if number else size
-            if not header <= length <= end - place:
-                raise ValueError("It is damaged: the sizes of its stored texts do not add up.")
-            place += length
-
-    def _header_at(self, place: int) -> tuple[int, ...]:
-        self.seek(place)
-        return _HEAP_HEADER.unpack(self.read(_HEAP_HEADER.size).ljust(_HEAP_HEADER.size, b"\0"))
 
 
 def _checked_size(path: str, dataset: Any, limit: int) -> int:
