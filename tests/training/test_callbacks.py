@@ -130,6 +130,14 @@ def test_csv_logger_appends_and_takes_columns_that_come_late(tmp_path):
     assert len(path.read_text().splitlines()) == 2
 
 
+def test_csv_logger_keeps_the_epochs_before_a_resumed_fit(tmp_path):
+    path = tmp_path / "log.csv"
+    fit([callbacks.CSVLogger(path)], 3)
+    fit([callbacks.CSVLogger(path)], 4, initial_epoch=2)
+    rows = csv.DictReader(path.read_text().splitlines())
+    assert [row["epoch"] for row in rows] == ["0", "1", "2", "3"]
+
+
 def read_events(folder):
     from tensorboardX.proto.event_pb2 import Event
 

@@ -22,7 +22,8 @@ def _cell(value: Any) -> Any:
 class CSVLogger(Callback):
     """Writes a row for each epoch to `filename`. A value that an epoch lacks is written as NA.
 
-    With `append`, an existing file keeps its rows and the order of its columns.
+    With `append`, an existing file keeps its rows and the order of its columns. A fit that
+    resumes at a later epoch keeps the rows of the earlier ones in any case.
     """
 
     _only_writes = True
@@ -42,6 +43,8 @@ class CSVLogger(Callback):
         self._columns = next(iter(self._read()), []) if self.append else []
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
+        if epoch > 0 and not self._columns:
+            self._keep_epochs_before(epoch)
         row = {"epoch": epoch}
         row.update((_cell(name), _cell(value)) for name, value in sorted((logs or {}).items()))
         added = [name for name in row if name not in self._columns]
@@ -50,6 +53,12 @@ class CSVLogger(Callback):
             self._columns += added
             self._replace([self._columns, *(cells + ["NA"] * len(added) for cells in earlier)])
         self._write(self.filename, "a", [[row.get(name, "NA") for name in self._columns]])
+
+    def _keep_epochs_before(self, epoch: int) -> None:
+        header, *rows = self._read() or [[]]
+        if header[:1] == ["epoch"]:
+            self._columns = header
+            self._replace([header, *(r for r in rows if r[0].isdecimal() and int(r[0]) < epoch)])
 
     def _read(self) -> list[list[str]]:
         with open(self.filename, newline="", encoding="utf-8-sig") as file:
