@@ -29,7 +29,7 @@ if(NOT CNNKIT_SANITIZE)
     cnnkit_add_test(allocation test_allocation.cpp)
   endif()
 
-  foreach(set avx2 avx512)
+  foreach(set avx2 avx512 bfloat16)
     if(TARGET cnnkit_${set})
       add_test(NAME symbols_${set} COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DSET=${set}
         "-DOBJECTS=$<TARGET_OBJECTS:cnnkit_${set}>"

@@ -22,11 +22,11 @@ constexpr int64_t kHugePageBytes = int64_t{2} << 20;
 
 }  // namespace
 
-void check_fits_in_memory(int64_t count) {
-  const int64_t bytes = count * int64_t{sizeof(float)};
+void check_fits_in_memory(int64_t floats, int64_t parts) {
+  const int64_t bytes = floats * int64_t{sizeof(float)};
   // The system may promise more than it has, and then kill the process when the pages are used.
   static const int64_t physical_bytes = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
-  if (bytes > physical_bytes) fail_allocation(bytes);
+  if (bytes / parts > physical_bytes) fail_allocation(bytes);
 }
 
 std::shared_ptr<float> allocate_floats(int64_t count) {

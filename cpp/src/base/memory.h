@@ -13,7 +13,7 @@ inline constexpr int64_t kLineFloats = 16;
 /// never write) whole vectors past the end of an array. Throws OutOfMemoryError.
 std::shared_ptr<float> allocate_floats(int64_t count);
 
-/// Throws OutOfMemoryError if the machine does not have room for this many floats.
-void check_fits_in_memory(int64_t count);
+/// Throws OutOfMemoryError, naming the size of all `parts`, if the machine lacks room even for one.
+void check_fits_in_memory(int64_t floats, int64_t parts = 1);
 
 }  // namespace cnnkit

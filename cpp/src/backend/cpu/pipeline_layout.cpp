@@ -40,8 +40,9 @@ int64_t chunk_rows_of(const Stage& stage, int64_t batch_rows, int threads) {
 Pipeline::Pipeline(LoweredGraph& graph, int threads, Communicator* communicator)
     : routines_(routines()), threads_(threads), batch_rows_(graph.batch.rows) {
   // Kernels build tables that grow with one row, so a hopeless size is refused before them.
-  for (const Value& value : topological_order(graph.roots()))
-    check_fits_in_memory(size_of(value) / (has_rows(value) ? batch_rows_ : 1));
+  for (const Value& value : topological_order(graph.roots())) {
+    check_fits_in_memory(size_of(value), has_rows(value) ? batch_rows_ : 1);
+  }
   select_kernels(graph, routines_, threads);
   gradients_ = graph.gradients;
   const KernelContext context{routines_, graph.label_classes, communicator};
