@@ -19,8 +19,11 @@ using Streams = std::array<cudaStream_t, kBranches>;
 std::shared_ptr<cublasContext> open_cublas(int gpu);
 LibraryCall plan_gemm(const GemmCall& call, cublasContext* handle, const Streams& streams);
 
-std::shared_ptr<cudnnContext> open_cudnn(int gpu);
-LibraryCall plan_convolution(const ConvolutionCall& call, cudnnContext* handle,
+/// One for each branch: cuDNN does not promise that calls which overlap may share a handle.
+using CudnnHandles = std::array<std::shared_ptr<cudnnContext>, kBranches>;
+
+CudnnHandles open_cudnn(int gpu);
+LibraryCall plan_convolution(const ConvolutionCall& call, const CudnnHandles& handles,
                              const Streams& streams);
 
 }  // namespace cnnkit::cuda

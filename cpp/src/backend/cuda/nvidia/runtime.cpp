@@ -97,8 +97,8 @@ class NvidiaRuntime final : public Runtime {
   }
 
   LibraryCall convolution(const ConvolutionCall& call) override {
-    if (!cudnn_) cudnn_ = open_cudnn(gpu_);
-    return plan_convolution(call, cudnn_.get(), streams_);
+    if (!cudnn_[0]) cudnn_ = open_cudnn(gpu_);
+    return plan_convolution(call, cudnn_, streams_);
   }
 
   /// Forks and joins with events, which a capture turns into the edges of its graph.
@@ -193,7 +193,7 @@ class NvidiaRuntime final : public Runtime {
   cudaEvent_t uploaded_ = nullptr;
   std::array<cudaEvent_t, 2> marks_ = {};
   std::shared_ptr<cublasContext> cublas_;
-  std::shared_ptr<cudnnContext> cudnn_;
+  CudnnHandles cudnn_;
 };
 
 }  // namespace
