@@ -19,7 +19,10 @@ else()
     nvidia/cudnn_engine.cpp nvidia/launch.cu nvidia/runtime.cpp)
   cnnkit_configure(cnnkit_device)
   target_include_directories(cnnkit_device SYSTEM PRIVATE ${CNNKIT_CUDA_INCLUDE_DIRS})
+  # Without fused multiply-adds the kernels round as they do in the simulator, where they are
+  # tested, and alike on every card. They are bound by memory, not by arithmetic.
   target_compile_options(cnnkit_device PRIVATE
+    "$<$<COMPILE_LANGUAGE:CUDA>:--fmad=false;--threads=0>"
     "$<$<COMPILE_LANGUAGE:CUDA>:-Xcompiler=-Wall,-Wextra,-Wno-missing-field-initializers;-lineinfo>"
     "$<$<AND:$<COMPILE_LANGUAGE:CUDA>,$<BOOL:${CNNKIT_WERROR}>>:-Werror=all-warnings>")
   set_target_properties(cnnkit_device PROPERTIES CUDA_VISIBILITY_PRESET hidden)
