@@ -8,7 +8,7 @@ from engine.harness import assert_close, compute, differentiate, normal, op, pla
 from gpu.comparing import assert_same_on_both, on_both
 
 
-def assert_same_with_gradients(function, arrays, weights=()):
+def assert_same_with_gradients(function, arrays, weights=(), tolerance=2e-5):
     upstream = normal(
         np.random.default_rng(2),
         *compute(lambda op, *xs: function(op, *xs, *weights), *arrays).shape,
@@ -18,7 +18,7 @@ def assert_same_with_gradients(function, arrays, weights=()):
         result = differentiate(function, arrays, weights, upstream, bool(weights))
         return [result.output, *result.gradients]
 
-    assert_same_on_both(work)
+    assert_same_on_both(work, tolerance)
 
 
 @pytest.mark.parametrize("size", [1, 5, 2047, 2048, 2049, 2048 * 512 + 3])
@@ -111,3 +111,17 @@ def test_tf32_rounds_convolutions_and_nothing_else(rng):
     config.set_tf32(True)
     assert_same_on_both(lambda: [compute(lambda op, x: op("conv", x, kernel), x)], 1e-3)
     assert_same_on_both(lambda: [compute(lambda op, x: op("dense", x, weights), x[0, 0])])
+
+
+@pytest.mark.parametrize(
+    ("taps", "channels", "stride"), [(5, 1, 1), (3, 3, 2), (3, 32, 1), (3, 32, 2), (1, 32, 1)]
+)
+def test_gradients_in_the_default_precision(rng, taps, channels, stride):
+    """The other tests ask for strict float32, for which cuDNN takes other engines."""
+    config.set_tf32(True)
+    assert_same_with_gradients(
+        lambda op, x, kernel: op("conv", x, kernel, padding="same", strides=[stride, stride]),
+        [normal(rng, 4, 12, 12, channels)],
+        [normal(rng, taps, taps, channels, 16)],
+        tolerance=2 * 2**-10,  # each operand keeps ten bits
+    )

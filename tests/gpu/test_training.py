@@ -70,6 +70,14 @@ def test_runs_repeat_bit_for_bit_however_they_are_cut():
     assert same_weights(weights(), weights(callbacks=[by_batch]))
 
 
+def test_the_last_block_sees_what_the_others_wrote(rng):
+    """The end of each sum reads the same addresses in every step, where a stale line would show."""
+    x = rng.integers(0, 8, (200, 1, 2**16)).astype(np.float32)
+    source = placeholder(x)
+    (found,), _ = _core.Program([source], [op("sum", source, axes=[2])]).run([x], 1)
+    np.testing.assert_array_equal(found, x.sum(2))
+
+
 def test_a_whole_step_is_a_few_launches_in_one_graph():
     x, y = labelled(64)
     lines = classifier().describe_plan(x, y, 32).splitlines()
