@@ -82,7 +82,6 @@ class Value {
   bool operator==(const Value& other) const { return node_ == other.node_; }
 
  private:
-  friend struct Node;
   std::shared_ptr<const Node> node_;
 };
 

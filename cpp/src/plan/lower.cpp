@@ -31,13 +31,18 @@ Values choose_mode(const Values& roots, bool training) {
 /// Gives every value its concrete shape, and takes out the ops that direct the planner.
 class Specializer {
  public:
-  Specializer(const Values& inputs, const std::vector<Shape>& shapes, LoweredGraph& graph)
-      : inputs_(inputs), shapes_(shapes), graph_(graph) {}
+  Specializer(const Values& inputs, const std::vector<Shape>& shapes, BatchSize batch)
+      : label_classes(shapes.size()), inputs_(inputs), shapes_(shapes), batch_(batch) {}
+
+  // What it finds on the way.
+  std::vector<Assignment> updates;
+  Integers label_classes;
+  bool names_batch_size = false;
 
   Value operator()(const Value& old, Values operands) {
     Value value = specialize(old, std::move(operands));
     // A graph that names its batch size holds for that size only.
-    if (has_rows(value) && old.shape()[0] != kUnknown) graph_.elastic = false;
+    if (has_rows(value) && old.shape()[0] != kUnknown) names_batch_size = true;
     return value;
   }
 
@@ -70,18 +75,18 @@ class Specializer {
     const auto index = std::find(inputs_.begin(), inputs_.end(), placeholder) - inputs_.begin();
     check(index < std::ssize(inputs_), "the graph reads the input '",
           placeholder.attributes().text("name"), "', which is not among its inputs");
-    return batch_input(shapes_[index], graph_.batch, index);
+    return batch_input(shapes_[index], batch_, index);
   }
 
   void note_labels(Value labels, int64_t classes) {
     while (labels.op() == "reshape") labels = Value(labels.input(0));
     if (labels.op() != "input") return;
-    int64_t& limit = graph_.label_classes[labels.attributes().integer("index")];
+    int64_t& limit = label_classes[labels.attributes().integer("index")];
     limit = limit == 0 ? classes : std::min(limit, classes);
   }
 
   Assignment* pending_update(const Variable& variable) {
-    for (Assignment& update : graph_.updates) {
+    for (Assignment& update : updates) {
       if (update.variable == variable) return &update;
     }
     return nullptr;
@@ -91,7 +96,7 @@ class Specializer {
   void record_update(const Variable& variable, const Value& value) {
     Assignment* earlier = pending_update(variable);
     if (earlier == nullptr) {
-      graph_.updates.push_back({variable, value});
+      updates.push_back({variable, value});
       return;
     }
     earlier->value = rewrite({value}, [this](const Value& part, const Uses&) {
@@ -102,7 +107,7 @@ class Specializer {
 
   const Values& inputs_;
   const std::vector<Shape>& shapes_;
-  LoweredGraph& graph_;
+  BatchSize batch_;
   std::unordered_map<const void*, Value> readers_;
 };
 
@@ -185,16 +190,13 @@ LoweredGraph lower(const Computation& computation, const std::vector<Shape>& sha
   LoweredGraph graph{.outputs = computation.outputs,
                      .totals = computation.totals,
                      .loss = computation.optimizer ? computation.loss : Value(),
-                     .label_classes = Integers(shapes.size()),
+
                      .batch = batch};
   graph.apply([&](const Values& roots) { return choose_mode(roots, computation.training); });
-  // Updates are found on the way, so they go to a second graph until the roots are in place.
-  LoweredGraph found = graph;
-  found.elastic = graph.totals.empty() && !graph.loss;
-  Specializer specializer(computation.inputs, shapes, found);
+  Specializer specializer(computation.inputs, shapes, batch);
   graph.apply([&](const Values& roots) { return map_graph(roots, std::ref(specializer)); });
-  graph.updates = found.updates;
-  graph.label_classes = found.label_classes;
+  graph.updates = specializer.updates;
+  graph.label_classes = specializer.label_classes;
 
   graph.apply(cancel_transposes);
   if (is_enabled(Optimization::kAlgebra)) graph.apply(reorder_layers);
@@ -203,7 +205,8 @@ LoweredGraph lower(const Computation& computation, const std::vector<Shape>& sha
     graph.outputs[index] = make_op("output", {graph.outputs[index]}, {{"index", index}});
   }
   const Values all = topological_order(graph.roots());
-  graph.elastic = found.elastic && graph.updates.empty() && !computation.communicator &&
+  graph.elastic = !specializer.names_batch_size && graph.totals.empty() && !graph.loss &&
+                  graph.updates.empty() && !computation.communicator &&
                   std::none_of(all.begin(), all.end(), mixes_rows);
   finish(graph, computation.communicator != nullptr);
   for (const Assignment& constraint : computation.constraints) {
@@ -214,10 +217,10 @@ LoweredGraph lower(const Computation& computation, const std::vector<Shape>& sha
 
 LoweredGraph lower_constraints(const Computation& computation, const LoweredGraph& step) {
   LoweredGraph graph{.updates = computation.constraints, .changing = step.changing};
-  LoweredGraph found;
+
   const std::vector<Shape> no_shapes;
   const Values no_inputs;
-  Specializer specializer(no_inputs, no_shapes, found);
+  Specializer specializer(no_inputs, no_shapes, {});
   graph.apply([&](const Values& roots) {
     return map_graph(choose_mode(roots, true), std::ref(specializer));
   });

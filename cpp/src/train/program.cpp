@@ -5,7 +5,6 @@
 #include <cmath>
 #include <list>
 #include <mutex>
-#include <numeric>
 
 #include "backend/device.h"
 #include "base/check.h"

@@ -19,6 +19,10 @@ namespace cnnkit::cpu {
 struct Places {
   int64_t stride = 0;
   const int64_t* offsets = nullptr;
+
+  CNNKIT_SHARED int64_t of(int64_t index) const {
+    return offsets != nullptr ? offsets[index] : index * stride;
+  }
 };
 
 /// C (rows by columns) = A (rows by depth) times B (depth by columns). Offset tables let A be the

@@ -38,6 +38,18 @@ struct Team {
   }
 };
 
+/// How a team divides a forward pass: by samples if that is even, else inside each sample.
+struct Division {
+  Range samples;
+  Team inside;
+
+  Division(int64_t count, const Team& team) : samples{0, count}, inside(team) {
+    if (count % team.size != 0 && count < int64_t{8} * team.size) return;
+    samples = team.share(count);
+    inside = {};
+  }
+};
+
 using TeamWork = void (*)(const void* closure, const Team& team);
 
 /// Runs `work` on exactly `threads` threads with denormals flushed to zero, and rethrows the

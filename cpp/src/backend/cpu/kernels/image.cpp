@@ -1,7 +1,7 @@
 // Affine resampling and its gradient.
 #include <algorithm>
 
-#include "backend/cpu/kernels/patches.h"
+#include "backend/cpu/kernels/kernel.h"
 
 namespace cnnkit::cpu {
 namespace {

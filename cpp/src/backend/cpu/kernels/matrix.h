@@ -94,7 +94,6 @@ class Multiplier {
   /// A has runs of `run` consecutive elements along its depth, or else along its rows.
   Multiplier(const Value& node, const Routines& routines, bool runs_along_depth, int64_t run);
 
-  bool may_round() const { return may_round_; }
   int64_t scratch_floats() const { return may_round_ ? kBfloat16Scratch : 0; }
   bool rounds(const Product& product) const;
   void operator()(const Product& product, float* scratch) const {

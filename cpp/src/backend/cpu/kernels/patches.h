@@ -66,16 +66,4 @@ class Patches {
   Integers tap_offsets_;
 };
 
-/// How a team divides a forward pass: by samples if that is even, else inside each sample.
-struct Division {
-  Range samples;
-  Team inside;
-
-  Division(int64_t count, const Team& team) : samples{0, count}, inside(team) {
-    if (count % team.size != 0 && count < int64_t{8} * team.size) return;
-    samples = team.share(count);
-    inside = {};
-  }
-};
-
 }  // namespace cnnkit::cpu

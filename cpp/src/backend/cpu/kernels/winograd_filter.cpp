@@ -1,7 +1,5 @@
 #include "backend/cpu/kernels/winograd_filter.h"
 
-#include "backend/cpu/kernels/kernel.h"
-
 namespace cnnkit::cpu {
 namespace {
 

@@ -11,17 +11,13 @@ constexpr int64_t kRowStride = kBlockDepth / 2 + kLanes;
 constexpr int64_t kFloatsOfA = kBlockRows * kRowStride;
 static_assert(kFloatsOfA + kBlockDepth / 2 * 4 * kLanes <= kBfloat16Scratch);
 
-CNNKIT_SHARED int64_t place(const Places& places, int64_t index) {
-  return places.offsets != nullptr ? places.offsets[index] : index * places.stride;
-}
-
 void round_along_depth(const Product& product, Range rows, Range depth, float* target) {
   for (int64_t k = depth.begin; k < depth.end; k += 2 * kLanes, target += kLanes) {
     const int64_t left = depth.end - k;
-    const float* low = product.a + place(product.a_depths, k);
-    const float* high = left > kLanes ? product.a + place(product.a_depths, k + kLanes) : low;
+    const float* low = product.a + product.a_depths.of(k);
+    const float* high = left > kLanes ? product.a + product.a_depths.of(k + kLanes) : low;
     for (int64_t i = 0; i < rows.size(); ++i) {
-      const int64_t row = place(product.a_rows, rows.begin + i);
+      const int64_t row = product.a_rows.of(rows.begin + i);
       store(target + i * kRowStride,
             round_in_sequence(keep_first(load(low + row), left),
                               keep_first(load(high + row), left - kLanes)));
@@ -34,10 +30,10 @@ void round_across(const float* matrix, const Places& depths, Range depth, const 
                   Range range, float* target, int64_t target_stride) {
   for (int64_t k = depth.begin; k < depth.end; k += 2, target += target_stride) {
     const bool has_odd = k + 1 < depth.end;
-    const float* even = matrix + place(depths, k);
-    const float* odd = has_odd ? matrix + place(depths, k + 1) : even;
+    const float* even = matrix + depths.of(k);
+    const float* odd = has_odd ? matrix + depths.of(k + 1) : even;
     for (int64_t i = 0; i < range.size(); i += kLanes) {
-      const int64_t at = place(across, range.begin + i);
+      const int64_t at = across.of(range.begin + i);
       store(target + i, round_in_pairs(load(even + at), has_odd ? load(odd + at) : Vector{}));
     }
   }

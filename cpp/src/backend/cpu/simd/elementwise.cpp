@@ -7,7 +7,7 @@ namespace {
 
 template <Function kFunction>
 void map(float* result, const float* a, const float* b, const float* c, int64_t count) {
-  const auto value_at = [=](int64_t i) __attribute__((always_inline)) {
+  const auto value_at = [=](int64_t i) CNNKIT_INLINE_LAMBDA {
     constexpr int kOperands = operand_count(kFunction);
     return compute<Math, kFunction>(load(a + i), kOperands > 1 ? load(b + i) : Vector{},
                                     kOperands > 2 ? load(c + i) : Vector{});

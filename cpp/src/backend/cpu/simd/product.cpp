@@ -35,7 +35,7 @@ struct Tile {
   Vector sums[kRows][kVectors];
 
   CNNKIT_SHARED static int64_t place(const Places& places, int64_t index) {
-    return kTables && places.offsets != nullptr ? places.offsets[index] : index * places.stride;
+    return kTables ? places.of(index) : index * places.stride;
   }
 
   CNNKIT_SHARED void start(const float* bias) {

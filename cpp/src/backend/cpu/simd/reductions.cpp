@@ -102,7 +102,7 @@ void add_moments(const float* x, int64_t rows, int64_t columns, double* sums) {
       const Vector origin = load(x + at);
       Vector firsts[2] = {};
       Vector seconds[2] = {};
-      const auto add_row = [&](int64_t row, int chain) __attribute__((always_inline)) {
+      const auto add_row = [&](int64_t row, int chain) CNNKIT_INLINE_LAMBDA {
         const Vector offset = load(x + row * columns + at) - origin;
         firsts[chain] += offset;
         seconds[chain] += offset * offset;

@@ -11,6 +11,7 @@
 
 #include "backend/cpu/routines.h"
 
+#define CNNKIT_INLINE_LAMBDA __attribute__((always_inline))
 #define CNNKIT_UNROLL _Pragma("GCC unroll 16")
 
 namespace cnnkit::cpu::CNNKIT_SET {

@@ -26,8 +26,6 @@ CNNKIT_SHARED void for_each_cell(const Windows& windows, Visit visit) {
   }
 }
 
-#define CNNKIT_INLINE_LAMBDA __attribute__((always_inline))
-
 /// kTaps is 0 when the count is known only at run time. Four, as in a 2x2 pool, is worth unrolling.
 template <int kTaps>
 void max_pool_with(const Windows windows, float* index) {

@@ -141,7 +141,7 @@ struct Transform {
 
   CNNKIT_SHARED static void tile_to_lines(const TilePass& pass, float* lines, const float* points,
                                           uint32_t present, uint32_t filled) {
-    const auto write = [&](int64_t at, int64_t lanes) __attribute__((always_inline)) {
+    const auto write = [&](int64_t at, int64_t lanes) CNNKIT_INLINE_LAMBDA {
       Vector values[kLineCount];
       combine(points + at, pass.point_stride, values);
       float* next = lines + at;
