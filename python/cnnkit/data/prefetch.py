@@ -1,6 +1,7 @@
 """Runs an iterator ahead of its consumer, on a thread."""
 
 import atexit
+import contextvars
 import queue
 import threading
 import weakref
@@ -46,7 +47,9 @@ def read_ahead(items: Iterator[Item], depth: int) -> Generator[Item, None, None]
         room.put(1)
 
     # A daemon, so that a loader that is stuck cannot keep the process alive.
-    reader = threading.Thread(target=produce, name="cnnkit-reader", daemon=True)
+    reader = threading.Thread(
+        target=contextvars.copy_context().run, args=(produce,), name="cnnkit-reader", daemon=True
+    )
     _readers[reader] = stop
     reader.start()
     taken = 0

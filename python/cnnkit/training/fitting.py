@@ -10,6 +10,7 @@ from cnnkit import _core, _ranks
 from cnnkit._arguments import check_integer
 from cnnkit.callbacks import CallbackList, History, TerminateOnNaN
 from cnnkit.data.feed import Feed, is_batched, make_feed
+from cnnkit.data.training_signal import feeding_fit
 from cnnkit.metrics.head import Head
 from cnnkit.training import validation_split
 from cnnkit.training.arguments import Data, at_most_one_pass, prepared, validation_parts
@@ -180,7 +181,7 @@ class Fit:
         training = ScoredPass(model, callbacks, progress, True, self._class_weights)
         key = _ranks.current.from_first((state.seed(), state.epochs_run), "the epoch's shuffle")
         state.shuffle_seed, state.epochs_run = key
-        logs = training.run(self._feed.epoch(*key, steps))
+        logs = training.run(feeding_fit(self._feed.epoch(*key, steps)))
         state.epochs_run += 1
         if self._held_out and self._validation.is_due(epoch):
             model.stop_evaluating = False

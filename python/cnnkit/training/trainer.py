@@ -11,6 +11,7 @@ from cnnkit._arguments import check_integer
 from cnnkit.callbacks import CallbackList, History
 from cnnkit.data.block import Block, is_plain, is_plain_batch
 from cnnkit.data.feed import DEFAULT_BATCH_SIZE, make_feed
+from cnnkit.data.training_signal import note_step
 from cnnkit.ops.scope import structure_version
 from cnnkit.serialization import deserialize_keras_object, serialize_keras_object
 from cnnkit.training.arguments import (
@@ -318,6 +319,7 @@ class Trainer:
     ) -> Any:
         """Takes one step. Returns this batch's results from before it, as `evaluate` does."""
         class_weights = None if class_weight is None else ClassWeights.parse(class_weight)
+        note_step()
         self._begin_training("train_on_batch")
         try:
             logs = self._run_batch((x, y, sample_weight), self.optimizer, class_weights)
