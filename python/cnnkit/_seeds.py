@@ -1,18 +1,32 @@
 """The global seed, from which every unseeded layer, initializer and shuffle takes its own."""
 
+import contextlib
 import random
+from collections.abc import Iterator
+from contextvars import ContextVar
 
 source = random.Random()
+_current: ContextVar[random.Random] = ContextVar("seeds", default=source)
+
+
+@contextlib.contextmanager
+def own_seeds(seed: int) -> Iterator[None]:
+    """Gives this thread a source of its own for a while, and leaves the global one as it is."""
+    token = _current.set(random.Random(seed))
+    try:
+        yield
+    finally:
+        _current.reset(token)
 
 
 def set_global_seed(seed: int) -> None:
     """Makes the seeds drawn from now on repeatable."""
-    source.seed(seed)
+    _current.get().seed(seed)
 
 
 def draw_seed() -> int:
     """A new seed of 32 bits."""
-    return source.getrandbits(32)
+    return _current.get().getrandbits(32)
 
 
 def derive_seed(seed: int, index: int) -> int:
