@@ -4,8 +4,8 @@ import os
 from collections.abc import Collection, Sequence
 from typing import Any
 
+from cnnkit._atomic import FilePath
 from cnnkit._extras import require
-from cnnkit.saving.atomic import FilePath
 from cnnkit.saving.matching import Match
 
 _PYTORCH_NAMES = {

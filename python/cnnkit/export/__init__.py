@@ -5,12 +5,12 @@ from typing import Any
 
 from cnnkit import _core, _tree
 from cnnkit._arguments import check_choice
+from cnnkit._atomic import FilePath, replacing
 from cnnkit._extras import require
 from cnnkit._ranks import report
 from cnnkit.layers.input_spec import InputSpec
 from cnnkit.layers.keywords import check_shape
 from cnnkit.ops.tensor import Tensor, placeholder
-from cnnkit.saving.atomic import FilePath, replacing
 
 _FORMATS = ("onnx", "cnnkit")
 

@@ -5,8 +5,8 @@ from collections.abc import Sequence
 from typing import Any
 
 from cnnkit._arguments import check_integer
+from cnnkit._atomic import FilePath, replacing
 from cnnkit.saving import containers, snapshot
-from cnnkit.saving.atomic import FilePath, replacing
 from cnnkit.saving.files import reading
 
 _BEST_WEIGHT = "cnnkit/best_weights/{}/{}"

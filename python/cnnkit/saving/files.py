@@ -7,8 +7,8 @@ import zlib
 from collections.abc import Iterator
 from typing import Any
 
+from cnnkit._atomic import FilePath, replacing
 from cnnkit.saving import containers, snapshot
-from cnnkit.saving.atomic import FilePath, replacing
 from cnnkit.serialization import CustomObjects, custom_object_scope
 
 HDF5_ENDINGS = (".h5", ".hdf5")

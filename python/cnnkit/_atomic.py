@@ -3,8 +3,7 @@
 import contextlib
 import io
 import os
-import secrets
-import shutil
+import stat
 from collections.abc import Iterator
 from pathlib import Path
 from typing import BinaryIO
@@ -20,24 +19,25 @@ def replacing(path: FilePath, overwrite: bool = True) -> Iterator[BinaryIO]:
 
     Of several ranks only the first writes, and the others wait for it.
     """
-    with _draft_of(path, overwrite) if _ranks.is_first() else io.BytesIO() as file:
+    with draft_of(path, overwrite) if _ranks.is_first() else io.BytesIO() as file:
         yield file
     _ranks.current.await_file(os.fspath(path))
 
 
 @contextlib.contextmanager
-def _draft_of(path: FilePath, overwrite: bool) -> Iterator[BinaryIO]:
+def draft_of(path: FilePath, overwrite: bool = True) -> Iterator[BinaryIO]:
+    """As `replacing`, for a file that no other rank waits for."""
     # Resolved, so that a link keeps pointing at the new file.
     target = Path(path).resolve()
     if not overwrite and target.exists():
         raise FileExistsError(f"{os.fspath(path)!r} exists, and `overwrite` is False.")
     if not target.parent.is_dir():
         raise FileNotFoundError(f"Cannot save {os.fspath(path)!r}: its folder does not exist.")
-    draft = target.with_name(f".{target.name[:50]}.{secrets.token_hex(4)}.tmp")
+    draft = target.with_name(f".{target.name[:50]}.{os.urandom(4).hex()}.tmp")
     try:
         with draft.open("xb") as file:
             with contextlib.suppress(OSError):
-                shutil.copymode(target, draft)
+                draft.chmod(stat.S_IMODE(target.stat().st_mode))
             yield file
             file.flush()
             os.fsync(file.fileno())
