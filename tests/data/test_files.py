@@ -1,6 +1,9 @@
 import gzip
 import pickle
 import struct
+import zipfile
+import zlib
+from pathlib import Path
 
 import h5py
 import numpy as np
@@ -9,7 +12,7 @@ import scipy.io
 import scipy.sparse
 
 from cnnkit import data
-from cnnkit.data import stored
+from cnnkit.data import matlab_variables, stored
 
 VALUES = np.random.default_rng(0).normal(size=(23, 4, 5))
 
@@ -187,3 +190,66 @@ def test_a_damaged_chunk_names_its_file(tmp_path):
         file.write(bytes(16))
     with pytest.raises(OSError, match=r"'x' in .*x\.h5.*damaged"):
         data.open_array(tmp_path / "x.h5")[0]
+
+
+def tagged(kind, *parts):
+    body = b"".join(parts)
+    return struct.pack("<2I", kind, len(body)) + body + b"\0" * (-len(body) % 8)
+
+
+def matlab_object(name, matlab_class, packed):
+    """As MATLAB stores a string or a table: three names, then numbers that point to the rest."""
+    pointer = tagged(6, struct.pack("<2I", 13, 0)), tagged(5, struct.pack("<2i", 1, 1)), tagged(1)
+    names = [tagged(1, text.encode()) for text in (name, "MCOS", matlab_class)]
+    value = tagged(14, *pointer, tagged(6, bytes(4)))
+    whole = tagged(14, tagged(6, struct.pack("<2I", 17, 0)), *names, value)
+    small = zlib.compress(whole)
+    return struct.pack("<2I", 15, len(small)) + small if packed else whole
+
+
+@pytest.mark.parametrize("packed", [False, True])
+def test_matlab_objects_hide_no_array(tmp_path, packed):
+    path = tmp_path / "a.mat"
+    scipy.io.savemat(path, {"title": "scans", "x": VALUES}, do_compression=packed)
+    plain = path.read_bytes()
+    before, after = matlab_object("t", "table", packed), matlab_object("when", "datetime", packed)
+    path.write_bytes(plain[:128] + before + plain[128:] + after)
+    for name in ("x", None):
+        np.testing.assert_array_equal(data.open_array(path, name), VALUES)
+    with pytest.raises(ValueError, match="'t' is of the class table"):
+        data.open_array(path, "t")
+    with pytest.raises(ValueError, match="variables are: t, title, x, when"):
+        data.open_array(path, "y")
+
+
+def test_the_variables_are_those_that_scipy_lists():
+    """SciPy ships files from many versions of MATLAB, in both byte orders."""
+    compared = 0
+    for path in (Path(scipy.io.matlab.__file__).parent / "tests/data").glob("test*_[5-7].[1-5]*"):
+        with path.open("rb") as file:
+            if scipy.io.matlab.matfile_version(file)[0] == 1:
+                listed = {name: kind for name, _, kind in scipy.io.whosmat(file) if name[0] != "_"}
+                found = matlab_variables.classes(file)
+                assert {name: each.split("_")[0] for name, each in found.items()} == listed
+                compared += 1
+    if not compared:
+        pytest.skip("this SciPy has no sample files")
+
+
+def test_what_stands_beside_the_one_array_needs_no_name(tmp_path):
+    write_v73(tmp_path / "a.mat")
+    with h5py.File(tmp_path / "a.mat", "r+") as file:
+        file["#subsystem#/MCOS"] = file["note"] = np.ones((1, 6), "uint32")
+        file["note"].attrs["MATLAB_class"] = b"string"
+        file.create_group("f").attrs["MATLAB_class"] = b"function_handle"
+    write_hdf5(tmp_path / "a.h5")
+    with h5py.File(tmp_path / "a.h5", "r+") as file:
+        file["names"], file["version"], file["kind"] = ["cat", "dog"], 2, np.dtype("f4")
+        file["gone"], file[b"gr\xf6\xdfe"] = h5py.ExternalLink("absent.h5", "x"), "large"
+    np.savez(tmp_path / "a.npz", names=["cat", "dog"], x=VALUES, notes=np.array({}))
+    np.save(tmp_path / "x.npy", VALUES)
+    with zipfile.ZipFile(tmp_path / "again.npz", "w") as archive:
+        archive.write(tmp_path / "x.npy", "scans/x.npy")
+        archive.writestr("__MACOSX/scans/._x.npy", "Finder's")
+    for request in (["a.mat"], ["a.h5"], ["a.npz"], ["again.npz"], ["again.npz", "x"]):
+        np.testing.assert_array_equal(data.open_array(tmp_path / request[0], *request[1:]), VALUES)

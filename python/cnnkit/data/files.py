@@ -6,17 +6,19 @@ import math
 import operator
 import os
 import struct
-from collections.abc import Collection
+from collections.abc import Callable, Collection
 from typing import IO, Any
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cnnkit._extras import require
+from cnnkit.data import matlab_variables
 from cnnkit.data.lazy_array import LazyArray, Rows
 from cnnkit.data.stored import FileRegion, Resident, Sliced
 
 _IDX_TYPES = {0x08: "u1", 0x09: "i1", 0x0B: ">i2", 0x0C: ">i4", 0x0D: ">f4", 0x0E: ">f8"}
+_REAL_KINDS = "biuf"
 _HDF5_STARTS = (0, *(512 << power for power in range(8)))  # After a header of the writer's own.
 _MATLAB_TYPES = {
     "double": "float64",
@@ -37,7 +39,8 @@ def open_array(
 
     Args:
         path: The file. Its content tells the format.
-        name: The variable, needed if the file has several. A path such as `"train/x"` in HDF5.
+        name: The variable, needed if the file has several numeric arrays. A path such as
+            `"train/x"` in HDF5.
         sample_axis: The axis to move to the front. A `.mat` file's axes are in MATLAB's order.
     """
     path, sample_axis = os.fspath(path), operator.index(sample_axis)
@@ -81,15 +84,11 @@ class _Request:
 
     def _npy(self, stream: IO[bytes], offset: int | None) -> LazyArray:
         """`offset` is where the stream's bytes lie in the file, if they do."""
-        formats = np.lib.format
-        if formats.read_magic(stream) == (1, 0):
-            shape, fortran_order, dtype = formats.read_array_header_1_0(stream)
-        else:
-            shape, fortran_order, dtype = formats.read_array_header_2_0(stream)
+        shape, fortran_order, dtype = _npy_header(stream)
         self._check_numeric(dtype)
         if offset is None or not shape:
             stream.seek(0)
-            return self._resident(formats.read_array(stream))
+            return self._resident(np.lib.format.read_array(stream))
         stored_shape = shape[::-1] if fortran_order else shape
         axes = self._axes(shape, stored_reversed=fortran_order)
         return FileRegion(self._path, offset + stream.tell(), dtype, stored_shape, axes)
@@ -98,8 +97,21 @@ class _Request:
         import zipfile
 
         with zipfile.ZipFile(self._file) as archive:
-            names = [name[:-4] for name in archive.namelist() if name.endswith(".npy")]
-            member = archive.getinfo(self._choose(names) + ".npy")
+            paths = [
+                path[:-4]
+                for path in archive.namelist()
+                if path.endswith(".npy") and not os.path.basename(path).startswith("._")
+            ]
+            # A folder that was zipped again has its own name before every path.
+            tops = {path[: path.find("/") + 1] for path in paths}
+            top = tops.pop() if len(tops) == 1 and self._name not in paths else ""
+            members = {path.removeprefix(top): archive.getinfo(f"{path}.npy") for path in paths}
+
+            def is_numeric(name: str) -> bool:
+                with archive.open(members[name]) as stream:
+                    return _npy_header(stream)[2].kind in _REAL_KINDS
+
+            member = members[self._choose(members, is_numeric)]
             offset = None
             if self._on_disk and member.compress_type == zipfile.ZIP_STORED:
                 # A member's 30-byte header ends with the lengths of the two fields that follow it.
@@ -117,8 +129,11 @@ class _Request:
 
     def _old_matlab(self) -> LazyArray:
         scipy_io = require("scipy.io", "matlab")
-        classes = {name: kind for name, _, kind in scipy_io.whosmat(self._file)}
-        name = self._choose([name for name in classes if not name.startswith("__")])
+        if scipy_io.matlab.matfile_version(self._file)[0] == 0:
+            classes = {name: kind for name, _, kind in scipy_io.whosmat(self._file)}
+        else:
+            classes = matlab_variables.classes(self._file)
+        name = self._choose(classes, lambda name: classes[name] in _MATLAB_TYPES)
         dtype = self._matlab_dtype(classes[name])
         values = scipy_io.loadmat(self._file, variable_names=[name])[name]
         if not isinstance(values, np.ndarray):
@@ -132,17 +147,8 @@ class _Request:
 
         file = _open_hdf5(self._path) if self._on_disk else h5py.File(self._file, "r")
         try:
-            if matlab:
-                names = [name for name in file if not name.startswith("#")]
-            else:
-                names = []
-                file.visititems(
-                    lambda name, item: (
-                        names.append(name) if isinstance(item, h5py.Dataset) else None
-                    )
-                )
             if self._name is None or self._name not in file:
-                self._choose(names)
+                self._choose(_hdf5_names(file, matlab), lambda name: _is_numeric(file.get(name)))
             return self._hdf5_variable(file[self._name], matlab)
         except BaseException:
             file.close()
@@ -154,7 +160,7 @@ class _Request:
             self._matlab_dtype("sparse")
         if "MATLAB_class" in item.attrs:
             matlab = True
-            dtype = self._matlab_dtype(np.asarray(item.attrs["MATLAB_class"]).astype(str).item())
+            dtype = self._matlab_dtype(_matlab_class(item))
         if not hasattr(item, "shape"):
             raise ValueError(f"{self._name!r} is a group, not an array. It holds {list(item)}.")
         if "MATLAB_empty" in item.attrs:  # Its elements are then its extents.
@@ -167,12 +173,15 @@ class _Request:
             item, axes, dtype, (os.path.abspath(self._path), self._name, self._sample_axis)
         )
 
-    def _choose(self, names: Collection[str]) -> str:
-        if self._name is None and len(names) == 1:
-            (self._name,) = names
+    def _choose(self, names: Collection[str], is_numeric: Callable[[str], bool]) -> str:
+        if self._name is None:
+            candidates = [*filter(is_numeric, names)] or names
+            if len(candidates) == 1:
+                (self._name,) = candidates
         if self._name is None or self._name not in names:
             problem = "give a name" if self._name is None else f"there is no {self._name!r}"
-            raise ValueError(f"{problem}. Its variables are: {', '.join(names) or 'none'}.")
+            listed = ", ".join(map(str, names)) or "none"
+            raise ValueError(f"{problem}. Its variables are: {listed}.")
         return self._name
 
     def _refuse_name(self, kind: str) -> None:
@@ -188,7 +197,7 @@ class _Request:
         return np.dtype(_MATLAB_TYPES[matlab_class])
 
     def _check_numeric(self, dtype: np.dtype[Any]) -> None:
-        if dtype.kind not in "biuf":
+        if dtype.kind not in _REAL_KINDS:
             subject = "its array" if self._name is None else f"the variable {self._name!r}"
             kind = {"S": "text", "U": "text", "O": "text or other objects"}.get(dtype.kind, dtype)
             raise ValueError(f"{subject} holds {kind}, where real numbers are needed.")
@@ -224,6 +233,30 @@ class _Hdf5Array(Sliced):
 
     def __reduce__(self) -> tuple[Any, ...]:
         return open_array, self._request
+
+
+def _npy_header(stream: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
+    formats = np.lib.format
+    is_first = formats.read_magic(stream) == (1, 0)
+    return (formats.read_array_header_1_0 if is_first else formats.read_array_header_2_0)(stream)
+
+
+def _hdf5_names(file: Any, matlab: bool) -> list[str]:
+    if matlab:
+        return [name for name in file if not name.startswith("#")]
+    names: list[str] = []
+    file.visititems(lambda name, item: names.append(name) if hasattr(item, "shape") else None)
+    return names
+
+
+def _matlab_class(item: Any) -> str:
+    return str(np.asarray(item.attrs.get("MATLAB_class", "double")).astype(str).item())
+
+
+def _is_numeric(item: Any) -> bool:
+    """Whether an item of an HDF5 file is an array of samples. MATLAB keeps objects as integers."""
+    is_array = bool(getattr(item, "shape", None)) and item.dtype.kind in _REAL_KINDS
+    return is_array and _matlab_class(item) in _MATLAB_TYPES
 
 
 def _open_hdf5(path: str) -> Any:
