@@ -12,6 +12,9 @@ from cnnkit._arguments import check_integer
 from cnnkit._extras import require
 from cnnkit.callbacks.callback import Callback, Logs
 
+# As in Keras.
+_BINS = 30
+
 
 class TensorBoard(Callback):
     """Writes each epoch's logs under `log_dir`/train and `log_dir`/validation.
@@ -41,7 +44,8 @@ class TensorBoard(Callback):
             raise ValueError(
                 "TensorBoard: `profile_batch` and the embeddings options are not supported."
             )
-        self._library = require("tensorboardX", "tensorboard")
+        self._events = require("tensorboardX.event_file_writer", "tensorboard")
+        self._summaries = require("tensorboardX.summary", "tensorboard")
         self.log_dir = os.fspath(log_dir)
         self.histogram_freq = check_integer(int(histogram_freq), "histogram_freq", 0)
         self.write_graph = write_graph
@@ -53,19 +57,23 @@ class TensorBoard(Callback):
         self._writers: dict[str, Any] = {}
         self._started = (0.0, 0)
 
-    def _writer(self, folder: str) -> Any:
+    def _write(self, folder: str, summary: Any, step: int) -> None:
         if folder not in self._writers:
             # An absolute path is never taken for the address of a cloud store.
             path = os.path.abspath(os.path.join(self.log_dir, folder))
-            self._writers[folder] = self._library.SummaryWriter(path)
-        return self._writers[folder]
+            os.makedirs(path, exist_ok=True)
+            # The library names a file by the second. TensorBoard reads files in order of name.
+            suffix = f".{time.time_ns()}.{os.getpid()}.{os.urandom(4).hex()}"
+            # Unlike SummaryWriter it has no queue, in which a kill would lose the last epochs.
+            self._writers[folder] = self._events.EventsWriter(os.path.join(path, "events"), suffix)
+        event = self._events.event_pb2.Event(wall_time=time.time(), step=step, summary=summary)
+        self._writers[folder].write_event(event)
 
     def _write_scalars(self, folder: str, pattern: str, logs: Logs, step: int) -> None:
         for name, value in logs.items():
             if np.size(value) == 1 and np.asarray(value).dtype.kind in "biuf":
-                self._writer(folder).add_scalar(
-                    pattern.format(name), np.asarray(value).item(), step
-                )
+                summary = self._summaries.scalar(pattern.format(name), np.asarray(value).item())
+                self._write(folder, summary, step)
 
     def _wants_batches(self, phase: str) -> bool:
         if type(self) is not TensorBoard:
@@ -78,15 +86,16 @@ class TensorBoard(Callback):
         try:
             config = self.model.to_json()
         except (ValueError, TypeError, NotImplementedError) as error:
-            self._writer("train").add_text("graph", f"The model has no config to draw: {error}")
+            note = self._summaries.text("graph", f"The model has no config to draw: {error}")
+            self._write("train", note, 0)
             return
-        summary = require("tensorboardX.proto.summary_pb2", "tensorboard").Summary()
+        summary = self._summaries.Summary()
         value = summary.value.add(tag="keras")
         value.metadata.plugin_data.plugin_name = "graph_keras_model"
         value.metadata.plugin_data.content = b"1"
         value.tensor.dtype = "DT_STRING"
         value.tensor.string_val.append(config.encode())
-        self._writer("train").file_writer.add_summary(summary, 0)
+        self._write("train", summary, 0)
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
         self._started = (time.monotonic(), self.model.optimizer.iterations)
@@ -119,14 +128,17 @@ class TensorBoard(Callback):
     def _write_weights(self, epoch: int) -> None:
         for weight in self.model.weights:
             values = np.atleast_1d(weight.numpy())
-            self._writer("train").add_histogram(f"{weight.path}/histogram", values, epoch)
+            # A mask may hold infinities, which no bin or shade can show.
+            finite = values[np.isfinite(values)]
+            if not finite.size:
+                continue
+            histogram = self._summaries.histogram(f"{weight.path}/histogram", finite, _BINS)
+            self._write("train", histogram, epoch)
             if self.write_images:
-                image = (values - values.min()).reshape(-1, values.shape[-1]) / (
-                    np.ptp(values) or 1
-                )
-                self._writer("train").add_image(
-                    f"{weight.path}/image", image, epoch, dataformats="HW"
-                )
+                shades = np.nan_to_num((values - finite.min()) / (np.ptp(finite) or 1)).clip(0, 1)
+                shades = shades.reshape(-1, values.shape[-1])
+                image = self._summaries.image(f"{weight.path}/image", shades, dataformats="HW")
+                self._write("train", image, epoch)
 
     def _release(self) -> None:
         while self._writers:
