@@ -206,12 +206,12 @@ def test_samples_are_shuffled_anew_batched_and_mapped():
     stream = data.shuffle(samples, 10, seed=0).batch(4).map(lambda x, y: (x["a"] * 2, y))
     feed = make_feed(stream)
     assert feed.steps == len(batches(feed)) == 7
-    assert all((x == 2 * y[:, None]).all() for x, y in stream)
+    assert all((x == 2 * y[:, None]).all() for x, y in batches(feed))
     first, second = labels(feed), labels(feed)
     assert first != second
     assert sorted(first) == labels(make_feed(stream, in_order=True)) == list(range(25))
     assert len(list(data.batch(samples, 4, drop_remainder=True))) == 6
-    assert len(list(stream.take(2))) == 2
+    assert len(batches(make_feed(stream.take(2)))) == 2
 
 
 @pytest.mark.parametrize(

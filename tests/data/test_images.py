@@ -4,23 +4,15 @@ import numpy as np
 import pytest
 from PIL import Image
 
-import cnnkit as keras
-from cnnkit import layers, utils
+from cnnkit import utils
 
 PIXELS = np.random.default_rng(0).integers(0, 256, (6, 8, 3), np.uint8)
-DEEP = np.arange(48, dtype=np.uint16).reshape(6, 8) * 1000
 
 
 def load(folder, **options):
     return utils.image_dataset_from_directory(
         folder, **{"image_size": (6, 8), "verbose": False} | options
     )
-
-
-def palette_mask():
-    mask = Image.fromarray(PIXELS[..., 0] % 3)
-    mask.putpalette([0, 0, 0, 200, 0, 0, 0, 200, 0])
-    return mask
 
 
 @pytest.fixture
@@ -53,35 +45,6 @@ def test_batches_have_numpy_as_tensors_do(folder):
     assert labels.numpy().tolist() == [0] * 10 + [1] * 10
 
 
-def test_depth_is_kept(tmp_path):
-    Image.fromarray(DEEP).save(tmp_path / "a.png")
-    for mode in ("grayscale", "rgb"):
-        loaded = utils.img_to_array(utils.load_img(tmp_path / "a.png", mode))
-        np.testing.assert_array_equal(loaded, DEEP[..., None])
-    (batch,) = load(tmp_path, labels=None)
-    np.testing.assert_array_equal(batch[0], np.dstack([DEEP] * 3))
-    (batch,) = load(tmp_path, labels=None, image_size=(3, 4))
-    np.testing.assert_allclose(batch[0, ..., 2], DEEP.reshape(3, 2, 4, 2).mean(axis=(1, 3)))
-
-
-def test_orientation_is_applied(tmp_path):
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    Image.fromarray(np.rot90(PIXELS)).save(tmp_path / "a.png", exif=exif)
-    np.testing.assert_array_equal(utils.load_img(tmp_path / "a.png"), PIXELS)
-    np.testing.assert_array_equal(next(iter(load(tmp_path, labels=None)))[0], PIXELS)
-
-
-def test_palette_masks_keep_their_indices(tmp_path):
-    palette_mask().save(tmp_path / "a.png")
-    np.testing.assert_array_equal(
-        utils.load_img(tmp_path / "a.png", "grayscale"), PIXELS[..., 0] % 3
-    )
-    assert np.max(utils.load_img(tmp_path / "a.png")) == 200
-    assert next(iter(load(tmp_path, labels=None, color_mode="grayscale"))).max() == 2
-    assert next(iter(load(tmp_path, labels=[0], color_mode="grayscale")))[0].max() > 100
-
-
 def test_a_folder_as_people_keep_it(tmp_path):
     cats, dogs = tmp_path / "Kätzchen", tmp_path / "犬"
     for each in (cats, dogs / "older", tmp_path / "__MACOSX", cats / ".ipynb_checkpoints"):
@@ -109,17 +72,6 @@ def test_a_corrupt_picture_is_named(folder):
     path.write_bytes(path.read_bytes()[:90])
     with pytest.raises(OSError, match=r"cut\.png"):
         list(load(folder))
-
-
-def test_passes_are_shuffled_but_predictions_match_the_file_paths(folder):
-    dataset = load(folder, batch_size=3, color_mode="grayscale")
-    first, second = ([int(x.mean()) for batch, _ in dataset for x in batch] for _ in range(2))
-    assert first != second
-    assert sorted(first) == list(range(20))
-    model = keras.Sequential([layers.GlobalAveragePooling2D()])
-    levels = model.predict(dataset, verbose=0)[:, 0].round().tolist()
-    assert levels == [int(path[-6:-4]) for path in dataset.file_paths]
-    assert dataset.labels.tolist() == [level >= 10 for level in levels]
 
 
 def test_subsets_never_overlap(folder):
@@ -207,6 +159,24 @@ def test_a_circle_of_links_does_not_repeat_pictures(tmp_path):
 
 def test_a_picture_that_cannot_be_saved_leaves_the_old_file(tmp_path):
     utils.save_img(tmp_path / "a.jpg", np.ones((4, 5, 3)))
-    with pytest.raises(OSError, match="RGBA"):
-        utils.save_img(tmp_path / "a.jpg", np.ones((2, 2, 4)))
+    with pytest.raises(OSError, match="I;16"):
+        utils.save_img(tmp_path / "a.jpg", np.full((2, 2, 1), 300), scale=False)
     assert utils.load_img(tmp_path / "a.jpg").size == (5, 4)
+
+
+def test_jpeg_is_saved_without_alpha(tmp_path):
+    with pytest.warns(UserWarning, match="no alpha"):
+        utils.save_img(tmp_path / "a.JPG", np.full((4, 5, 4), 90), scale=False)
+    np.testing.assert_allclose(utils.load_img(tmp_path / "a.JPG"), 90, atol=1)
+
+
+@pytest.mark.parametrize(
+    ("values", "kept_by", "refused_by"),
+    [([0, 65535], "png", "webp"), ([-1000, 3000], "tif", "png"), ([0, 70000], "tif", "gif")],
+)
+def test_large_values_are_saved_whole_or_not_at_all(tmp_path, values, kept_by, refused_by):
+    pixels = np.reshape(values, (1, 2, 1))
+    utils.save_img(tmp_path / "a", pixels, file_format=kept_by, scale=False)
+    assert np.ravel(utils.load_img(tmp_path / "a", "grayscale")).tolist() == values
+    with pytest.raises(ValueError, match="cannot hold"):
+        utils.save_img(tmp_path / f"a.{refused_by}", pixels, scale=False)

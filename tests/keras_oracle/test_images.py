@@ -61,3 +61,34 @@ def test_image_folders(keras, tmp_path, rng, options):
     assert (ours.file_paths, ours.class_names) == (theirs.file_paths, theirs.class_names)
     for found, expected in zip(next(iter(ours)), next(iter(theirs)), strict=True):
         np.testing.assert_allclose(found, expected, atol=1e-3)
+
+
+@pytest.mark.parametrize("color_mode", ["grayscale", "rgb"])
+@pytest.mark.parametrize("mode", ["1", "L", "LA", "P", "RGB", "RGBA", "I;16"])
+def test_pictures_of_each_mode(keras, tmp_path, rng, mode, color_mode):
+    picture = Image.fromarray(rng.integers(0, 256, (9, 14, 4), np.uint8)).convert("RGB")
+    if mode == "I;16":
+        picture = Image.fromarray(rng.integers(0, 65536, (9, 14), np.uint16))
+    picture.convert(mode).save(tmp_path / "a.png")
+
+    def read(library):
+        options = {"color_mode": color_mode, "image_size": (5, 20)}
+        (batch,) = library.utils.image_dataset_from_directory(tmp_path, None, **options)
+        single = library.utils.load_img(tmp_path / "a.png", color_mode, (5, 20), "bilinear")
+        return np.asarray(batch), library.utils.img_to_array(single)
+
+    (our_batch, our_single), (their_batch, their_single) = read(cnnkit), read(keras)
+    # TensorFlow rounds down, where it drops 8 bits or mixes colours to grey.
+    np.testing.assert_allclose(our_batch, their_batch, atol=1.001)
+    if (mode, color_mode) != ("I;16", "rgb"):  # Keras clips that to white.
+        np.testing.assert_array_equal(our_single, their_single, strict=True)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+@pytest.mark.parametrize("scale", [False, True])
+def test_arrays_become_the_same_pictures(keras, rng, channels, scale):
+    pixels = rng.random((channels, 5, 7)) * (90000 if channels == 1 else 255)
+    ours, theirs = (
+        library.utils.array_to_img(pixels, "channels_first", scale) for library in (cnnkit, keras)
+    )
+    np.testing.assert_array_equal(ours, theirs, strict=True)

@@ -2,6 +2,7 @@
 
 import itertools
 import random
+import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -11,6 +12,7 @@ from cnnkit._arguments import check_integer, check_seed
 from cnnkit._seeds import draw_seed
 from cnnkit.data.lazy_array import LazyArray
 from cnnkit.data.stored import as_lazy
+from cnnkit.data.training_signal import is_feeding_fit, steps
 
 Source = Iterable[Any] | Callable[[], Iterable[Any]]
 
@@ -27,6 +29,9 @@ class Stream:
         restartable: Whether there can be more than one pass.
     """
 
+    _reshuffles_itself = False
+    _buffer_uses: "_BufferUses | None" = None
+
     def __init__(self, source: Source) -> None:
         if not (isinstance(source, Iterable) or is_numbered(source) or callable(source)):
             raise TypeError(
@@ -34,6 +39,9 @@ class Stream:
                 f"but got {type(source).__name__}."
             )
         self._source: Any = source
+        if isinstance(source, Stream):
+            self._reshuffles_itself = source._reshuffles_itself
+            self._buffer_uses = source._buffer_uses
         self.restartable = getattr(source, "restartable", not isinstance(source, Iterator))
         try:
             self.count: int | None = len(source)  # type: ignore[arg-type]
@@ -57,7 +65,7 @@ class Stream:
         return self.items(in_order)
 
     def __iter__(self) -> Iterator[Any]:
-        return self.items()
+        return self._buffer_uses.watched(self.items()) if self._buffer_uses else self.items()
 
     def __len__(self) -> int:
         if self.count is None:
@@ -75,14 +83,20 @@ class Stream:
         """
         size = check_integer(buffer_size, "buffer_size")
         seeds = random.Random(draw_seed() if seed is None else check_seed(seed))
+        if self._reshuffles_itself:  # A buffer would only part it from its labels.
+            return self
+        uses = _BufferUses()
 
         def start(in_order: bool) -> Iterator[Any]:
             items = self.items(in_order)
             if in_order:
+                uses.note("predicted")
                 return items
             return _shuffled(items, size, random.Random(seeds.getrandbits(64)))
 
-        return _Derived(self, start, self.count)
+        shuffled = _Derived(self, start, self.count)
+        shuffled._buffer_uses = uses
+        return shuffled
 
     def batch(self, batch_size: int, drop_remainder: bool = False) -> "Stream":
         """Stacks samples, which may be tuples or dicts of arrays, into batches."""
@@ -122,6 +136,33 @@ class _Derived(Stream):
 
     def items(self, in_order: bool = False) -> Iterator[Any]:
         return self._start(in_order)
+
+
+class _BufferUses:
+    """Warns if labels seem to be gathered from a shuffled stream that is also predicted.
+
+    Neither order can give way: scripts also compare `predict` with the source's own labels.
+    """
+
+    def __init__(self) -> None:
+        self._uses: set[str] = set()
+
+    def note(self, use: str) -> None:
+        is_second_use = bool(self._uses) and use not in self._uses
+        self._uses.add(use)
+        if is_second_use:
+            warnings.warn(
+                "`predict` skips a stream's `shuffle`, so its rows do not line up with a loop over "
+                "that stream. Gather labels from the stream without `shuffle`, or call "
+                "`predict_on_batch` in the loop.",
+                stacklevel=3,
+            )
+
+    def watched(self, items: Iterator[Any]) -> Iterator[Any]:
+        steps_before = steps.count
+        yield from items
+        if steps.count == steps_before and not is_feeding_fit.get():
+            self.note("gathered")
 
 
 def shuffle(source: Source, buffer_size: int, seed: int | None = None) -> Stream:

@@ -3,9 +3,9 @@
 import functools
 import os
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -15,6 +15,7 @@ from cnnkit._arguments import check_choice, check_integer, to_tuple
 from cnnkit._seeds import draw_seed
 from cnnkit.config import resolve_data_format
 from cnnkit.data.prefetch import map_ahead
+from cnnkit.data.reshuffling import Reshuffler
 from cnnkit.data.streams import Stream
 from cnnkit.ops.tensor import Array
 from cnnkit.utils.aspect_ratio import check_one_way
@@ -24,13 +25,19 @@ _JPEG_EXTENSIONS = (".jpg", ".jpeg", ".jpe", ".jfif")
 _EXTENSIONS = (*_JPEG_EXTENSIONS, ".png", ".bmp", ".gif", ".pgm", ".ppm", ".tif", ".tiff", ".webp")
 
 
+class _Listing(NamedTuple):
+    rows: NDArray[Any]
+    paths: list[str]
+    labels: NDArray[Any] | None
+
+
 class ImageDataset(Stream):
     """What `image_dataset_from_directory` returns: a stream of float32 pictures and their labels.
 
+    `predict`, `file_paths`, `labels` and any loop that does not train all share one order.
+
     Attributes:
         class_names: The name of each class, in the order of their numbers.
-        file_paths: The pictures, in the order of `predict`'s rows.
-        labels: Their labels, or None.
     """
 
     def __init__(
@@ -44,34 +51,56 @@ class ImageDataset(Stream):
         channels_first: bool,
     ) -> None:
         super().__init__(range(0, len(file_paths), batch_size or 1))
-        self.file_paths, self.labels, self.class_names = file_paths, labels, class_names
+        self._paths, self._labels, self.class_names = file_paths, labels, class_names
         self._reader, self._batch_size, self._channels_first = reader, batch_size, channels_first
-        self._random = None if shuffle_seed is None else np.random.default_rng(shuffle_seed)
+        count = len(file_paths)
+        self._reshuffler = None if shuffle_seed is None else Reshuffler(count, shuffle_seed)
+        self._reshuffles_itself = self._reshuffler is not None
+        self._listing = _Listing(np.arange(count), file_paths, labels)
+
+    @property
+    def file_paths(self) -> list[str]:
+        """The pictures, in the order of `predict`'s rows."""
+        return self._listed().paths
+
+    @property
+    def labels(self) -> NDArray[Any] | None:
+        """Their labels, or None."""
+        return self._listed().labels
 
     def items(self, in_order: bool = False) -> Iterator[Any]:
-        return self._batches(in_order, _ranks.Ranks())
+        return self._one_pass(in_order, _ranks.Ranks())
 
     def _batches_of_rank(self, in_order: bool) -> Iterator[Any]:
-        return self._batches(in_order, _ranks.current if self._batch_size else _ranks.Ranks())
+        return self._one_pass(in_order, _ranks.current if self._batch_size else _ranks.Ranks())
 
-    def _batches(self, in_order: bool, ranks: _ranks.Ranks) -> Iterator[Any]:
-        make = functools.partial(self._batch, ranks)
-        count, size = len(self.file_paths), self._batch_size or 1
-        order = np.arange(count)
-        if self._random is not None and not in_order:
-            self._random.shuffle(order)
-        batches = np.split(order, range(size, count, size))
-        if all(map(self._reader.is_cached, self.file_paths)):
-            return map(make, batches)
+    def _listed(self) -> _Listing:
+        if self._reshuffler and (rows := self._reshuffler.fixed_order()) is not self._listing.rows:
+            labels = None if self._labels is None else self._labels[rows]
+            self._listing = _Listing(rows, [self._paths[row] for row in rows], labels)
+        return self._listing
+
+    def _one_pass(self, in_order: bool, ranks: _ranks.Ranks) -> Iterator[Any]:
+        read = functools.partial(self._batches, ranks)
+        if self._reshuffler is None or in_order:
+            return read(self._listed().rows)
+        return self._reshuffler.one_pass(read, self._batch_size or 1)
+
+    def _batches(self, ranks: _ranks.Ranks, rows: NDArray[Any]) -> Generator[Any, None, None]:
+        make, size = functools.partial(self._batch, ranks), self._batch_size or 1
+        batches = (rows[start : start + size] for start in range(0, len(rows), size))
+        if all(map(self._reader.is_cached, self._paths)):
+            yield from map(make, batches)
+            return
         from concurrent.futures import ThreadPoolExecutor
 
         threads = _core.num_threads()
         pool = ThreadPoolExecutor(threads, "cnnkit-decoder")
-        return map_ahead(pool, make, batches, depth=threads + 1)
+        yield from map_ahead(pool, make, batches, depth=threads + 1)
 
     def _batch(self, ranks: _ranks.Ranks, rows: NDArray[Any]) -> Any:
         own = ranks.share(len(rows))
-        images = self._reader.read([self.file_paths[row] for row in rows[own]])
+        images = self._reader.read([self._paths[row] for row in rows[own]])
         if len(images) < len(rows):
             images = np.pad(images, [(own.start, len(rows) - own.stop), (0, 0), (0, 0), (0, 0)])
         if self._channels_first:
@@ -79,7 +108,7 @@ class ImageDataset(Stream):
         which = 0 if self._batch_size is None else slice(None)
         # Scripts that show a batch call `numpy()` on it.
         images = images.view(Array)[which]
-        return images if self.labels is None else (images, self.labels[rows].view(Array)[which])
+        return images if self._labels is None else (images, self._labels[rows].view(Array)[which])
 
 
 def image_dataset_from_directory(
@@ -110,10 +139,11 @@ def image_dataset_from_directory(
         labels: `"inferred"` from the subfolders; a label for each file, sorted by path; or None.
         label_mode: `"int"`, `"categorical"` (one-hot), `"binary"` (a column of 0 and 1) or None.
         class_names: The subfolders to use, in order. By default all, sorted.
-        color_mode: `"grayscale"`, `"rgb"` or `"rgba"`.
+        color_mode: `"grayscale"`, `"rgb"` or `"rgba"`, from 0 to 255 also for 16-bit pictures; or
+            `"palette"` for the class numbers of masks, which are never interpolated.
         batch_size: The pictures in a batch. None gives single pictures.
         image_size: The height and width to which each is resized.
-        shuffle: Whether each pass takes the pictures in a new order.
+        shuffle: Whether to mix the pictures, and anew for each pass that is trained on.
         seed: Fixes the shuffling, and chooses the split.
         validation_split: The share to hold out. The same seed, or none, holds out the same files.
         subset: `"training"`, `"validation"`, or `"both"` for a list of the two.
@@ -139,8 +169,6 @@ def image_dataset_from_directory(
         interpolation,
         crop_to_aspect_ratio,
         pad_to_aspect_ratio,
-        # A labelled picture is no mask, and its palette's order means nothing.
-        keep_indices=labels is None or label_mode is None,
         cache_bytes=check_integer(cache_bytes, "cache_bytes", minimum=0),
     )
     paths, numbers, names = _index(

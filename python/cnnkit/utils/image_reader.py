@@ -9,7 +9,8 @@ from numpy.typing import NDArray
 from cnnkit._arguments import check_choice
 from cnnkit._extras import require
 from cnnkit.utils.aspect_ratio import centred_box
-from cnnkit.utils.images import PILLOW_MODES, decode, pillow_box
+from cnnkit.utils.image_decoding import CHANNELS, decode
+from cnnkit.utils.images import pillow_box
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -36,15 +37,16 @@ class ImageReader:
         interpolation: str,
         crop: bool,
         pad: bool,
-        keep_indices: bool,
         cache_bytes: int,
     ) -> None:
-        color_mode = check_choice(color_mode, "color_mode", PILLOW_MODES)
+        color_mode = check_choice(color_mode, "color_mode", CHANNELS)
         interpolation = check_choice(interpolation, "interpolation", ["nearest", *_FILTERS])
+        if color_mode == "palette":  # Between two class numbers lies a third class.
+            interpolation = "nearest"
         self._pillow = require("PIL.Image", "images")
-        self.shape = (*size, len(PILLOW_MODES[color_mode]))
+        self.shape = (*size, CHANNELS[color_mode])
         self._size, self._color_mode, self._interpolation = size, color_mode, interpolation
-        self._crop, self._pad, self._keep_indices = crop, pad, keep_indices
+        self._crop, self._pad = crop, pad
         self._cache: dict[str, NDArray[Any]] = {}
         self._free_bytes = cache_bytes
         self._lock = threading.Lock()
@@ -61,36 +63,40 @@ class ImageReader:
         return batch
 
     def _load(self, path: str) -> NDArray[Any]:
-        image = decode(path, self._color_mode, self._keep_indices)
-        size = (image.height, image.width)
-        if size == self._size:
-            pixels = np.atleast_3d(np.asarray(image))
-        elif self._pad:
-            pixels = self._letterboxed(image)
+        image, depth = decode(path, self._color_mode)
+        size, corner = (image.height, image.width), None
+        if self._crop:
+            image = image.crop(pillow_box(*centred_box(size, self._size, crop=True, pad=False)))
+        if self._pad and size != self._size:
+            size, corner = self._letterbox(size)
         else:
-            if self._crop:
-                image = image.crop(pillow_box(*centred_box(size, self._size, crop=True, pad=False)))
-            pixels = self._resized(image, self._size)
-        if pixels.shape[2] == 1 and self._color_mode == "rgba":  # Deep grey, which is opaque.
-            pixels = np.dstack([pixels] * 3 + [np.full_like(pixels, 65535)])
+            size = self._size
+        pixels = self._resized(image, size)
+        if depth and self._color_mode != "palette":
+            # One channel stands for three, and takes a third of the cache.
+            pixels = depth.brightness(pixels[..., 0], 4 if self._color_mode == "rgba" else 1)
+        if corner:
+            around = zip(corner, size, self._size, strict=True)
+            pixels = np.pad(
+                pixels, [*((at, whole - at - part) for at, part, whole in around), (0, 0)]
+            )
         with self._lock:
             if pixels.nbytes <= self._free_bytes and path not in self._cache:
                 self._free_bytes -= pixels.nbytes
                 self._cache[path] = pixels
         return pixels
 
-    def _letterboxed(self, image: "Image") -> NDArray[Any]:
-        """Resizes first and pads after, as Keras's folder loader does."""
-        size, target = np.array(image.size[::-1], np.float32), np.array(self._size, np.float32)
-        fitted = size / (size / target).max()
+    def _letterbox(self, size: tuple[int, int]) -> tuple[tuple[int, int], tuple[int, int]]:
+        """The size and top left corner of a picture between borders, rounded as in Keras."""
+        source, target = np.array(size, np.float32), np.array(self._size, np.float32)
+        fitted = source / (source / target).max()
         height, width = np.maximum(fitted, 1).astype(int).tolist()
-        top, left = ((target - fitted) / 2).astype(int)
-        inner = self._resized(image, (height, width))
-        pixels = np.zeros((*self._size, inner.shape[2]), inner.dtype)
-        pixels[top : top + height, left : left + width] = inner
-        return pixels
+        top, left = ((target - fitted) / 2).astype(int).tolist()
+        return (height, width), (top, left)
 
     def _resized(self, image: "Image", size: tuple[int, int]) -> NDArray[Any]:
+        if image.size[::-1] == size:
+            return np.atleast_3d(np.asarray(image))
         if self._interpolation == "nearest":
             # In whole numbers: Pillow's running sum can fall short where a centre meets an edge.
             rows = np.arange(1, 2 * size[0], 2) * image.height // (2 * size[0])

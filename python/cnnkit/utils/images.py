@@ -2,7 +2,8 @@
 
 import io
 import os
-from typing import IO, TYPE_CHECKING, Any
+import warnings
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
@@ -11,13 +12,17 @@ from cnnkit._arguments import check_choice
 from cnnkit._extras import require
 from cnnkit.config import resolve_data_format
 from cnnkit.utils.aspect_ratio import centred_box
+from cnnkit.utils.image_decoding import CHANNELS, ImageFile, decode
 
 if TYPE_CHECKING:
     from PIL.Image import Image
 
-ImageFile = str | bytes | os.PathLike[str] | IO[bytes]
-
-PILLOW_MODES = {"grayscale": "L", "rgb": "RGB", "rgba": "RGBA"}
+_EXACT_PIXELS = "cnnkit_exact_pixels"
+# What Pillow would save without a word, but with other values.
+_CLIPPED_MODES: dict[str | None, tuple[str, ...]] = {
+    **dict.fromkeys(["GIF", "WEBP", "AVIF"], ("I", "I;16")),
+    **dict.fromkeys(["PNG", "PPM"], ("I",)),
+}
 _INTERPOLATIONS = ("nearest", "bilinear", "bicubic", "hamming", "box", "lanczos")
 
 
@@ -30,32 +35,45 @@ def load_img(
 ) -> "Image":
     """Reads a picture as a Pillow image, turned the way its EXIF orientation says.
 
-    Grey pictures deeper than 8 bits keep their depth, as one channel whatever `color_mode`. With
-    `"grayscale"`, a palette picture keeps its indices, which in a mask are the classes.
+    A 16-bit grey picture keeps its values as `"grayscale"`. In colour it is scaled to 0-255, and
+    `img_to_array` gives the fractions too.
 
     Args:
         path: The file, by name or open. Its content tells the format.
-        color_mode: `"grayscale"`, `"rgb"` or `"rgba"`.
+        color_mode: `"grayscale"`, `"rgb"`, `"rgba"`, or `"palette"` for a mask's class numbers.
         target_size: The height and width to resize to.
         interpolation: `"nearest"`, `"bilinear"`, `"bicubic"`, `"hamming"`, `"box"` or `"lanczos"`.
+            A mask always takes the nearest pixel.
         keep_aspect_ratio: Crops the centre to the target's proportions instead of stretching.
     """
-    color_mode = check_choice(color_mode, "color_mode", PILLOW_MODES)
+    color_mode = check_choice(color_mode, "color_mode", CHANNELS)
     interpolation = check_choice(interpolation, "interpolation", _INTERPOLATIONS)
-    image = decode(path, color_mode, keep_indices=True)
-    if target_size is None:
+    pillow = require("PIL.Image", "images")
+    image, depth = decode(path, color_mode)
+    if target_size is not None:
+        height, width = target_size[:2]
+        box = centred_box(image.size[::-1], (height, width), keep_aspect_ratio, pad=False)
+        method = pillow.Resampling["NEAREST" if color_mode == "palette" else interpolation.upper()]
+        image = image.resize((width, height), method, pillow_box(*box))
+    if depth is None:
         return image
-    height, width = target_size[:2]
-    box = centred_box((image.height, image.width), (height, width), keep_aspect_ratio, pad=False)
-    method = require("PIL.Image", "images").Resampling[interpolation.upper()]
-    return image.resize((width, height), method, pillow_box(*box))
+    values = np.asarray(image)
+    if depth.is_unsigned:  # Some filters overshoot.
+        values = values.clip(0, max(depth.black, depth.white)).astype(np.uint16)
+    if CHANNELS[color_mode] == 1:
+        return pillow.fromarray(values)
+    exact = depth.brightness(values, CHANNELS[color_mode])
+    image = pillow.fromarray(_as_bytes(exact))
+    image.info[_EXACT_PIXELS] = exact  # Pillow's colour modes have only 8 bits.
+    return image
 
 
 def img_to_array(
     img: "Image | ArrayLike", data_format: str | None = None, dtype: DTypeLike | None = None
 ) -> NDArray[Any]:
     """Returns a picture's pixels with a channel axis, as float32 unless `dtype` says otherwise."""
-    pixels = np.array(img, dtype=dtype or np.float32)
+    kind = np.dtype(dtype or np.float32)
+    pixels = np.array(_exact_pixels(img) if kind.kind == "f" else img, dtype=kind)
     if pixels.ndim not in (2, 3):
         raise ValueError(f"img_to_array expects one picture, but got the shape {pixels.shape}.")
     pixels = np.atleast_3d(pixels)
@@ -68,8 +86,8 @@ def array_to_img(
 ) -> "Image":
     """Returns an array with 1, 3 or 4 channels as a Pillow image.
 
-    With `scale`, the values are stretched to 0-255. Without it they must lie in that range, or in
-    0-65535 for one channel.
+    With `scale`, the values are stretched to 0-255. Without it they must lie in that range, unless
+    there is one channel with larger values, which gives a picture of 16 or 32 bits.
     """
     pixels = np.asarray(x, dtype=dtype or np.float32)
     if pixels.ndim == 3 and resolve_data_format(data_format) == "channels_first":
@@ -84,13 +102,16 @@ def array_to_img(
         pixels = pixels / (pixels.max() or 1) * 255
     low, high = float(pixels.min()), float(pixels.max())
     grey = pixels.shape[2] == 1
-    kind = np.uint16 if grey and high >= 256 else np.uint8
-    if not (low > -1 and high < np.iinfo(kind).max + 1):
+    kinds = (np.uint8, np.uint16, np.int32) if grey and high >= 256 else (np.uint8,)
+    fitting = [
+        kind for kind in kinds if np.iinfo(kind).min - 1 < low <= high < np.iinfo(kind).max + 1
+    ]
+    if not fitting:
         raise ValueError(
             f"array_to_img: values from {low} to {high} do not fit a picture. "
             f"They must be finite, and either clipped or used with scale=True."
         )
-    pixels = pixels.astype(kind)
+    pixels = pixels.astype(fitting[0])
     return require("PIL.Image", "images").fromarray(pixels[..., 0] if grey else pixels)
 
 
@@ -103,46 +124,36 @@ def save_img(
     **options: Any,
 ) -> None:
     """Writes `array_to_img(x)` to a file. `options` go to Pillow's `Image.save`."""
-    if file_format and file_format.lower() == "jpg":
-        file_format = "jpeg"
     image = array_to_img(x, data_format, scale)
-    if not isinstance(path, str | bytes | os.PathLike):
+    name = os.fsdecode(path) if isinstance(path, str | bytes | os.PathLike) else None
+    extension = f".{file_format}" if file_format else os.path.splitext(name or "")[1]
+    formats = require("PIL.Image", "images").registered_extensions()
+    file_format = formats.get(extension.lower(), file_format)
+    if file_format == "JPEG" and image.mode == "RGBA":
+        warnings.warn("JPEG has no alpha channel, so only the colours are saved.", stacklevel=2)
+        image = image.convert("RGB")
+    if image.mode in _CLIPPED_MODES.get(file_format, ()):
+        raise ValueError(f"{file_format} cannot hold these values. Use scale=True, or a TIFF file.")
+    if name is None:
         image.save(path, file_format, **options)
         return
     # Pillow empties an old file before it finds that the format cannot hold the picture.
     draft = io.BytesIO()
-    draft.name = os.fsdecode(path)
+    draft.name = name
     image.save(draft, file_format, **options)
-    with open(path, "wb") as file:
+    with open(name, "wb") as file:
         file.write(draft.getbuffer())
 
 
-def decode(path: ImageFile, color_mode: str, keep_indices: bool) -> "Image":
-    """Reads a whole picture, upright and in `color_mode`. Errors name the file."""
-    pillow, operations = require("PIL.Image", "images"), require("PIL.ImageOps", "images")
-    try:
-        with pillow.open(path) as image:
-            image.load()
-            operations.exif_transpose(image, in_place=True)
-        return _converted(image, PILLOW_MODES[color_mode], keep_indices)
-    except (FileNotFoundError, PermissionError, MemoryError):
-        raise
-    except Exception as error:  # Pillow's decoders raise many kinds.
-        raise OSError(f"Cannot read the picture {path}: {error}") from error  # type: ignore[str-bytes-safe]
+def _exact_pixels(img: Any) -> Any:
+    """The values that `load_img` had to round or clip, unless the picture has changed since."""
+    info = getattr(img, "info", None)
+    exact = info.get(_EXACT_PIXELS) if isinstance(info, dict) else None
+    return exact if exact is not None and np.array_equal(_as_bytes(exact), img) else img
 
 
-def _converted(image: "Image", mode: str, keep_indices: bool) -> "Image":
-    pillow = require("PIL.Image", "images")
-    if image.mode in (mode, "I", "F"):
-        return image
-    if image.mode.startswith("I;16"):  # Pillow resizes and converts few of these well.
-        return pillow.fromarray(np.asarray(image).astype(np.int32))
-    if image.mode == "P" and mode == "L" and keep_indices:
-        return pillow.fromarray(np.asarray(image))
-    # Pillow warns if a palette's transparency is dropped in one step, and has no LAB to grey.
-    if image.mode in ("P", "LAB"):
-        image = image.convert("RGBA")
-    return image.convert(mode)
+def _as_bytes(pixels: NDArray[Any]) -> NDArray[np.uint8]:
+    return np.nan_to_num(pixels).clip(0, 255).round().astype(np.uint8)
 
 
 def pillow_box(top: int, left: int, height: int, width: int) -> tuple[int, int, int, int]:
