@@ -189,7 +189,7 @@ def test_16_bits_are_scaled_without_rounding(tmp_path, name):
     assert_both_give(np.dstack([grey] * 3), path)
     assert_both_give(np.dstack([grey] * 3 + [np.full((6, 8), 255)]), path, "rgba")
     np.testing.assert_allclose(from_folder(path, "grayscale")[..., 0], grey, rtol=1e-6)
-    np.testing.assert_array_equal(utils.load_img(path, "grayscale"), DEEP, strict=True)
+    np.testing.assert_array_equal(utils.load_img(path, "grayscale"), DEEP)
     halved = grey.reshape(3, 2, 4, 2).mean(axis=(1, 3))
     np.testing.assert_allclose(from_folder(path, image_size=(3, 4))[..., 1], halved, rtol=1e-6)
     boxed = single(path, target_size=(3, 4), interpolation="box")

@@ -74,7 +74,7 @@ def test_pictures_of_each_mode(keras, tmp_path, rng, mode, color_mode):
     def read(library):
         options = {"color_mode": color_mode, "image_size": (5, 20)}
         (batch,) = library.utils.image_dataset_from_directory(tmp_path, None, **options)
-        single = library.utils.load_img(tmp_path / "a.png", color_mode, (5, 20), "bilinear")
+        single = library.utils.load_img(tmp_path / "a.png", color_mode, (5, 20), "bicubic")
         return np.asarray(batch), library.utils.img_to_array(single)
 
     (our_batch, our_single), (their_batch, their_single) = read(cnnkit), read(keras)

@@ -30,7 +30,6 @@ class Depth(NamedTuple):
 
     black: int
     white: int
-    is_unsigned: bool
     transparent: int | None = None
 
     def brightness(self, values: NDArray[Any], channels: int) -> NDArray[np.float32]:
@@ -45,7 +44,7 @@ class Depth(NamedTuple):
 def decode(path: ImageFile, color_mode: str) -> tuple["Image", Depth | None]:
     """Reads a whole picture, upright and in `color_mode`. Errors name the file.
 
-    Deep grey keeps its values, in mode "I" or "F" whatever `color_mode`, and comes with its depth.
+    Deep grey keeps its values, as one channel whatever `color_mode`, and comes with its depth.
     """
     pillow = require("PIL.Image", "images")
     file: IO[bytes]
@@ -64,8 +63,8 @@ def decode(path: ImageFile, color_mode: str) -> tuple["Image", Depth | None]:
             depth, largest = _depth(image), _largest_stored(image)
             image.load()
             turn_upright(image)
-            if depth and image.mode != "F":  # Pillow resizes few of the 16-bit modes well.
-                image = pillow.fromarray(np.asarray(image).astype(np.int32))
+            if image.mode == "I;16B":  # Pillow resizes only its own byte order well.
+                image = pillow.fromarray(np.asarray(image).astype(np.uint16))
             if color_mode != "palette":
                 return image if depth else _converted(image, _PILLOW_MODES[color_mode]), depth
         except MemoryError:
@@ -81,22 +80,21 @@ def _depth(image: Any) -> Depth | None:
     tags = getattr(image, "tag_v2", {})
     bits = tags.get(_BITS_PER_SAMPLE, [16 if image.mode != "F" else 32])[0]
     if bits > 16:  # These have no full scale, and are taken as they are.
-        return Depth(0, 255, is_unsigned=False)
+        return Depth(0, 255)
     black, white = 0, 2**bits - 1
     if tags.get(_PHOTOMETRIC) == _WHITE_IS_ZERO:  # Pillow inverts only up to 8 bits.
         black, white = white, black
-    is_unsigned = image.mode != "I" or image.format in ("PNG", "PPM")
-    return Depth(black, white, is_unsigned, image.info.get("transparency"))
+    return Depth(black, white, image.info.get("transparency"))
 
 
 def _largest_stored(image: Any) -> int | None:
     """The file's value for white, if Pillow will stretch or squeeze it to another."""
     if image.format not in ("PNG", "PPM", "TIFF") or image.mode in ("1", "F"):
         return None
-    decoder, _, _, arguments = image.tile[0]
-    if decoder.startswith("ppm"):
-        return int(arguments[-1])
-    return 65535 if image.mode in ("RGB", "RGBA") and ";16" in str(arguments) else None
+    tile = image.tile[0]
+    if tile.codec_name.startswith("ppm"):
+        return int(tile.args[-1])
+    return 65535 if image.mode in ("RGB", "RGBA") and ";16" in str(tile.args) else None
 
 
 def _drop_stale_tags(image: Any) -> None:

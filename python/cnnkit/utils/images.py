@@ -55,14 +55,9 @@ def load_img(
         box = centred_box(image.size[::-1], (height, width), keep_aspect_ratio, pad=False)
         method = pillow.Resampling["NEAREST" if color_mode == "palette" else interpolation.upper()]
         image = image.resize((width, height), method, pillow_box(*box))
-    if depth is None:
+    if depth is None or CHANNELS[color_mode] == 1:
         return image
-    values = np.asarray(image)
-    if depth.is_unsigned:  # Some filters overshoot.
-        values = values.clip(0, max(depth.black, depth.white)).astype(np.uint16)
-    if CHANNELS[color_mode] == 1:
-        return pillow.fromarray(values)
-    exact = depth.brightness(values, CHANNELS[color_mode])
+    exact = depth.brightness(np.asarray(image), CHANNELS[color_mode])
     image = pillow.fromarray(_as_bytes(exact))
     image.info[_EXACT_PIXELS] = exact  # Pillow's colour modes have only 8 bits.
     return image
