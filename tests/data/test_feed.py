@@ -138,8 +138,10 @@ def test_a_generator_function_restarts_and_a_generator_raises():
     assert labels(feed, 0, steps=5) == [0, 1, 2, 0, 1]
     feed = make_feed(numbered())
     assert labels(feed, 0, steps=2) == [0, 1]
+    with pytest.warns(UserWarning, match="ran out after 1 of"):
+        assert labels(feed, 1, steps=2) == [2]
     with pytest.raises(ValueError, match="ran out"):
-        labels(feed, 1, steps=2)
+        labels(feed, 2, steps=2)
 
 
 def test_no_batch_is_taken_beyond_the_steps():

@@ -301,8 +301,6 @@ def test_validation_freq(frequency, count):
         ({"x": np.zeros((50, 4))}, r"\(None, 5\).*\(None, 4\)"),
         ({"sample_weight": np.ones((50, 2))}, "Weights of shape"),
         ({"validation_split": 1.0}, "none for training"),
-        ({"validation_split": 0.2, "validation_data": labelled()}, "not both"),
-        ({"validation_steps": 2}, "need `validation_data`"),
         ({"validation_data": (np.zeros((3, 4)), np.zeros(3))}, "`validation_data`"),
         ({"callbacks": [callbacks.EarlyStopping]}, "instances of Callback"),
     ],

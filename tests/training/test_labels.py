@@ -158,6 +158,32 @@ def test_validation_split_allows_what_chance_or_regression_explains():
         small_model(1, "sigmoid", loss="bce").fit(x, np.arange(200) >= 180, validation_split=0.2)
 
 
+def test_validation_split_only_warns_of_classes_that_come_in_bursts():
+    faults = (np.arange(400) // 40 == 2).astype(int)
+    with pytest.warns(UserWarning, match="validation side has no sample of class 1"):
+        history = small_model(1, "sigmoid", loss="bce").fit(
+            labelled(400)[0], faults, validation_split=0.3, verbose=0
+        )
+    assert "val_loss" in history.history
+
+
+def test_validation_split_sees_sorted_rows_behind_unit_axes():
+    model = cnnkit.Sequential([cnnkit.Input((5,)), layers.Dense(3), layers.Reshape((3, 1, 1))])
+    model.compile(loss=losses.SparseCategoricalCrossentropy(from_logits=True, axis=1))
+    y = np.repeat([2, 0, 1], 50).reshape(-1, 1, 1)
+    with pytest.raises(ValueError, match="sorted by class"):
+        model.fit(labelled(150)[0], y, validation_split=0.2)
+
+
+def test_validation_data_takes_the_place_of_a_split():
+    x, y = labelled()
+    model = classifier()
+    with pytest.warns(UserWarning, match="`validation_split` is not used"):
+        history = model.fit(x, y, 1, validation_split=0.5, validation_data=(x[:3], y[:3]))
+    assert model.optimizer.iterations == 50
+    assert history.history["val_loss"] == [model.evaluate(x[:3], y[:3], 1)[0]]
+
+
 def test_validation_split_takes_the_last_rows():
     x, y = labelled()
     model = classifier()
@@ -208,7 +234,7 @@ def test_columns_are_matched_by_name(frame):
     )
     assert np.array_equal(model.predict(type(frame)(plain), verbose=0), expected)
     with pytest.raises(ValueError, match=r"lacks the column\(s\) \['c'\]"):
-        model.predict_on_batch(frame.rename(columns={"c": "z"}))
+        model.predict_on_batch(frame.drop(columns="c"))
 
 
 def test_a_refused_frame_is_not_remembered(frame):

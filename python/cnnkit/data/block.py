@@ -1,13 +1,26 @@
 """The unit of data that the engine runs in one call."""
 
+import functools
+import math
 import re
+from collections.abc import Iterator
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cnnkit import _core
+from cnnkit import _core, _tree
 from cnnkit.data.lazy_array import LazyArray, Rows
+from cnnkit.data.stored import Resident, is_lazy
 from cnnkit.data.structure import leaves, map_leaves
+
+#: (x, y, sample_weight)
+Data = tuple[Any, Any, Any]
+
+CHUNK_ELEMENTS = 2**22
+
+
+class RowsError(ValueError):
+    """Arrays lack a first axis in common, as single samples do."""
 
 
 class Block(NamedTuple):
@@ -42,8 +55,8 @@ class Block(NamedTuple):
 
     @property
     def steps(self) -> int:
-        """The number of batches."""
-        return -(-self.rows // self.batch_size)
+        """The number of batches. An empty one counts, as it does in its source's length."""
+        return -(-self.rows // self.batch_size) or 1
 
     def batches(self, start: int, stop: int | None = None) -> "Block":
         """Returns the batches from `start` up to `stop`, without copying the arrays."""
@@ -71,29 +84,54 @@ def is_plain_batch(x: Any, y: Any, sample_weight: Any = None) -> bool:
     return sample_weight is None and is_plain(x) and is_plain(y) and len(x) == len(y)
 
 
-def numeric_arrays(name: str, structure: Any, convert: Any) -> Any:
-    """Converts each array of an argument, and checks that it holds rows of real numbers."""
+def unpacked(batch: Any) -> Data:
+    """The parts of what a source gives: x alone, (x, y) or (x, y, sample_weight)."""
+    if not isinstance(batch, tuple | list) or (isinstance(batch, list) and _tree.is_numbers(batch)):
+        return batch, None, None
+    if not 1 <= len(batch) <= 3:
+        raise ValueError(
+            f"A batch must be x, (x, y) or (x, y, sample_weight), but got {len(batch)} items. "
+            f"Put several inputs in a tuple or dict of their own."
+        )
+    x, y, weights = (*batch, None, None)[:3]
+    return x, y, weights
 
-    def checked(value: Any) -> Any:
-        try:
-            array = convert(value)
-        except ValueError as error:
-            raise ValueError(f"`{name}` cannot be read as an array: {error}") from error
-        if array.dtype.kind not in "biuf":
-            hint = ', or convert with `.astype("float32")`' if array.dtype.kind == "O" else ""
-            raise ValueError(
-                f"`{name}` must hold real numbers, but got a {type(value).__name__} "
-                f"of dtype {array.dtype}. Encode it as numbers first{hint}."
-            )
-        if not array.shape:
-            raise ValueError(f"`{name}` needs an axis of samples, but got the scalar {value!r}.")
-        return array
 
-    return map_leaves(checked, structure)
+def as_arrays(data: Data) -> Data:
+    """The data as arrays of real numbers with the same rows. Lazy ones stay unread."""
+    if is_plain_batch(*data):
+        return data
+    x, y, weights = (
+        map_leaves(functools.partial(_numeric, name), part)
+        for name, part in zip(("x", "y", "sample_weight"), data, strict=True)
+    )
+    common_rows(x, y, weights)
+    return x, y, weights
+
+
+def _numeric(name: str, value: Any) -> Any:
+    array = value.values if isinstance(value, Resident) else value
+    try:
+        array = array if is_lazy(array) else np.asarray(array)
+    except ValueError as error:
+        raise ValueError(f"`{name}` cannot be read as an array: {error}") from error
+    if array.dtype.kind not in "biuf":
+        advice = "Encode it as numbers first"
+        if hasattr(value, "toarray"):
+            advice = "Sparse matrices are not supported: pass its `.toarray()`"
+        elif array.dtype.kind == "O":
+            advice += ', or convert with `.astype("float32")`'
+        raise ValueError(
+            f"`{name}` must hold real numbers, but got a {type(value).__name__} "
+            f"of dtype {array.dtype}. {advice}."
+        )
+    if not array.shape:
+        raise RowsError(f"`{name}` needs an axis of samples, but got the scalar {value!r}.")
+    return array
 
 
 def common_rows(x: Any, y: Any, sample_weight: Any) -> int:
-    """Returns the number of rows that all the arrays have, and raises if there is none."""
+    """Returns the number of rows that all the arrays have, and raises if they differ."""
     named = {"x": x, "y": y, "sample_weight": sample_weight}
     counts = [(name, len(array)) for name, part in named.items() for array in leaves(part)]
     if not leaves(x):
@@ -104,7 +142,11 @@ def common_rows(x: Any, y: Any, sample_weight: Any) -> int:
         hint = " If a file has its samples on another axis, give `sample_axis`." if opened else ""
         if isinstance(x, list) and ("y", len(x)) in counts:
             hint = " A list stands for several inputs. Join a list of samples with `numpy.stack`."
-        raise ValueError(f"All arrays must have the same number of rows, but {found}.{hint}")
-    if counts[0][1] == 0:
-        raise ValueError("`x` has no rows. Expected at least one sample.")
+        raise RowsError(f"All arrays must have the same number of rows, but {found}.{hint}")
     return counts[0][1]
+
+
+def chunks(array: Any, elements: int = CHUNK_ELEMENTS) -> Iterator[Any]:
+    """The rows of an array, lazy or not, a bounded number at a time."""
+    rows = max(1, elements // max(1, math.prod(array.shape[1:])))
+    return (np.asarray(array[start : start + rows]) for start in range(0, len(array), rows))

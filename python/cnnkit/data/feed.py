@@ -1,23 +1,36 @@
 """The one path by which data reaches `fit`, `evaluate` and `predict`."""
 
-from collections.abc import Generator, Iterable, Iterator, Mapping
+from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
 import numpy as np
 
 from cnnkit import _core, _ranks
 from cnnkit._arguments import check_integer
-from cnnkit.data.block import Block, common_rows, is_plain_batch, numeric_arrays
+from cnnkit._warnings import warn
+from cnnkit.data.block import (
+    Block,
+    Data,
+    RowsError,
+    as_arrays,
+    common_rows,
+    is_plain_batch,
+    unpacked,
+)
 from cnnkit.data.lazy_array import LazyArray, Rows
 from cnnkit.data.prefetch import read_ahead
 from cnnkit.data.py_dataset import PyDataset, batch_numbers, load_batches
-from cnnkit.data.stored import Resident, as_lazy, is_lazy
-from cnnkit.data.streams import Stream, is_numbered
+from cnnkit.data.sources import is_batched, is_py_dataset, length_of
+from cnnkit.data.stored import as_lazy, is_lazy
+from cnnkit.data.streams import Stream
 from cnnkit.data.structure import leaves, map_leaves
 from cnnkit.data.views import in_stored_order
 from cnnkit.data.windows import plan_windows
 
 DEFAULT_BATCH_SIZE = 32
+
+#: Turns what a user gives into checked arrays.
+Prepare = Callable[[Data], Data]
 
 
 class Feed:
@@ -26,11 +39,14 @@ class Feed:
     Attributes:
         steps: The batches in one pass over the source, or None if that is not known yet.
         rows: The rows in one pass, or None if the source makes its own batches.
+        arrays: (x, y, sample_weight), or None if the source makes its own batches.
+        restartable: Whether there can be more than one pass.
     """
 
     steps: int | None = None
     rows: int | None = None
-    _restartable = True
+    arrays: Data | None = None
+    restartable = True
     _depth = 0  # How many blocks a thread makes ahead of their use.
 
     def __init__(self) -> None:
@@ -47,10 +63,26 @@ class Feed:
         With `steps`, each epoch goes on where the one before it stopped, and the source is started
         again when it ends. Close the generator to stop early.
         """
-        if steps is None:
-            blocks = self._checked_pass(seed, epoch)
-        else:
-            blocks = self._counted(seed, epoch, check_integer(steps, "steps"))
+        if (steps := self.checked_steps(steps)) is None:
+            return self._ahead(self._checked_pass(seed, epoch))
+        return self._ahead(self._counted(seed, epoch, steps))
+
+    def once(self, steps: int | None = None) -> Generator[Block, None, None]:
+        """Yields at most `steps` batches of one pass: starting again would count rows twice."""
+        blocks, steps = self._checked_pass(0, 0), self.checked_steps(steps)
+        if steps is not None and (self.steps is None or steps < self.steps):
+            blocks = _first_batches(blocks, steps)
+        return self._ahead(blocks)
+
+    def checked_steps(self, steps: Any) -> int | None:
+        """A count of batches, or None for a whole pass, which Keras also writes as 0 or -1."""
+        # Scripts work this out as `len(x) // batch_size`, or with `np.ceil`.
+        if steps is None or steps == -1 or (steps == 0 and self.steps):
+            return None
+        is_whole = isinstance(steps, float | np.floating) and float(steps).is_integer()
+        return check_integer(int(steps) if is_whole else steps, "steps")
+
+    def _ahead(self, blocks: Iterator[Block]) -> Generator[Block, None, None]:
         yield from read_ahead(blocks, self._depth) if self._depth else blocks
 
     def in_given_order(self, outputs: Any) -> Any:
@@ -61,15 +93,15 @@ class Feed:
         raise NotImplementedError
 
     def _checked_pass(self, seed: int, number: int) -> Iterator[Block]:
-        steps = 0
+        steps, has_rows = 0, False
         for block in self._one_pass(seed, number):
-            steps += block.steps
+            steps, has_rows = steps + block.steps, has_rows or block.rows > 0
             yield block
-        if steps == 0 and self._restartable:
+        if not has_rows and self.restartable:
             raise ValueError(
                 "The data gave no batches. It is empty, or it cannot be iterated a second time."
             )
-        if steps == 0:
+        if not has_rows:
             raise ValueError(
                 "The generator ran out of batches, and a generator cannot be started again. Pass "
                 "the generator function itself or a PyDataset, make it loop for ever and give "
@@ -90,8 +122,12 @@ class Feed:
         self._next_epoch = epoch + 1
 
     def _next_batches(self, seed: int, steps: int) -> Iterator[Block]:
+        asked = steps
         while steps:
             block = self._unused or next(self._blocks, None)
+            if block is None and not self.restartable and steps < asked:
+                warn(f"The generator ran out after {asked - steps} of the epoch's {asked} steps.")
+                return
             if block is None:
                 self._blocks = self._checked_pass(seed, self._next_pass)
                 self._next_pass += 1
@@ -108,7 +144,9 @@ class _MemoryFeed(Feed):
     def __init__(self, arrays: tuple[Any, Any, Any], batch_size: int, shuffle: bool) -> None:
         super().__init__()
         self._arrays, self._batch_size, self._shuffle = arrays, batch_size, shuffle
-        self.rows = common_rows(*arrays)
+        self.arrays, self.rows = arrays, common_rows(*arrays)
+        if not self.rows:
+            raise ValueError("`x` has no rows. Expected at least one sample.")
         self.steps = -(-self.rows // batch_size)
         self._cache = _core.ArrayCache()
 
@@ -190,31 +228,54 @@ class _StorageFeed(_MemoryFeed):
 class _StreamFeed(Feed):
     _depth = 4
 
-    def __init__(self, stream: Stream, in_order: bool) -> None:
+    def __init__(self, stream: Stream, in_order: bool, prepare: Prepare) -> None:
         super().__init__()
-        self._stream, self._in_order = stream, in_order
-        self.steps, self._restartable = stream.count, stream.restartable
+        self._stream, self._in_order, self._prepare = stream, in_order, prepare
+        self.steps, self.restartable = stream.count, stream.restartable
 
     def _one_pass(self, seed: int, number: int) -> Iterator[Block]:
-        return map(_batch_as_block, self._stream._batches_of_rank(self._in_order))
+        batches = self._stream._batches_of_rank(self._in_order)
+        return (_batch_as_block(batch, self._prepare) for batch in batches)
+
+
+class _Borrowed(PyDataset):
+    """Another library's `PyDataset` or `Sequence`, with the parts that it may lack."""
+
+    def __init__(self, dataset: Any) -> None:
+        options = ("workers", "use_multiprocessing", "max_queue_size")
+        super().__init__(*(getattr(dataset, name, getattr(self, name)) for name in options))
+        self._dataset = dataset
+
+    def __getitem__(self, index: int) -> Any:
+        return self._dataset[index]
+
+    @property
+    def num_batches(self) -> int | None:
+        return length_of(self._dataset)
+
+    def on_epoch_begin(self) -> None:
+        if hasattr(self._dataset, "on_epoch_begin"):
+            self._dataset.on_epoch_begin()
+
+    def on_epoch_end(self) -> None:
+        self._dataset.on_epoch_end()
 
 
 class _PyDatasetFeed(Feed):
-    def __init__(self, dataset: PyDataset, shuffle: bool) -> None:
+    def __init__(self, given: Any, shuffle: bool, prepare: Prepare) -> None:
         super().__init__()
-        self._dataset, self._shuffle = dataset, shuffle
+        dataset = given if isinstance(given, PyDataset) else _Borrowed(given)
+        self._dataset, self._shuffle, self._prepare = dataset, shuffle, prepare
         self.steps = dataset.num_batches
         self._depth = dataset.max_queue_size if dataset.workers == 1 else min(1, dataset.workers)
 
-    def epoch(
-        self, seed: int, epoch: int, steps: int | None = None
-    ) -> Generator[Block, None, None]:
+    def checked_steps(self, steps: Any) -> int | None:
+        steps = super().checked_steps(steps)
         if steps is None and self._dataset.num_batches is None:
             raise ValueError(
-                f"{type(self._dataset).__name__} has no end. Define its __len__, "
-                f"or give the number of steps."
+                "The PyDataset has no end. Define its __len__, or give the number of steps."
             )
-        return super().epoch(seed, epoch, steps)
+        return steps
 
     def _one_pass(self, seed: int, number: int) -> Iterator[Block]:
         self._dataset.on_epoch_begin()
@@ -222,21 +283,10 @@ class _PyDatasetFeed(Feed):
         if self._shuffle and count:
             numbers = _core.shuffled_order(count, seed, number).tolist()
         for done, batch in enumerate(load_batches(self._dataset, numbers), start=1):
-            block = _batch_as_block(batch)
+            block = _batch_as_block(batch, self._prepare)
             if done == count:  # With a count of steps, nothing asks for more after the last batch.
                 self._dataset.on_epoch_end()
             yield block
-
-
-def is_batched(x: Any) -> bool:
-    """Whether `x` makes its own batches, rather than being an array or a structure of arrays."""
-    if isinstance(x, list) and x and isinstance(x[0], tuple):  # A list of (x, y) batches.
-        return any(hasattr(part, "shape") for part in leaves(x[0]))
-    if hasattr(x, "shape") or isinstance(x, list | tuple | Mapping | str | bytes | range):
-        return False
-    return (
-        isinstance(x, Iterable) or callable(x) or (is_numbered(x) and not hasattr(x, "__array__"))
-    )
 
 
 def make_feed(
@@ -248,6 +298,7 @@ def make_feed(
     *,
     in_order: bool = False,
     any_order: bool = False,
+    prepare: Prepare = as_arrays,
 ) -> Feed:
     """Checks the data that a model was given, and returns its feed.
 
@@ -259,31 +310,31 @@ def make_feed(
         shuffle: Whether to shuffle the rows of arrays, or the batches of a PyDataset.
         in_order: Turns off a stream's own shuffling too, as `predict` does.
         any_order: Lets the rows of lazy arrays come in the order that is fastest to read.
+        prepare: Is applied to the arrays, or else to each batch of the source.
     """
     size = DEFAULT_BATCH_SIZE if batch_size is None else check_integer(batch_size, "batch_size")
-    if is_plain_batch(x, y, sample_weight):
-        return _MemoryFeed((x, y, None), size, shuffle)
     if is_batched(x):
         if y is not None or sample_weight is not None:
             raise ValueError(
                 f"`x` is a {type(x).__name__}, which gives whole batches, so `y` and "
                 f"`sample_weight` must be left out. Have it give (x, y) or (x, y, sample_weight)."
             )
-        if isinstance(x, PyDataset):
-            return _PyDatasetFeed(x, shuffle)
-        return _StreamFeed(Stream(x), in_order)
+        if is_py_dataset(x):
+            return _PyDatasetFeed(x, shuffle, prepare)
+        return _StreamFeed(Stream(x), in_order, prepare)
 
-    named = {"x": x, "y": y, "sample_weight": sample_weight}
-    x, y, sample_weight = (numeric_arrays(name, part, _unread) for name, part in named.items())
+    x, y, sample_weight = prepare((x, y, sample_weight))
     if any(is_lazy(array) for array in leaves((x, y, sample_weight))):
         return _StorageFeed(map_leaves(as_lazy, (x, y, sample_weight)), size, shuffle, any_order)
     return _MemoryFeed((x, y, sample_weight), size, shuffle)
 
 
-def _unread(array: Any) -> Any:
-    if isinstance(array, Resident):
-        array = array.values
-    return array if is_lazy(array) else np.asarray(array)
+def _first_batches(blocks: Iterator[Block], steps: int) -> Iterator[Block]:
+    for block in blocks:
+        yield block.batches(0, steps)
+        steps -= block.steps
+        if steps <= 0:
+            return
 
 
 def _read_after(head: Any, array: LazyArray, rows: Any) -> Any:
@@ -306,23 +357,14 @@ def _arranged_like(structure: Any, arrays: list[Any]) -> Any:
     return map_leaves(lambda _: next(remaining), structure)
 
 
-def _batch_as_block(batch: Any) -> Block:
-    parts = batch if isinstance(batch, tuple | list) else (batch,)
-    if not 1 <= len(parts) <= 3:
-        raise ValueError(
-            f"A batch must be x, (x, y) or (x, y, sample_weight), but got {len(parts)} items. "
-            f"Put several inputs in a tuple or dict of their own."
-        )
-    # Copied, because loaders often fill the same arrays again for the next batch.
-    if len(parts) == 2 and is_plain_batch(*parts):
-        return Block(parts[0].copy(), parts[1].copy(), None, len(parts[0]))
+def _batch_as_block(batch: Any, prepare: Prepare) -> Block:
     try:
-        x, y, sample_weight = (
-            numeric_arrays(name, part, lambda value: np.asarray(value).copy())
-            for name, part in zip(("x", "y", "sample_weight"), (*parts, None, None), strict=False)
-        )
-        return Block(x, y, sample_weight, common_rows(x, y, sample_weight))
+        x, y, weights = data = prepare(unpacked(batch))
     except ValueError as error:
-        raise ValueError(
-            f"The data gave a bad batch. {error} If it gives single samples, use data.batch."
-        ) from error
+        hint = " If it gives single samples, use data.batch." * isinstance(error, RowsError)
+        raise ValueError(f"The data gave a bad batch. {error}{hint}") from error
+    # Copied, because loaders often fill the same arrays again for the next batch.
+    if is_plain_batch(*data):
+        return Block(x.copy(), y.copy(), None, len(x))
+    x, y, weights = (map_leaves(lambda array: np.asarray(array).copy(), part) for part in data)
+    return Block(x, y, weights, len(leaves(x)[0]) or 1)

@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from cnnkit.data.frames import is_pandas
 from cnnkit.data.prefetch import map_ahead
 from cnnkit.data.structure import map_leaves
 
@@ -73,7 +74,7 @@ def load_batches(dataset: PyDataset, numbers: Iterable[int]) -> Iterator[Any]:
     depth = max(dataset.workers, dataset.max_queue_size)
     if not dataset.use_multiprocessing:
         threads = futures.ThreadPoolExecutor(dataset.workers, "cnnkit-worker")
-        return map_ahead(threads, lambda n: map_leaves(np.array, dataset[n]), numbers, depth)
+        return map_ahead(threads, lambda n: map_leaves(_copied, dataset[n]), numbers, depth)
     # New processes for each pass see what on_epoch_end has changed.
     processes = futures.ProcessPoolExecutor(
         dataset.workers, initializer=_adopt, initargs=(dataset,)
@@ -95,3 +96,7 @@ def _load(task: tuple[int, int]) -> Any:
     np.random.seed(task)
     random.seed(hash(task))
     return _worker_dataset[task[0]]
+
+
+def _copied(value: Any) -> Any:
+    return value.copy() if is_pandas(value) else np.array(value)

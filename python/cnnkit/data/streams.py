@@ -11,6 +11,7 @@ import numpy as np
 from cnnkit._arguments import check_integer, check_seed
 from cnnkit._seeds import draw_seed
 from cnnkit.data.lazy_array import LazyArray
+from cnnkit.data.sources import is_array, is_numbered, is_py_dataset, length_of, one_pass
 from cnnkit.data.stored import as_lazy
 from cnnkit.data.training_signal import is_feeding_fit, steps
 
@@ -22,7 +23,8 @@ class Stream:
 
     Args:
         source: An iterable, or a function that returns one, such as a generator function. A
-            generator object lasts for one pass; anything else is started again for each.
+            generator object lasts for one pass; anything else is started again for each. A source
+            with a length ends there.
 
     Attributes:
         count: The number of items in a pass, or None if that is unknown.
@@ -33,7 +35,8 @@ class Stream:
     _buffer_uses: "_BufferUses | None" = None
 
     def __init__(self, source: Source) -> None:
-        if not (isinstance(source, Iterable) or is_numbered(source) or callable(source)):
+        is_source = isinstance(source, Iterable) or is_numbered(source) or is_py_dataset(source)
+        if not (is_source or callable(source)):
             raise TypeError(
                 f"Expected an iterable or a function that returns one, "
                 f"but got {type(source).__name__}."
@@ -42,21 +45,15 @@ class Stream:
         if isinstance(source, Stream):
             self._reshuffles_itself = source._reshuffles_itself
             self._buffer_uses = source._buffer_uses
-        self.restartable = getattr(source, "restartable", not isinstance(source, Iterator))
-        try:
-            self.count: int | None = len(source)  # type: ignore[arg-type]
-        except TypeError:
-            self.count = None
+        self.count = length_of(source)
+        goes_round = self.count is not None or not isinstance(source, Iterator)
+        self.restartable = getattr(source, "restartable", goes_round)
 
     def items(self, in_order: bool = False) -> Iterator[Any]:
         """Starts a pass. With `in_order`, nothing is shuffled."""
         if isinstance(self._source, Stream):
             return self._source.items(in_order)
-        if isinstance(self._source, Iterable):
-            return iter(self._source)
-        if is_numbered(self._source):
-            return (self._source[number] for number in range(len(self._source)))
-        return iter(self._source())
+        return one_pass(self._source)
 
     def _batches_of_rank(self, in_order: bool) -> Iterator[Any]:
         """Like `items`, but the inputs of other ranks' rows may be left blank."""
@@ -183,14 +180,9 @@ def map(function: Callable[..., Any], source: Any) -> LazyArray | Stream:
     """
     if not callable(function):
         raise TypeError(f"data.map takes the function first, but got {type(function).__name__}.")
-    if hasattr(source, "shape"):
+    if is_array(source):
         return as_lazy(source).map(function)
     return Stream(source).map(function)
-
-
-def is_numbered(source: Any) -> bool:
-    """Whether items are fetched by number, as from a PyTorch `Dataset`."""
-    return hasattr(type(source), "__getitem__") and hasattr(type(source), "__len__")
 
 
 def _shuffled(items: Iterator[Any], size: int, chance: random.Random) -> Iterator[Any]:

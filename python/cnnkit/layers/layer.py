@@ -8,6 +8,7 @@ from typing import Any
 
 from cnnkit import _tree, activations, mixed_precision, ops, regularizers
 from cnnkit._naming import unique_name
+from cnnkit.data.frames import in_known_order
 from cnnkit.layers import calling, keywords
 from cnnkit.layers.container import Container
 from cnnkit.ops.operation import Node
@@ -82,6 +83,8 @@ class Layer(Container, Configurable):
     #: `call` is running on the tensors of a graph, only to record which layers it calls.
     _exposing = False
     _build_shapes: dict[str, Any] | None = None
+    #: The column names of the DataFrames that its weights may have been fitted to.
+    _column_orders: tuple[list[str], ...] = ()
     _constructor_call: tuple[tuple[Any, ...], dict[str, Any]]
 
     def __init_subclass__(cls, **kwargs: Any) -> None:
@@ -150,6 +153,8 @@ class Layer(Container, Configurable):
         """Applies the layer, which is built first if need be. Arrays give arrays."""
         if "_nodes" not in vars(self):
             raise RuntimeError(f"{type(self).__name__}.__init__ must call `super().__init__()`.")
+        if self._column_orders and args:
+            args = (in_known_order(args[0], self._column_orders), *args[1:])
         return calling.invoke(self, args, kwargs)
 
     def call(self, *args: Any, **kwargs: Any) -> Any:
@@ -170,6 +175,21 @@ class Layer(Container, Configurable):
     def _finish_build(self, shapes: dict[str, Any]) -> None:
         self._build_shapes = shapes
         vars(self)["built"] = True
+
+    def _note_columns(self, names: list[str]) -> None:
+        """Keeps the order of a model's DataFrame, if this layer could be the one that reads it."""
+        shape: Any = (self._build_shapes or {}).get("input_shape")
+        is_as_wide = _tree.is_shape(shape) and tuple(shape)[1:] == (len(names),)
+        if is_as_wide and self._own_weights and names not in self._column_orders:
+            self._column_orders += (names,)
+
+    def _get_notes(self) -> dict[str, Any]:
+        """What the layer has learnt beside its weights, ready for JSON."""
+        return {"columns": list(self._column_orders)} if self._column_orders else {}
+
+    def _set_notes(self, notes: Mapping[str, Any]) -> None:
+        """Takes on the result of `_get_notes`."""
+        self._column_orders = tuple([*map(str, names)] for names in notes.get("columns", ()))
 
     def _forget_weights_but(self, kept: list[Any]) -> None:
         """Undoes a `build` that failed, so that another can follow."""

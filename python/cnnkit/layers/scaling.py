@@ -1,12 +1,18 @@
 """Layers that bring raw data to a useful range."""
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 
 from cnnkit import _tree, config, ops
 from cnnkit._arguments import check_integer, to_axes
+from cnnkit.data.block import chunks, unpacked
+from cnnkit.data.frames import column_names, in_known_order, is_pandas, table_values
+from cnnkit.data.sources import is_array, is_py_dataset, length_of
+from cnnkit.data.stored import is_lazy
+from cnnkit.data.streams import Stream
+from cnnkit.data.structure import leaves
 from cnnkit.layers.input_spec import InputSpec, known_extent
 from cnnkit.layers.layer import Layer
 from cnnkit.layers.normalization import along_axes
@@ -84,11 +90,11 @@ class Normalization(Layer):
         return np.broadcast_to(values, self._shape)
 
     def adapt(self, data: Any) -> None:
-        """Sets the statistics from an array, a table, or an iterable of batches."""
+        """Sets the statistics from an array, a table, or the inputs of a source of batches."""
         if self._given["mean"] is not None:
             raise ValueError(f"{self.name!r} was given `mean` and `variance`, so it cannot adapt.")
         count, mean, squares = 0, np.zeros(()), np.zeros(())
-        for batch in _batches(data):
+        for batch in self._batches(data):
             self.build((None, *batch.shape[1:]))
             kept = to_axes(self.axis, batch.ndim)
             reduced = tuple(axis for axis in range(batch.ndim) if axis not in kept)
@@ -105,6 +111,33 @@ class Normalization(Layer):
         self.mean.assign(mean)
         self.variance.assign(squares / count)
 
+    def _batches(self, data: Any) -> Iterator[Any]:
+        """The inputs, some rows at a time, in float64."""
+        is_whole = is_array(data) or (isinstance(data, list | tuple) and _tree.is_numbers(data))
+        if is_py_dataset(data) and length_of(data) is None:
+            raise ValueError(f"{self.name!r} cannot adapt to a PyDataset that has no end.")
+        for item in (data,) if is_whole else Stream(data).items(in_order=True):
+            inputs = self._as_array(item if is_whole else unpacked(item)[0])
+            # Only a source's items can be single samples, which a batch's axes tell apart.
+            if not inputs.ndim or (not is_whole and inputs.ndim == 1 and self.axis):
+                inputs = inputs[None]
+            for part in chunks(inputs, _ELEMENTS_PER_CHUNK):
+                if part.size:
+                    yield part.astype(np.float64, copy=False)
+
+    def _as_array(self, inputs: Any) -> Any:
+        if len(leaves(inputs)) != 1 or isinstance(inputs, Mapping):
+            raise ValueError(
+                f"{self.name!r} adapts to one input, but the data gives several. Pick it, for "
+                'instance with `data.map(lambda x, y: x["name"], source)`.'
+            )
+        if is_pandas(inputs):
+            inputs = in_known_order(inputs, self._column_orders)
+            if (names := column_names(inputs)) and names not in self._column_orders:
+                self._column_orders += (names,)
+            return table_values(inputs, "data")
+        return inputs if is_lazy(inputs) else np.asarray(inputs)
+
     def call(self, inputs: Any) -> Any:
         axes = sorted(to_axes(self.axis, inputs.ndim))
         mean = along_axes(self.mean, axes, inputs.ndim)
@@ -115,18 +148,3 @@ class Normalization(Layer):
     def _argument(self, name: str) -> Any:
         # Adapted statistics are weights, and no part of the config.
         return self._given[name] if name in self._given else super()._argument(name)
-
-
-def _batches(data: Any) -> Iterator[Any]:
-    """The inputs of each batch, in float64."""
-    source: Iterable[Any] = data
-    if hasattr(data, "shape") or _tree.is_numbers(data):
-        array = data if isinstance(getattr(data, "dtype", None), np.dtype) else np.asarray(data)
-        rows = max(_ELEMENTS_PER_CHUNK // max(int(np.prod(array.shape[1:])), 1), 1)
-        source = (array[start : start + rows] for start in range(0, len(array), rows))
-    elif hasattr(data, "__getitem__") and hasattr(data, "__len__"):
-        source = (data[index] for index in range(len(data)))
-    for batch in source:
-        values = np.asarray(batch[0] if isinstance(batch, tuple) else batch, dtype=np.float64)
-        if values.size:
-            yield values

@@ -10,6 +10,8 @@ import numpy as np
 import cnnkit
 from cnnkit import _tree, ops
 from cnnkit._arguments import suggestion
+from cnnkit.data.frames import is_pandas
+from cnnkit.data.structure import check_order, is_nested_like, leaves, only_needed
 from cnnkit.layers import calling
 from cnnkit.layers.input_layer import Input
 from cnnkit.layers.layer import Layer
@@ -19,7 +21,7 @@ from cnnkit.models.graph import Graph
 from cnnkit.models.trace import Trace
 from cnnkit.ops.operation import is_graph_tensor
 from cnnkit.ops.scope import current_scope, not_tracing, tracing
-from cnnkit.ops.tensor import Tensor, to_tensor
+from cnnkit.ops.tensor import Array, Tensor, to_tensor
 from cnnkit.serialization import (
     custom_object_scope,
     is_built_in,
@@ -27,6 +29,7 @@ from cnnkit.serialization import (
     serialize_keras_object,
 )
 from cnnkit.training import Trainer
+from cnnkit.training.columns import Columns
 
 
 class Model(Trainer, Layer):
@@ -100,13 +103,32 @@ class Model(Trainer, Layer):
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Applies the model. Arrays go through as one batch, and give arrays."""
+        if not args and "inputs" in kwargs and self._graph:
+            args = (kwargs.pop("inputs"),)
+        if args and type(args[0]) is not np.ndarray:
+            args = (self._without_frames(args[0]), *args[1:])
         runs_graph = self._graph and is_built_in(type(self).call)
         if runs_graph and len(args) == 1 and kwargs.keys() <= {"training"} and not current_scope():
             arrays = self._flatten_inputs(calling.data_as_arrays(args[0]))
             is_batch = all(isinstance(each, np.ndarray) and each.ndim for each in arrays)
             if is_batch and len({len(each) for each in arrays}) == 1:
+                if not len(arrays[0]):
+                    return self._no_outputs(args[0])
                 return self._direct_calls.run(self, arrays, kwargs.get("training"))
         return super().__call__(*args, **kwargs)
+
+    def _without_frames(self, inputs: Any) -> Any:
+        names = []
+        if self._graph and is_built_in(type(self).call):
+            names = self.input_names
+            inputs = only_needed(inputs, self._graph.input_nest, names)
+        if not any(map(is_pandas, leaves(inputs))):
+            return inputs
+        return Columns(self).without_pandas(inputs, "x", names)
+
+    def _no_outputs(self, inputs: Any) -> Any:
+        outputs = Trainer.predict_on_batch(self, inputs)
+        return _tree.map_structure(lambda array: array.view(Array), outputs)
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         """Runs the graph. A subclassed model overrides this."""
@@ -122,19 +144,20 @@ class Model(Trainer, Layer):
             return _tree.flatten(inputs, _tree.is_numbers)
         if type(inputs) is np.ndarray and len(self._graph.inputs) == 1:
             return [inputs]
-        names = self.input_names
-        declared = self._graph.input_nest
-        is_deep = isinstance(declared, dict) and len(declared) != len(names)
-        if isinstance(inputs, Mapping) and not is_deep:
+        names, declared = self.input_names, self._graph.input_nest
+        inputs = only_needed(inputs, declared, names)
+        check_order(inputs, declared, f"The input of {self.name!r}")
+        if isinstance(inputs, Mapping) and not is_nested_like(inputs, declared):
             if set(inputs) != set(names):
-                raise ValueError(f"{self.name!r} has the inputs {names}, but got {list(inputs)}.")
+                keys = list(declared) if isinstance(declared, dict) else names
+                raise ValueError(f"{self.name!r} has the inputs {keys}, but got {list(inputs)}.")
             return [inputs[name] for name in names]
-        leaves = _tree.flatten(inputs, _tree.is_numbers)
-        if len(leaves) != len(names):
+        flat = _tree.flatten(inputs, _tree.is_numbers)
+        if len(flat) != len(names):
             raise ValueError(
-                f"{self.name!r} takes {len(names)} input(s), {names}, but got {len(leaves)}."
+                f"{self.name!r} takes {len(names)} input(s), {names}, but got {len(flat)}."
             )
-        return leaves
+        return flat
 
     def _trace(self, inputs: Sequence[Tensor], training: bool | None) -> Trace:
         """Runs every `call` on new tensors, building the model first if need be."""
@@ -327,10 +350,10 @@ def _unwrapped(nest: Any) -> Any:
 
 
 def _names(nest: Any, stem: str) -> list[str]:
-    leaves = _tree.flatten(nest)
-    if isinstance(nest, dict) and len(nest) == len(leaves):
+    flat = _tree.flatten(nest)
+    if isinstance(nest, dict) and len(nest) == len(flat):
         return sorted(nest)
-    names = [getattr(leaf, "name", f"{stem}_{place}") for place, leaf in enumerate(leaves, start=1)]
+    names = [getattr(leaf, "name", f"{stem}_{place}") for place, leaf in enumerate(flat, start=1)]
     # One layer may give several outputs.
     seen: Counter[str] = Counter()
     for place, name in enumerate(names):

@@ -21,6 +21,7 @@ def describe_layers(keys: Mapping[Any, str], paths: Mapping[Weight, str]) -> dic
                 "policy": layer.dtype_policy.name,
                 "trainable": layer.trainable,
                 "trainable_weights": [weight.trainable for weight in layer._direct_weights()],
+                "notes": layer._get_notes(),
             }
             for layer, key in keys.items()
         },
@@ -73,6 +74,7 @@ def restore_layers(state: Mapping[str, Any], keys: Mapping[Any, str]) -> None:
             generator.seed, generator._drawn = (check_integer(each, "seed", 0) for each in numbers)
         # No config holds the policy of a layer that a subclass makes for itself.
         layer.dtype_policy = stored.get("policy", layer.dtype_policy)
+        layer._set_notes(stored.get("notes", {}))
         layer._trainable = bool(stored["trainable"])
         for weight, flag in zip(layer._direct_weights(), stored["trainable_weights"], strict=True):
             weight.trainable = flag

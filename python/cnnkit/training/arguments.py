@@ -1,16 +1,18 @@
 """The data arguments of a model's methods, as arrays or a source of batches."""
 
+import functools
+from collections.abc import Mapping
+from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from cnnkit._arguments import check_integer, suggestion
-from cnnkit.data.block import common_rows, is_plain_batch, numeric_arrays
-from cnnkit.data.feed import Feed, is_batched
-from cnnkit.data.stored import is_lazy
-from cnnkit.training.frames import without_pandas
-
-Data = tuple[Any, Any, Any]
+from cnnkit._arguments import suggestion
+from cnnkit.data.block import Data, as_arrays, is_plain, is_plain_batch
+from cnnkit.data.feed import Feed, make_feed
+from cnnkit.data.sources import is_batched
+from cnnkit.data.structure import check_order, is_nested_like, leaves, map_leaves, only_needed
+from cnnkit.training.columns import Columns
 
 _ON_THE_DATA = "Give it to the PyDataset instead."
 _RETIRED = {
@@ -36,41 +38,71 @@ def refuse_keywords(method: Any, keywords: dict[str, Any]) -> None:
         raise TypeError(f"`{method.__name__}` has no argument `{name}`.{hint}")
 
 
-def _array(value: Any) -> Any:
-    return value if is_lazy(value) else np.asarray(value)
-
-
-def prepared(model: Any, data: Data, columns: dict[str, list[str]] | None = None) -> Data:
-    """(x, y, sample_weight) as arrays in lists and dicts, unless `x` makes its own batches.
-
-    The columns of DataFrames are matched to `columns`, and new ones are added there. By default
-    they are those that the model was fitted on, and nothing is remembered.
-    """
+def prepared(model: Any, data: Data, columns: Columns | None = None) -> Data:
+    """(x, y, sample_weight) as checked arrays in lists and dicts. All data comes this way, be it
+    whole or one batch of a source."""
     x, y, weights = data
-    if is_plain_batch(*data) or is_batched(x):
+    if is_plain_batch(x, y, weights) or (y is None and weights is None and is_plain(x)):
         return data
-    if columns is None:
-        columns = dict(model._training_state.columns)
-    input_names, output_names = (
-        (model.input_names, model.output_names) if model._graph else ((), ())
+    columns = columns or Columns(model)
+    input_names, output_names = [], []
+    if model._graph:
+        input_names, output_names = model.input_names, model.output_names
+        x = only_needed(x, model._graph.input_nest, input_names)
+        y = _targets(model, y, output_names)
+        check_order(weights, model._graph.output_nest, "`sample_weight`")
+    return as_arrays(
+        (
+            columns.without_pandas(x, "x", input_names),
+            columns.without_pandas(y, "y", output_names),
+            columns.without_pandas(weights, "sample_weight", output_names),
+        )
     )
-    x = without_pandas(x, "x", input_names, columns)
-    y = without_pandas(y, "y", output_names, columns)
-    weights = without_pandas(weights, "sample_weight", output_names, {})
-    named = {"x": x, "y": y, "sample_weight": weights}
-    x, y, weights = (numeric_arrays(name, part, _array) for name, part in named.items())
-    common_rows(x, y, weights)
-    return x, y, weights
 
 
-def one_batch(model: Any, data: Data, columns: dict[str, list[str]] | None = None) -> Data:
+def _targets(model: Any, y: Any, names: list[str]) -> Any:
+    nest = model._graph.output_nest
+    outputs = model._objective.scoring(names).outputs if model._objective else ()
+    scored = [output.name for output in outputs if output.needs_targets]
+    if not isinstance(y, Mapping):
+        # Targets for some outputs only are in order if those outputs are.
+        if isinstance(nest, dict) and set(scored) <= set(nest):
+            nest = dict.fromkeys(key for key in nest if key in scored)
+        check_order(y, nest, "`y`")
+        return y
+    if scored and all(name in y for name in scored):
+        return {name: y[name] for name in scored}
+    # Nested outputs. Or else a key is wrong, which the loss will say.
+    return leaves(y) if is_nested_like(y, nest) else y
+
+
+def inputs_only(model: Any, data: Data, columns: Columns | None = None) -> Data:
+    """Like `prepared`, for a prediction. What comes beside `x`, such as file names, is unread."""
+    x, y, _ = data
+    # A lone label gives away a single sample, which could pass for a batch.
+    return prepared(model, (x, y if isinstance(y, Real) else None, None), columns)
+
+
+def one_batch(model: Any, data: Data, columns: Columns | None = None) -> Data:
     """Like `prepared`, but everything is in memory."""
     if is_batched(data[0]):
         raise ValueError(f"`x` must be one batch of arrays, but got a {type(data[0]).__name__}.")
-    x, y, weights = (
-        numeric_arrays("data", part, np.asarray) for part in prepared(model, data, columns)
-    )
+    x, y, weights = (map_leaves(np.asarray, part) for part in prepared(model, data, columns))
     return x, y, weights
+
+
+def scored_feed(
+    model: Any, data: Data, batch_size: int | None, columns: Columns | None = None, **options: bool
+) -> Feed:
+    """The feed of inputs and targets, to train on or to score."""
+    prepare = functools.partial(prepared, model, columns=columns or Columns(model))
+    return make_feed(*data, batch_size, prepare=prepare, **options)
+
+
+def prediction_feed(model: Any, x: Any, batch_size: int | None, any_order: bool) -> Feed:
+    """The feed of inputs alone, unshuffled."""
+    prepare = functools.partial(inputs_only, model, columns=Columns(model))
+    return make_feed(x, None, None, batch_size, in_order=True, any_order=any_order, prepare=prepare)
 
 
 def validation_parts(given: Any) -> Data:
@@ -84,10 +116,3 @@ def validation_parts(given: Any) -> Data:
         )
     x, y, weights = (*given, None, None)[:3]
     return x, y, weights
-
-
-def at_most_one_pass(steps: int | None, feed: Feed) -> int | None:
-    """`steps`, or None if that is all of the data: starting again would count rows twice."""
-    if steps is not None and feed.steps is not None and check_integer(steps, "steps") >= feed.steps:
-        return None
-    return steps

@@ -1,23 +1,26 @@
 """The loop over epochs."""
 
+import contextlib
 from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
-
 from cnnkit import _core, _ranks
 from cnnkit._arguments import check_integer
+from cnnkit._warnings import warn
 from cnnkit.callbacks import CallbackList, History, TerminateOnNaN
-from cnnkit.data.feed import Feed, is_batched, make_feed
+from cnnkit.data.block import Data
+from cnnkit.data.feed import Feed
+from cnnkit.data.sources import is_batched
+from cnnkit.data.streams import Stream
 from cnnkit.data.training_signal import feeding_fit
-from cnnkit.metrics.head import Head
-from cnnkit.training import validation_split
-from cnnkit.training.arguments import Data, at_most_one_pass, prepared, validation_parts
-from cnnkit.training.labels import ClassWeights, check_binary_targets, chunks, class_counts
-from cnnkit.training.passes import ScoredPass, is_stopped
-from cnnkit.training.programs import arrays_of
+from cnnkit.training.arguments import prepared, scored_feed, validation_parts
+from cnnkit.training.columns import Columns
+from cnnkit.training.labels import ClassWeights, count_classes
+from cnnkit.training.passes import Blocks, ScoredPass, is_stopped
 from cnnkit.training.progress import Progress
+from cnnkit.training.targets import balanced_weights, check_targets, is_balanced
+from cnnkit.training.validation_split import check_split, split_rows
 
 
 @dataclass
@@ -32,17 +35,10 @@ class Validation:
 
     def __post_init__(self) -> None:
         if self.split and self.data is not None:
-            raise ValueError("Give `validation_split` or `validation_data`, but not both.")
+            warn("`validation_split` is not used, since `validation_data` takes its place.")
+            self.split = None
         if not isinstance(self.frequency, Container):
             check_integer(self.frequency, "validation_freq")
-        if self.steps is not None:
-            check_integer(self.steps, "validation_steps")
-        is_tuned = self.steps is not None or self.batch_size is not None or self.frequency != 1
-        if is_tuned and not self.split and self.data is None:
-            raise ValueError(
-                "`validation_steps`, `validation_batch_size` and `validation_freq` need "
-                "`validation_data` or `validation_split`."
-            )
 
     def is_due(self, epoch: int) -> bool:
         """Whether to validate after this epoch, which counts from 0."""
@@ -62,84 +58,76 @@ class Fit:
         shuffle: bool,
         class_weight: Any,
         validation: Validation,
+        steps: int | None,
     ) -> None:
-        self._model, self._validation = model, validation
-        columns = dict(model._training_state.columns)
-        whole = prepared(model, data, columns)
-        data = whole
-        held_out: Data | None = None
-        if validation.split:
-            if is_batched(data[0]):
-                raise ValueError(
-                    f"`validation_split` needs arrays, but `x` is a {type(data[0]).__name__}. "
-                    "Give `validation_data`."
-                )
-            data, held_out = validation_split.split_rows(data, validation.split)
-        elif validation.data is not None:
-            held_out = prepared(model, validation_parts(validation.data), dict(columns))
-        self._feed = make_feed(*data, batch_size, shuffle)
+        self._model, self._validation, self._batch_size = model, validation, batch_size
+        self._columns = Columns(model)
+        self._held_out_data = None if validation.data is None else validation_parts(validation.data)
         self._held_out: Feed | None = None
-        if held_out:
-            size = batch_size if validation.batch_size is None else validation.batch_size
-            self._held_out = make_feed(*held_out, size, any_order=not validation.steps)
+        self._is_ready = False
+        if validation.split:
+            data = self._split(data, validation.split)
+        self._feed = scored_feed(model, data, batch_size, self._columns, shuffle=shuffle)
+        self._steps = self._feed.checked_steps(steps)
+        check_targets(model, self._feed.arrays, model.optimizer)
+        self._class_weights = self._parse_class_weight(class_weight, data[0])
+        if self._feed.arrays:
+            self._get_ready()
 
-        self._check_arrays(whole, model.optimizer)
-        if held_out and validation.split:
-            self._check_split(whole, data, held_out)
-        elif held_out:
+    def _split(self, data: Data, share: float) -> Data:
+        if is_batched(data[0]):
+            raise ValueError(
+                f"`validation_split` needs arrays, but `x` is a {type(data[0]).__name__}. "
+                "Give `validation_data`."
+            )
+        whole = prepared(self._model, data, self._columns)
+        training, self._held_out_data = split_rows(whole, share)
+        check_targets(self._model, whole, self._model.optimizer)
+        check_split(self._model, whole, training, self._held_out_data)
+        return training
+
+    def _get_ready(self) -> None:
+        """Opens the validation data, once the training data has set the order of columns."""
+        model, validation = self._model, self._validation
+        if self._held_out_data:
+            size = validation.batch_size or self._batch_size
+            columns = self._columns.copy()
             try:
-                self._check_arrays(held_out, None)
+                self._held_out = scored_feed(
+                    model, self._held_out_data, size, columns, any_order=not validation.steps
+                )
+                self._held_out.checked_steps(validation.steps)
+                check_targets(model, self._held_out.arrays, None)
             except ValueError as error:
                 raise ValueError(f"`validation_data`: {error}") from error
-        self._class_weights = self._parse_class_weight(class_weight, data)
-        model._training_state.columns = columns
+        self._columns.remember()
+        self._is_ready = True
 
-    def _check_arrays(self, data: Data, optimizer: Any) -> None:
-        if not is_batched(data[0]):
-            step = self._model._programs.step(self._model, data, optimizer, None)
-            arrays = arrays_of(self._model, *data)
-            step.check_labels(arrays)
-            # A weight of zero is the way to leave out pixels that carry a code such as 255.
-            for place, target in step.targets if data[2] is None else ():
-                if target.head.bounded and isinstance(arrays[place], np.ndarray):
-                    check_binary_targets(arrays[place])
+    def _getting_ready(self, blocks: Blocks) -> Blocks:
+        with contextlib.closing(blocks):
+            for block in blocks:
+                if not self._is_ready and block.rows:
+                    check_targets(self._model, block[:3], self._model.optimizer)
+                    self._get_ready()
+                yield block
 
-    def _targets(self, data: Data) -> list[tuple[Any, Any]]:
-        step = self._model._programs.step(self._model, data, self._model.optimizer, None)
-        arrays = arrays_of(self._model, *data)
-        return [(arrays[place], target) for place, target in step.targets]
+    def _parse_class_weight(self, given: Any, source: Any) -> ClassWeights | None:
+        if not is_balanced(given):
+            return None if given is None else ClassWeights.parse(given)
+        feed = self._feed
+        if feed.arrays:
+            return balanced_weights(self._model, [feed.arrays])
+        if isinstance(source, Stream) and getattr(source, "labels", None) is not None:
+            return ClassWeights.balanced(count_classes(source.labels))  # type: ignore[attr-defined]
+        if not feed.restartable or (self._steps and feed.steps is None):
+            raise ValueError(
+                '`class_weight="balanced"` counts the classes in a pass over `x`, which may have '
+                "no end or no second pass. Give the weights as a dict."
+            )
+        with contextlib.closing(feed.once()) as blocks:
+            return balanced_weights(self._model, (block[:3] for block in blocks if block.rows))
 
-    def _check_split(self, *sides: Data) -> None:
-        for (y, target), *parts in zip(*map(self._targets, sides), strict=True):
-            shape, head = target.output_shape, target.head
-            # The pixels of an image are too alike for a test of chance.
-            if len(shape) <= 2 and _holds_classes(y, head):
-                validation_split.check_classes(
-                    *(class_counts(part, shape, head) for part, _ in parts)
-                )
-
-    def _parse_class_weight(self, given: Any, data: Data) -> ClassWeights | None:
-        if given is None:
-            return None
-        if not (isinstance(given, str) and given == "balanced"):
-            return ClassWeights.parse(given)
-        if is_batched(data[0]):
-            labels = getattr(data[0], "labels", None)
-            if labels is None or np.ndim(labels) != 1:
-                raise ValueError(
-                    '`class_weight="balanced"` must count the classes, but `x` makes its own '
-                    "batches and has no `labels`. Give the weights as a dict."
-                )
-            return ClassWeights.balanced(class_counts(np.asarray(labels), (None,), Head()))
-        targets = self._targets(data)
-        if not targets:
-            raise ValueError('`class_weight="balanced"` needs targets to count.')
-        y, target = targets[0]
-        counts = class_counts(y, target.output_shape, target.head)
-        counts.pop(target.ignore_class, None)
-        return ClassWeights.balanced(counts)
-
-    def run(self, epochs: range, steps: int | None, verbose: int, given_callbacks: Any) -> History:
+    def run(self, epochs: range, verbose: int, given_callbacks: Any) -> History:
         """Trains, and returns the history."""
         model, history = self._model, History()
         callbacks = CallbackList(
@@ -147,8 +135,8 @@ class Fit:
             model,
             verbose=verbose,
             epochs=epochs.stop,
-            steps=steps or self._feed.steps,
-            validates=self._held_out is not None and any(map(self._validation.is_due, epochs)),
+            steps=self._steps or self._feed.steps,
+            validates=bool(self._held_out_data) and any(map(self._validation.is_due, epochs)),
         )
         model.history, model._callbacks, model._initial_epoch = history, callbacks, epochs.start
         model.stop_training = False
@@ -163,7 +151,7 @@ class Fit:
                         break
                     if verbose and epochs.stop > 1:
                         _ranks.report(f"Epoch {epoch + 1}/{epochs.stop}")
-                    logs = self._run_epoch(epoch, steps, verbose, callbacks)
+                    logs = self._run_epoch(epoch, verbose, callbacks)
             except _core.NonFiniteError as error:
                 if not any(isinstance(callback, TerminateOnNaN) for callback in callbacks):
                     raise
@@ -172,16 +160,15 @@ class Fit:
             callbacks.call("on_train_end", logs)
         return history
 
-    def _run_epoch(
-        self, epoch: int, steps: int | None, verbose: int, callbacks: CallbackList
-    ) -> dict[str, Any]:
+    def _run_epoch(self, epoch: int, verbose: int, callbacks: CallbackList) -> dict[str, Any]:
         model, state = self._model, self._model._training_state
         callbacks.call("on_epoch_begin", epoch, {})
-        progress = Progress(verbose, steps or self._feed.steps)
+        progress = Progress(verbose, self._steps or self._feed.steps)
         training = ScoredPass(model, callbacks, progress, True, self._class_weights)
         key = _ranks.current.from_first((state.seed(), state.epochs_run), "the epoch's shuffle")
         state.shuffle_seed, state.epochs_run = key
-        logs = training.run(feeding_fit(self._feed.epoch(*key, steps)))
+        blocks = feeding_fit(self._feed.epoch(*key, self._steps))
+        logs = training.run(blocks if self._is_ready else self._getting_ready(blocks))
         state.epochs_run += 1
         if self._held_out and self._validation.is_due(epoch):
             model.stop_evaluating = False
@@ -190,8 +177,7 @@ class Fit:
                     progress.draw(training.steps, logs)
                 callbacks.call("on_test_begin", {})
                 scoring = ScoredPass(model, callbacks, Progress(0, None), False)
-                limit = at_most_one_pass(self._validation.steps, self._held_out)
-                results = scoring.run(self._held_out.epoch(0, 0, limit))
+                results = scoring.run(self._held_out.once(self._validation.steps))
                 callbacks.call("on_test_end", results)
             logs.update((f"val_{name}", value) for name, value in results.items())
         try:
@@ -199,15 +185,3 @@ class Fit:
         finally:
             progress.finish(training.steps, logs)
         return logs
-
-
-def _holds_classes(y: Any, head: Head) -> bool:
-    if head.exclusive or not head.independent:
-        return head.exclusive
-    # A sigmoid may also regress, or give several labels at once.
-    for part in chunks(y):
-        rows = part.reshape(len(part), -1)
-        is_whole = ((rows == 0) | (abs(rows) == 1)).all()
-        if not is_whole or (rows.shape[1] > 1 and ((rows > 0).sum(1) != 1).any()):
-            return False
-    return True

@@ -5,11 +5,11 @@ from numbers import Integral
 from typing import Any
 
 from cnnkit import _core, _tree, ops
+from cnnkit.data.block import Data
 from cnnkit.layers.layer import Layer
 from cnnkit.metrics.confusion import one_column
 from cnnkit.ops.scope import tracing
 from cnnkit.ops.tensor import Tensor, apply
-from cnnkit.training.arguments import Data
 from cnnkit.training.programs import (
     arrays_of,
     inference_steps,

@@ -1,33 +1,48 @@
 """Targets as classes: their range, their counts and their weights."""
 
-import math
-from collections.abc import Iterator, Mapping
+from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
 from numbers import Real
 from typing import Any
 
 import numpy as np
 
-from cnnkit import ops
+from cnnkit import _core, ops
 from cnnkit._arguments import check_number
+from cnnkit.data.block import CHUNK_ELEMENTS, chunks
 from cnnkit.metrics.head import Head, is_sparse
 from cnnkit.ops.tensor import Tensor
 
-_CHUNK_ELEMENTS = 2**22
+
+def check_class_numbers(labels: Any, classes: int, ignored: int | None) -> None:
+    """Refuses labels that are no class of a sparse loss."""
+    if ignored is None:
+        _core.check_labels(labels, classes)
+        return
+    for part in chunks(labels):
+        try:
+            _core.check_labels(np.where(part == ignored, 0, part), classes)
+        except ValueError:
+            # Once more on the whole array, so that the message names the right row.
+            _core.check_labels(np.where(labels == ignored, 0, labels), classes)
 
 
-def chunks(array: Any) -> Iterator[Any]:
-    """The rows of an array, lazy or not, a bounded number at a time."""
-    rows = max(1, _CHUNK_ELEMENTS // max(1, math.prod(array.shape[1:])))
-    return (np.asarray(array[start : start + rows]) for start in range(0, len(array), rows))
-
-
-def check_binary_targets(y: Any) -> None:
+def check_binary_targets(y: Any, weights: Any, axis: int | None) -> None:
     """Refuses other codes for no and yes than 0 and 1, such as -1, 2 or a mask's 255.
 
-    A smaller excess passes, since resampling an image leaves one.
+    A smaller excess passes, since resampling an image leaves one. So does whatever has a weight of
+    zero, which is the way to leave out pixels that carry such a code.
     """
-    low, high = y.min(), y.max()
+    # On a small batch these take a fifth of the time of `min` and `max`, but they may copy.
+    is_small = y.size <= CHUNK_ELEMENTS
+    low, high = (y.item(y.argmin()), y.item(y.argmax())) if is_small else (y.min(), y.max())
+    if (low <= -1 or high >= 2) and weights is not None:
+        weights = np.asarray(weights)
+        if axis is not None and weights.shape[1:] == (*y.shape[1:axis], *y.shape[axis + 1 :]):
+            y = np.moveaxis(y, axis, -1) if axis < y.ndim else y
+        weighed = (weights != 0).reshape(weights.shape[: y.ndim] + (1,) * (y.ndim - weights.ndim))
+        low, high = y.min(where=weighed, initial=1), y.max(where=weighed, initial=0)
     if low <= -1 or high >= 2:
         raise ValueError(
             f"A binary cross-entropy needs targets from 0 to 1, but they run from {low:g} to "
@@ -36,18 +51,21 @@ def check_binary_targets(y: Any) -> None:
         )
 
 
-def class_counts(y: Any, output_shape: tuple[Any, ...], head: Head) -> dict[float, int]:
-    """How often each class occurs in targets, be they class numbers, one-hot rows or 0 and 1."""
-    width = output_shape[head.axis] if len(output_shape) > 1 else 1
-    one_hot = width != 1 and y.ndim == len(output_shape) and y.shape[head.axis] == width
-    counts: dict[float, int] = {}
-    for part in chunks(y):
-        labels = part.argmax(head.axis) if one_hot else part
-        if head.independent and not one_hot:
-            labels = labels > 0.5
-        for label, count in zip(*np.unique(labels, return_counts=True), strict=True):
-            counts[float(label)] = counts.get(float(label), 0) + int(count)
-    return counts
+def as_classes(y: Any, width: int, axis: int | None, head: Head) -> Any:
+    """The class of each sample or pixel, from class numbers, one-hot rows or 0 and 1.
+
+    Args:
+        width: The number of units along the output's class axis, which is `axis` if it has one.
+    """
+    if width != 1 and not head.sparse and axis is not None and y.shape[axis:][:1] == (width,):
+        return y.argmax(axis)
+    return y > 0.5 if head.independent else y if head.exclusive else np.round(y)
+
+
+def count_classes(classes: Any) -> Counter[float]:
+    """How often each class occurs."""
+    labels, counts = np.unique(classes, return_counts=True)
+    return Counter(dict(zip(map(float, labels), counts.tolist(), strict=True)))
 
 
 @dataclass(frozen=True)
@@ -59,37 +77,37 @@ class ClassWeights:
     listed: bool = False
 
     @classmethod
-    def parse(cls, given: Any) -> "ClassWeights":
-        """Reads a dict or a list."""
+    def parse(cls, given: Any) -> "ClassWeights | None":
+        """Reads a dict or a list. An empty dict weighs nothing."""
         listed = isinstance(given, list | tuple | np.ndarray)
         if not listed and not hasattr(given, "items"):
             raise ValueError(
-                '`class_weight` must be a dict, a list or, in `fit`, "balanced", '
-                f"but got {given!r}."
+                f'`class_weight` must be a dict, a list or "balanced", but got {given!r}.'
             )
         pairs = []
         for key, weight in enumerate(given) if listed else given.items():
             if not isinstance(key, Real | np.bool_) or not float(key).is_integer():
                 raise ValueError(f"`class_weight` has the key {key!r}, which is no class number.")
-            pairs.append((int(float(key)), check_number(weight, f"class_weight[{key}]", 0)))
-        return cls(tuple(sorted(pairs)), listed)
+            number = np.asarray(weight).item() if np.size(weight) == 1 else weight
+            pairs.append((int(float(key)), check_number(number, f"class_weight[{key}]", 0)))
+        return cls(tuple(sorted(pairs)), listed) if pairs or listed else None
 
     @classmethod
-    def balanced(cls, counts: Mapping[float, int]) -> "ClassWeights":
+    def balanced(cls, counts: Mapping[float, int]) -> "ClassWeights | None":
         """Gives each class the same total weight, and the average sample a weight of 1."""
-        share = sum(counts.values()) / len(counts)
+        share = sum(counts.values()) / max(len(counts), 1)
         return cls.parse({label: share / count for label, count in counts.items()})
 
-    def of(self, y_true: Tensor, y_pred: Tensor, head: Head) -> Any:
-        """The weight of each sample or pixel."""
-        y_true, y_pred = head.classes_last(y_true, y_pred)
+    def of(self, y_true: Tensor, y_pred: Tensor, head: Head, ignored: int | None) -> Any:
+        """The weight of each sample or pixel, given tensors whose classes are last."""
         width = y_pred.shape[-1] if y_pred.ndim > 1 else 1
         if width != 1:
-            table = self._table(width or 0)
+            table = self._table(width or 0, ignored=ignored)
             if not is_sparse(y_true, y_pred):
                 y_true = ops.argmax(y_true, -1)
             labels = y_true if y_true.ndim == y_pred.ndim else ops.expand_dims(y_true, -1)
-            return ops.sum(ops.equal(labels, np.arange(len(table))) * np.array(table), -1)
+            is_its_class = ops.equal(labels, np.arange(len(table)))
+            return ops.sum(ops.where(is_its_class, np.array(table), 0), -1)
         if head.independent:
             no, yes = self._table(2, -1 if head.signed else 0)
             return ops.where(ops.greater(y_true, 0.5), yes, no)
@@ -99,13 +117,15 @@ class ClassWeights:
             weights = ops.where(ops.equal(labels, label), weight, weights)
         return weights
 
-    def _table(self, classes: int, first: int = 0) -> list[float]:
+    def _table(self, classes: int, first: int = 0, ignored: int | None = None) -> list[float]:
         if self.listed and len(self.pairs) != classes:
             raise ValueError(
                 f"`class_weight` lists {len(self.pairs)} weights, but there are {classes} classes."
             )
         table = [1.0] * classes
         for label, weight in self.pairs:
+            if label == ignored:
+                continue
             if not first <= label < classes:
                 raise ValueError(
                     f"`class_weight` has the key {label}, but the classes are 0 to {classes - 1}."

@@ -86,7 +86,7 @@ class ScoredPass:
         stop_flag = "stop_training" if self._training else "stop_evaluating"
         with contextlib.closing(blocks), self._progress:
             for block in blocks:
-                done, steps = 0, block.steps
+                done, steps = 0, block.steps if block.rows else 0
                 while done < steps:
                     try:
                         done += self._run_from(block, done, steps)
@@ -107,8 +107,9 @@ class ScoredPass:
         if _ranks.current.align(model, optimizer, block, start):
             step = model._programs.step(model, data, optimizer, self._class_weights)
         arrays = arrays_of(model, *data)
-        if step.ignores_a_class and start == 0:
-            step.check_labels(arrays)
+        # Arrays that every pass gives again were checked before the first.
+        if step.needs_checks and start == 0 and block.cache is None:
+            step.check_targets(arrays)
         count = min(
             1 if self._by_batch else step.most_steps(block.batch_size) or stop, stop - start
         )
@@ -155,7 +156,7 @@ class PredictionPass:
         return self.predictor.packed(self._model, joined)
 
     def _parts(self, blocks: Blocks) -> Blocks:
-        for block in blocks:
+        for block in filter(lambda block: block.rows, blocks):
             singles = (block.batches(start, start + 1) for start in range(block.steps))
             for part in singles if self._by_batch else (block,):
                 yield part

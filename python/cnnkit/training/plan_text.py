@@ -4,7 +4,7 @@ import copy
 from typing import Any
 
 from cnnkit import _core
-from cnnkit.training.arguments import Data
+from cnnkit.data.block import Data
 from cnnkit.training.programs import Step, arrays_of
 
 

@@ -10,10 +10,11 @@ from typing import Any
 import numpy as np
 
 from cnnkit import _core, _ranks, _tree
+from cnnkit.data.block import CHUNK_ELEMENTS
 from cnnkit.metrics.head import Head
 from cnnkit.ops.scope import structure_version, tracing
 from cnnkit.ops.tensor import Tensor, placeholder, to_tensor
-from cnnkit.training.labels import ClassWeights, chunks
+from cnnkit.training.labels import ClassWeights, check_binary_targets, check_class_numbers
 from cnnkit.training.scoring import score
 from cnnkit.training.tally import ByBatch, Slot
 
@@ -63,6 +64,14 @@ class Predictor:
             self.outputs[0].dtype == "float32"
         )
 
+    def run(self, model: Any, arrays: list[Any]) -> Any:
+        """The outputs for one batch, in the model's form."""
+        if len(arrays[0]):
+            return self.packed(model, self.program.run(arrays, 0, None, next(inference_steps))[0])
+        # The engine needs a row, from which the outputs get their other extents.
+        blanks = [np.zeros((1, *array.shape[1:]), np.float32) for array in arrays]
+        return self.packed(model, [np.atleast_1d(each)[:0] for each in self.program.run(blanks)[0]])
+
     def packed(self, model: Any, arrays: list[Any]) -> Any:
         """The engine's arrays in the model's form and dtypes."""
         pairs = zip(arrays, self.outputs, strict=True)
@@ -95,7 +104,11 @@ class Step:
         places = {id(tensor): place for place, tensor in enumerate(inputs)}
         #: Each scored output's targets, after their place among the arrays of a run.
         self.targets = [(places[id(target.tensor)], target) for target in scores.targets]
-        self.ignores_a_class = any(target.ignore_class is not None for target in scores.targets)
+        self._weight_places = [places.get(id(target.sample_weight)) for target in scores.targets]
+        #: The engine checks class numbers as it meets them, but not these.
+        self.needs_checks = any(
+            target.head.bounded or target.ignore_class is not None for target in scores.targets
+        )
 
         totals: list[Tensor] = []
         samples: list[Tensor] = []
@@ -125,25 +138,21 @@ class Step:
             return None
         return max(1, _MOST_SAMPLES // (self._samples_per_row * batch_size))
 
-    def check_labels(self, arrays: list[Any]) -> None:
-        """Checks all class numbers in memory at once, where the engine would as it met them."""
-        for place, target in self.targets:
-            labels = arrays[place]
-            if target.head.sparse and type(labels) is np.ndarray:
-                classes = target.output_shape[target.head.axis]
-                _check_labels(labels, classes, target.ignore_class)
-
-
-def _check_labels(labels: Any, classes: int, ignored: int | None) -> None:
-    if ignored is None:
-        _core.check_labels(labels, classes)
-        return
-    for part in chunks(labels):
-        try:
-            _core.check_labels(np.where(part == ignored, 0, part), classes)
-        except ValueError:
-            # Once more on the whole array, so that the message names the right row.
-            _core.check_labels(np.where(labels == ignored, 0, labels), classes)
+    def check_targets(self, arrays: list[Any]) -> None:
+        """Checks all targets at once. Those in a large file are left until they are read."""
+        for (place, target), weight_place in zip(self.targets, self._weight_places, strict=True):
+            y, head = arrays[place], target.head
+            if not (head.sparse or head.bounded):
+                continue
+            if type(y) is not np.ndarray:
+                if y.size > CHUNK_ELEMENTS:
+                    continue
+                y = np.asarray(y)
+            if head.sparse:
+                check_class_numbers(y, target.output_shape[head.axis], target.ignore_class)
+            else:
+                weights = None if weight_place is None else arrays[weight_place]
+                check_binary_targets(y, weights, target.class_axis)
 
 
 def _append(items: list[Tensor], more: Any) -> slice:

@@ -14,6 +14,7 @@ from cnnkit.ops.scope import tracing
 from cnnkit.ops.tensor import Tensor
 from cnnkit.training.labels import ClassWeights
 from cnnkit.training.objective import Output, Scoring, per_output
+from cnnkit.training.weighting import Weighting
 
 
 @dataclass
@@ -24,6 +25,8 @@ class Target:
     output_shape: tuple[Any, ...]
     head: Head
     ignore_class: int | None
+    class_axis: int | None
+    sample_weight: Tensor | None
 
 
 @dataclass
@@ -104,19 +107,21 @@ def score(
                 continue
             head = Head.of(y_pred, output.loss)
             ignored = getattr(output.loss, "ignore_class", None)
-            targets.append(Target(y_true, y_pred.shape, head, ignored))
-            if class_weights:
-                weights = _product(class_weights.of(y_true, y_pred, head), weights)
+            weighting = Weighting(y_true, y_pred, head, output.loss, weights, class_weights)
+            targets.append(Target(y_true, y_pred.shape, head, ignored, weighting.axis, weights))
             if output.loss is not None:
                 with _naming_errors(f"The loss {output.loss.name!r}", output):
-                    loss = output.loss(y_true, y_pred, *([] if weights is None else [weights]))
+                    loss = weighting.apply(output.loss, functools.partial(_loss, output.loss))
                 each_loss.append(_times_rows(ops.mean(loss), batch))
                 terms.append(_scaled(ops.sum(loss), output.loss_weight))
                 totals.append(_scaled(each_loss[-1], output.loss_weight))
             for metric, is_weighted in output.metrics:
                 with _naming_errors(f"The metric {metric.name!r}", output):
-                    its_weights = weights if is_weighted else None
-                    each_metric.append(metric._measure(y_true, y_pred, its_weights, head))
+                    each_metric.append(
+                        weighting.apply(metric, metric._measure)
+                        if is_weighted
+                        else metric._measure(y_true, y_pred, None, head)
+                    )
         if trace.losses:
             terms.append(functools.reduce(ops.add, trace.losses))
             totals.append(_times_rows(terms[-1], batch))
@@ -129,9 +134,5 @@ def score(
         return Scores(functools.reduce(ops.add, terms), measurements, targets)
 
 
-def _product(first: Any, second: Any) -> Any:
-    if second is None:
-        return first
-    rank = max(first.ndim, second.ndim)
-    first, second = (ops.expand_dims(x, list(range(x.ndim, rank))) for x in (first, second))
-    return first * second
+def _loss(loss: Any, y_true: Tensor, y_pred: Tensor, weights: Any, head: Head) -> Any:
+    return loss(y_true, y_pred, *([] if weights is None else [weights]))

@@ -10,16 +10,20 @@ from cnnkit import _ranks, optimizers
 from cnnkit._arguments import check_integer
 from cnnkit.callbacks import CallbackList, History
 from cnnkit.data.block import Block, is_plain, is_plain_batch
-from cnnkit.data.feed import DEFAULT_BATCH_SIZE, make_feed
+from cnnkit.data.feed import DEFAULT_BATCH_SIZE
+from cnnkit.data.sources import is_batched
+from cnnkit.data.structure import leaves
 from cnnkit.data.training_signal import note_step
 from cnnkit.ops.scope import structure_version
 from cnnkit.serialization import deserialize_keras_object, serialize_keras_object
 from cnnkit.training.arguments import (
-    at_most_one_pass,
     one_batch,
+    prediction_feed,
     prepared,
     refuse_keywords,
+    scored_feed,
 )
+from cnnkit.training.columns import Columns
 from cnnkit.training.fitting import Fit, Validation
 from cnnkit.training.gradients import gradients
 from cnnkit.training.labels import ClassWeights
@@ -30,6 +34,7 @@ from cnnkit.training.programs import Programs, arrays_of, inference_steps
 from cnnkit.training.progress import Progress, verbosity
 from cnnkit.training.state import TrainingState
 from cnnkit.training.tally import ByBatch, Tally
+from cnnkit.training.targets import balanced_weights, check_targets, is_balanced
 
 _NO_PROGRAM: tuple[int, Any] = (-1, None)
 _CUSTOM_STEPS = ("train_step", "test_step", "predict_step", "compute_loss", "compute_metrics")
@@ -69,6 +74,8 @@ class Trainer:
         self._training_thread = threading.RLock()
         self._callbacks: CallbackList | tuple[()] = ()
         self._is_fitting = False
+        #: What a warning has been given of, which is not said again.
+        self._warned_of: set[str] = set()
 
     def compile(
         self,
@@ -198,8 +205,6 @@ class Trainer:
         span = range(
             check_integer(initial_epoch, "initial_epoch", 0), check_integer(epochs, "epochs", 0)
         )
-        if steps_per_epoch is not None:
-            steps_per_epoch = check_integer(steps_per_epoch, "steps_per_epoch")
         validation = Validation(
             validation_data,
             validation_split,
@@ -213,10 +218,11 @@ class Trainer:
             raise RuntimeError(f"{self.name!r} is already in `fit`, so a callback cannot call it.")
         try:
             self._is_fitting = True
+            data = (x, y, sample_weight)
             fit = Fit(
-                self, (x, y, sample_weight), batch_size, bool(shuffle), class_weight, validation
+                self, data, batch_size, bool(shuffle), class_weight, validation, steps_per_epoch
             )
-            return fit.run(span, steps_per_epoch, verbosity(verbose), callbacks)
+            return fit.run(span, verbosity(verbose), callbacks)
         finally:
             self._is_fitting, self._callbacks = False, ()
             self._training_thread.release()
@@ -236,14 +242,15 @@ class Trainer:
         """The loss, or a list of the values in `metrics_names`, or with `return_dict` a dict."""
         refuse_keywords(Trainer.evaluate, unknown)
         self._compiled_objective("evaluate")
-        feed = make_feed(*prepared(self, (x, y, sample_weight)), batch_size, any_order=not steps)
-        verbose, total = verbosity(verbose), steps or feed.steps
+        feed = scored_feed(self, (x, y, sample_weight), batch_size, any_order=not steps)
+        verbose, total = verbosity(verbose), feed.checked_steps(steps) or feed.steps
+        check_targets(self, feed.arrays, None)
         self.stop_evaluating = False
         with CallbackList(callbacks, self, verbose=verbose, epochs=1, steps=total) as hooks:
             hooks.call("on_test_begin", {})
             progress = Progress(verbose, total)
             scoring = ScoredPass(self, hooks, progress, training=False)
-            logs = scoring.run(feed.epoch(0, 0, at_most_one_pass(steps, feed)))
+            logs = scoring.run(feed.once(steps))
             progress.finish(scoring.steps, logs)
             hooks.call("on_test_end", logs)
         return _results(logs, return_dict)
@@ -275,15 +282,18 @@ class Trainer:
     def _predict(
         self, x: Any, batch_size: int | None, verbose: int, steps: int | None, callbacks: Any
     ) -> Any:
-        data, any_order = prepared(self, (x, None, None)), not (steps or callbacks)
-        feed = make_feed(*data, batch_size, in_order=True, any_order=any_order)
-        total = steps or feed.steps
+        if not is_batched(x):
+            x = prepared(self, (x, None, None))[0]
+            if not len(leaves(x)[0]):
+                return Trainer.predict_on_batch(self, x), self._programs.predictor(self, x)
+        feed = prediction_feed(self, x, batch_size, any_order=not (steps or callbacks))
+        total = feed.checked_steps(steps) or feed.steps
         self.stop_predicting = False
         with CallbackList(callbacks, self, verbose=verbose, epochs=1, steps=total) as hooks:
             hooks.call("on_predict_begin", {})
             progress = Progress(verbose, total)
             prediction = PredictionPass(self, hooks, progress)
-            outputs = prediction.run(feed.epoch(0, 0, at_most_one_pass(steps, feed)))
+            outputs = prediction.run(feed.once(steps))
             progress.finish(prediction.steps, {})
             hooks.call("on_predict_end", {})
         return feed.in_given_order(outputs), prediction.predictor
@@ -305,9 +315,7 @@ class Trainer:
             if version == structure_version() and predictor.is_plain and x.ndim:
                 return predictor.program.run((x,), 0, None, next(inference_steps))[0][0]
         x = one_batch(self, (x, None, None))[0]
-        predictor = self._programs.predictor(self, x)
-        outputs, _ = predictor.program.run(arrays_of(self, x), 0, None, next(inference_steps))
-        return predictor.packed(self, outputs)
+        return self._programs.predictor(self, x).run(self, arrays_of(self, x))
 
     def train_on_batch(
         self,
@@ -318,11 +326,10 @@ class Trainer:
         return_dict: bool = False,
     ) -> Any:
         """Takes one step. Returns this batch's results from before it, as `evaluate` does."""
-        class_weights = None if class_weight is None else ClassWeights.parse(class_weight)
         note_step()
         self._begin_training("train_on_batch")
         try:
-            logs = self._run_batch((x, y, sample_weight), self.optimizer, class_weights)
+            logs = self._run_batch((x, y, sample_weight), self.optimizer, class_weight)
         finally:
             self._training_thread.release()
         return _results(logs, return_dict)
@@ -334,13 +341,21 @@ class Trainer:
         self._compiled_objective("test_on_batch")
         return _results(self._run_batch((x, y, sample_weight), None, None), return_dict)
 
-    def _run_batch(
-        self, data: Any, optimizer: Any, class_weights: ClassWeights | None
-    ) -> dict[str, Any]:
-        columns = None
+    def _run_batch(self, data: Any, optimizer: Any, class_weight: Any) -> dict[str, Any]:
+        columns = class_weights = None
         if not is_plain_batch(*data):
-            columns = dict(self._training_state.columns)
+            columns = Columns(self)
             data = one_batch(self, data, columns)
+            if not len(leaves(data[0])[0]):
+                # As in Keras. A loop over `len(x) // size + 1` slices may end on an empty one.
+                self._programs.step(self, data, optimizer, None)
+                return dict.fromkeys(sorted(self.metrics_names), 0.0)
+        if class_weight is not None:
+            class_weights = (
+                balanced_weights(self, [data])
+                if is_balanced(class_weight)
+                else ClassWeights.parse(class_weight)
+            )
         step = self._programs.step(self, data, optimizer, class_weights)
         arrays = arrays_of(self, *data)
         ranks = _ranks.current
@@ -348,11 +363,11 @@ class Trainer:
             self, optimizer, Block(data[0], data[1], None, len(arrays[0]))
         ):
             step = self._programs.step(self, data, optimizer, class_weights)
-        if step.ignores_a_class:
-            step.check_labels(arrays)
+        if step.needs_checks:
+            step.check_targets(arrays)
         samples, totals = run_step(self, step, arrays, 1)
         if columns and optimizer:
-            self._training_state.columns = columns
+            columns.remember()
         tally = Tally()
         tally.add(step.slots, totals, samples, len(arrays[0]))
         return tally.logs()
@@ -379,9 +394,10 @@ class Trainer:
             logits: Leaves out the final softmax or sigmoid, as Grad-CAM does.
             training: Runs dropout and normalization as in a training step.
         """
-        return gradients(
-            self, one_batch(self, (x, y, sample_weight)), of, wrt, logits, bool(training)
-        )
+        data = one_batch(self, (x, y, sample_weight))
+        if y is not None and self.compiled:
+            check_targets(self, data, None)
+        return gradients(self, data, of, wrt, logits, bool(training))
 
     def describe_plan(
         self, x: Any, y: Any = None, batch_size: int = 32, timed: bool = False

@@ -4,13 +4,17 @@ import math
 from collections.abc import Mapping
 from typing import Any
 
+import numpy as np
+
 from cnnkit._arguments import check_number
-from cnnkit.data.block import common_rows
+from cnnkit._warnings import warn
+from cnnkit.data.block import Data, chunks, common_rows
 from cnnkit.data.structure import map_leaves
 from cnnkit.data.views import take
-from cnnkit.training.arguments import Data
+from cnnkit.training.scoring import Target
+from cnnkit.training.targets import class_counts, classes_in, targets_of
 
-#: A shuffled set is refused less often than this.
+#: A shuffled set is doubted less often than this.
 _CHANCE = 1e-4
 
 
@@ -34,8 +38,48 @@ def _log_choices(count: int, chosen: int) -> float:
     return math.lgamma(count + 1) - math.lgamma(chosen + 1) - math.lgamma(count - chosen + 1)
 
 
-def check_classes(training: Mapping[float, int], validation: Mapping[float, int]) -> None:
-    """Raises if classes are missing from one side, and chance cannot explain it."""
+def check_split(model: Any, whole: Data, training: Data, validation: Data) -> None:
+    """Raises if rows sorted by class leave a side without one. Other lopsided rows only warn."""
+    sides = (targets_of(model, data) for data in (whole, training, validation))
+    for (y, target), *parts in zip(*sides, strict=True):
+        if not _has_a_class_each_row(y, target):
+            continue
+        counts = [class_counts(*part) for part in parts]
+        lack = _lack(*counts)
+        if lack is None:
+            continue
+        advice = (
+            "To split at random, use `train, held_out = cnnkit.data.split(x, y, stratify=y)`, and "
+            "pass `validation_data=held_out`."
+        )
+        classes = np.concatenate([*classes_in(y, target)])
+        runs = 1 + np.count_nonzero(classes[1:] != classes[:-1])
+        if runs == len(counts[0] + counts[1]):
+            raise ValueError(
+                f"`validation_split` takes the last rows, and these are sorted by class: {lack}. "
+                f"{advice} If the order is meant, pass the last rows as `validation_data`."
+            )
+        warn(f"`validation_split` takes the last rows, so {lack}. {advice}")
+
+
+def _has_a_class_each_row(y: Any, target: Target) -> bool:
+    head, axis = target.head, target.class_axis
+    # The pixels of an image are too alike for a test of chance.
+    if any(n != 1 for place, n in enumerate(target.output_shape) if place not in (0, axis)):
+        return False
+    if head.exclusive or not head.independent:
+        return head.exclusive
+    # A sigmoid may also regress, or give several labels at once.
+    for part in chunks(y):
+        rows = part.reshape(len(part), -1)
+        is_whole = ((rows == 0) | (abs(rows) == 1)).all()
+        if not is_whole or (rows.shape[1] > 1 and ((rows > 0).sum(1) != 1).any()):
+            return False
+    return True
+
+
+def _lack(training: Mapping[float, int], validation: Mapping[float, int]) -> str | None:
+    """Says which classes are missing from one side, unless chance can explain it."""
     rows = sum(training.values()) + sum(validation.values())
     classes = len({*training, *validation})
     sides = (("training", training, validation), ("validation", validation, training))
@@ -48,9 +92,5 @@ def check_classes(training: Mapping[float, int], validation: Mapping[float, int]
             all_miss = _log_choices(rows - absent, size) - _log_choices(rows, size)
             if all_miss + _log_choices(classes, count) < math.log(_CHANCE / 2):
                 listed = ", ".join(f"{label:g}" for label in sorted(missing)[:10])
-                raise ValueError(
-                    f"`validation_split` takes the last rows, and these look sorted by class: the "
-                    f"{name} side has no sample of class {listed}. Split at random with "
-                    "`train, held_out = cnnkit.data.split(x, y, stratify=y)`, and pass "
-                    "`validation_data=held_out`."
-                )
+                return f"the {name} side has no sample of class {listed}"
+    return None

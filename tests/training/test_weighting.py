@@ -1,0 +1,98 @@
+"""Class and pixel weights give one loss in every layout."""
+
+import numpy as np
+import pytest
+
+import cnnkit
+from cnnkit import layers, losses, ops
+
+
+def segmenter(rank, classes, is_first, *top):
+    """Its scores are its inputs. The extents are all alike, so that no shape shows the axis."""
+    layout = "channels_first" if is_first else "channels_last"
+    conv = getattr(layers, f"Conv{rank}D")(classes, 1, use_bias=False, data_format=layout)
+    shape = (classes, *[3] * rank) if is_first else (*[3] * rank, classes)
+    model = cnnkit.Sequential([cnnkit.Input(shape), conv, *top])
+    conv.set_weights([np.eye(classes).reshape(conv.kernel.shape)])
+    return model
+
+
+def weighted_results(model, loss, x, y, labels, axis):
+    """The results under each way of giving the balanced weights."""
+    model.compile(cnnkit.optimizers.SGD(0.0), loss, weighted_metrics=["accuracy"])
+    table = balanced(labels)
+    options = [{"class_weight": each} for each in ("balanced", dict(enumerate(table)))]
+    options += [{"sample_weight": table[labels]}]
+    if axis is not None:
+        options += [{"sample_weight": np.expand_dims(table[labels], axis)}]
+    return [model.train_on_batch(x, y, **each) for each in options]
+
+
+def balanced(labels):
+    counts = np.bincount(labels.ravel())
+    return labels.size / len(counts) / counts
+
+
+def expected_results(each_loss, is_right, labels):
+    weights = balanced(labels)[labels]
+    return pytest.approx([np.mean(each_loss * weights), np.average(is_right, None, weights)], 1e-4)
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize("layout", ["last", "first", "reshaped", "first, with axis"])
+def test_binary_masks(rank, layout, rng):
+    scores = rng.normal(size=(6, *[3] * rank))
+    labels = (rng.random(scores.shape) < 0.3).astype(int)
+    axis = 1 if "first" in layout else -1
+    top = [layers.Reshape(scores.shape[1:])] if layout == "reshaped" else []
+    model = segmenter(rank, 1, axis == 1, *top, layers.Activation("sigmoid"))
+    loss = losses.BinaryCrossentropy(axis=1 if "axis" in layout else -1)
+    y = labels if top else np.expand_dims(labels, axis)
+    x = np.expand_dims(scores, axis)
+    each_loss = np.logaddexp(0, scores) - scores * labels
+    for found in weighted_results(model, loss, x, y, labels, None if top else axis):
+        assert found == expected_results(each_loss, (scores > 0) == labels, labels)
+
+
+def own_entropy(axis):
+    return lambda y_true, y_pred: -ops.sum(y_true * ops.log(y_pred), axis)
+
+
+@pytest.mark.parametrize("rank", [1, 2, 3])
+@pytest.mark.parametrize("axis", [1, -1])
+@pytest.mark.parametrize("form", ["sparse", "unit axis", "one-hot", "own", "mse"])
+def test_several_classes(rank, axis, form, rng):
+    scores = rng.normal(size=(6, *[3] * rank, 3))
+    labels = rng.choice(3, scores.shape[:-1], p=[0.5, 0.3, 0.2])
+    one_hot = np.eye(3)[labels]
+    shares = np.exp(scores) / np.exp(scores).sum(-1, keepdims=True)
+    each_loss = -np.log(shares[one_hot == 1]).reshape(labels.shape)
+    y, loss = np.moveaxis(one_hot, -1, axis), losses.CategoricalCrossentropy(axis=axis)
+    if form in ("sparse", "unit axis"):
+        y = labels if form == "sparse" else np.expand_dims(labels, axis)
+        loss = losses.SparseCategoricalCrossentropy(axis=axis)
+    elif form == "own":
+        loss = own_entropy(axis)
+    elif form == "mse":
+        loss, each_loss = "mse", np.square(shares - one_hot).mean(-1)
+    model = segmenter(rank, 3, axis == 1, layers.Softmax(axis))
+    for found in weighted_results(model, loss, np.moveaxis(scores, -1, axis), y, labels, axis):
+        assert found == expected_results(each_loss, scores.argmax(-1) == labels, labels)
+
+
+def test_an_ignored_class_is_neither_counted_nor_refused_as_a_key():
+    model = segmenter(1, 2, True, layers.Softmax(1))
+    loss = losses.SparseCategoricalCrossentropy(ignore_class=255, axis=1)
+    model.compile(cnnkit.optimizers.SGD(0.0), loss)
+    x, y = np.zeros((2, 2, 3)), np.array([[0, 0, 255], [0, 1, 255]])
+    for weights, mean in (("balanced", 1), ({1: 5, 255: 0}, 2), ({}, 1)):
+        assert model.train_on_batch(x, y, class_weight=weights) == pytest.approx(mean * np.log(2))
+
+
+def test_a_code_in_a_mask_may_be_weighted_out_with_channels_first():
+    model = segmenter(2, 1, True, layers.Activation("sigmoid"))
+    model.compile(loss="bce")
+    y = np.zeros((4, 1, 3, 3))
+    y[:, :, 0, 1] = 255
+    for weights in (y < 2, y[:, 0] < 2):
+        assert model.test_on_batch(0 * y, y, weights) == pytest.approx(np.log(2) * 8 / 9)
