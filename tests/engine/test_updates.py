@@ -114,6 +114,50 @@ def test_rules(cpu, rng, rule, options):
             assert_close(variables[index].numpy() - start, weight - start, note=extra, floor=0.1)
 
 
+@pytest.mark.parametrize("size", [1e20, 3e38])
+@pytest.mark.parametrize("limit", ["clipvalue", "clipnorm", "global_clipnorm", None])
+def test_finite_gradients_of_any_size_are_used(cpu, rng, limit, size):
+    cpu.threads(2)
+    gradients = [np.float32(size * rng.uniform(-1, 1, (1, count))) for count in (3, 5000)]
+    inputs = [placeholder(gradient) for gradient in gradients]
+    variables = [_core.Variable(np.zeros(gradient.size)) for gradient in gradients]
+    options = {limit: 1e-3} if limit else {}
+    terms = [op("multiply", *pair) for pair in zip(inputs, variables, strict=True)]
+    _core.Program(
+        inputs,
+        loss=total(op("concatenate", *terms, axis=1)),
+        variables=variables,
+        optimizer=_core.Optimizer("sgd", learning_rate=0.5, **options),
+    ).run(gradients)
+    expected = clipped([gradient[0].astype(np.float64) for gradient in gradients], **options)
+    for variable, gradient in zip(variables, expected, strict=True):
+        assert_close(variable.numpy(), -0.5 * gradient)
+
+
+@pytest.mark.parametrize(("rule", "options"), RULES[3:])
+def test_a_square_that_would_overflow_spoils_no_weight(rule, options):
+    gradients = np.float32([[1e25, -1e25, 1], [1e25, -1e25, 1], [1, -1, 1]])
+    x, variable = placeholder(gradients), _core.Variable(np.zeros(3))
+    optimizer = _core.Optimizer(rule.__name__, learning_rate=0.01, **options)
+    loss = total(op("multiply", x, variable))
+    _core.Program([x], loss=loss, variables=[variable], optimizer=optimizer).run([gradients], 1)
+    assert optimizer.iterations == 3
+    assert (np.abs(variable.numpy()) < 1).all()
+    assert (variable.numpy() * gradients[0] <= 0).all()
+    assert all(np.isfinite(slot.numpy()).all() for slot in optimizer.slots(variable))
+
+
+@pytest.mark.parametrize("limit", ["clipvalue", "clipnorm", "global_clipnorm"])
+def test_clipping_does_not_hide_an_infinite_gradient(limit):
+    x, variable = _core.input([None, 2]), _core.Variable(np.float32([0, 1]))
+    optimizer = _core.Optimizer("adam", **{limit: 1})
+    loss = total(op("multiply", x, op("sqrt", variable)))
+    program = _core.Program([x], loss=loss, variables=[variable], optimizer=optimizer)
+    with pytest.raises(_core.NonFiniteError):
+        program.run([np.float32([[1, 1e30]])])
+    assert (variable.numpy().tolist(), optimizer.iterations) == ([0, 1], 0)
+
+
 class Regression:
     def __init__(self, finish="tanh", constrained=False):
         self.weight = _core.Variable(np.linspace(-1, 1, 12).reshape(4, 3))

@@ -1,5 +1,6 @@
 #include "cnnkit/optimizer.h"
 
+#include <algorithm>
 #include <limits>
 
 #include "base/check.h"
@@ -36,6 +37,12 @@ float checked(double value, std::string_view name, double limit) {
   return static_cast<float>(value);
 }
 
+/// A square that overflowed would turn the rule's averages, and then the weights, into NaN.
+float largest_gradient(Update update) {
+  const bool squares = update > Update::kNesterov && update != Update::kAdamax;
+  return squares ? 0x1p63F : std::numeric_limits<float>::max();
+}
+
 }  // namespace
 
 UpdateSettings update_settings(const OptimizerOptions& options) {
@@ -57,7 +64,7 @@ UpdateSettings update_settings(const OptimizerOptions& options) {
           checked(options.weight_decay, "weight_decay", kLargest),
           checked(options.clipnorm, "clipnorm", kLargest),
           checked(options.global_clipnorm, "global_clipnorm", kLargest),
-          clipvalue > 0 ? clipvalue : std::numeric_limits<float>::infinity()};
+          clipvalue > 0 ? std::min(clipvalue, largest_gradient(update)) : largest_gradient(update)};
 }
 
 const std::vector<Variable>& Optimizer::slots(const Variable& variable) {

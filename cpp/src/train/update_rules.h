@@ -47,15 +47,21 @@ struct UpdateSettings {
   float weight_decay;
   float clipnorm;
   float global_clipnorm;
-  float clipvalue;  ///< infinite when off
+  float clipvalue;  ///< when off, the largest gradient that the rule can take
+};
+
+/// What clipping by norm multiplies by, in two parts, since it may be too small for a float.
+struct ClippingScale {
+  float coarse;
+  float fine;
 };
 
 /// What one step needs for one variable.
 struct UpdateFactors {
-  float rate;            ///< with the rule's bias correction
-  float decay;           ///< the share of each weight that weight decay takes
-  float gradient_scale;  ///< from clipping by norm
-  float moment_weight;   ///< Nadam's
+  float rate;   ///< with the rule's bias correction
+  float decay;  ///< the share of each weight that weight decay takes
+  ClippingScale gradient_scale;
+  float moment_weight;  ///< Nadam's
   float gradient_weight;
   float second_correction;
 };
@@ -63,7 +69,7 @@ struct UpdateFactors {
 /// `iterations` counts earlier steps. Advances Nadam's `momentum_product`.
 CNNKIT_SHARED UpdateFactors factors_of_step(const UpdateSettings& settings, float rate,
                                             int64_t iterations, float& momentum_product) {
-  UpdateFactors factors = {rate, settings.weight_decay * rate, 1.0F, 0.0F, 0.0F, 1.0F};
+  UpdateFactors factors = {rate, settings.weight_decay * rate, {1.0F, 1.0F}, 0.0F, 0.0F, 1.0F};
   if (settings.update < Update::kAdam) return factors;
   const auto step = static_cast<float>(iterations + 1);
   const float first_filled = 1.0F - powf(settings.first_decay, step);
@@ -83,12 +89,14 @@ CNNKIT_SHARED UpdateFactors factors_of_step(const UpdateSettings& settings, floa
 }
 
 /// From the sums of squares of one gradient and of all.
-CNNKIT_SHARED float clipping_scale(const UpdateSettings& settings, float squares,
-                                   float all_squares) {
+CNNKIT_SHARED ClippingScale clipping_scale(const UpdateSettings& settings, double squares,
+                                           double all_squares) {
   const float limit = settings.clipnorm > 0 ? settings.clipnorm : settings.global_clipnorm;
-  if (limit <= 0) return 1.0F;
-  const float norm = sqrtf(settings.clipnorm > 0 ? squares : all_squares);
-  return norm > limit ? limit / norm : 1.0F;
+  if (limit <= 0) return {1.0F, 1.0F};
+  const double norm = sqrt(settings.clipnorm > 0 ? squares : all_squares);
+  if (norm <= limit) return {1.0F, 1.0F};
+  const float coarse = norm > 0x1p64 * limit ? 0x1p-64F : 1.0F;
+  return {coarse, limit / static_cast<float>(norm * coarse)};
 }
 
 /// `Math` is as for compute(). The slots are in the order that Optimizer::slots documents.
@@ -96,7 +104,7 @@ template <class Math, Update kUpdate, class T = typename Math::Real>
 CNNKIT_SHARED void update_weight(const UpdateSettings& settings, const UpdateFactors& factors,
                                  T gradient, T& weight, [[maybe_unused]] T* slots) {
   const T limit = Math::splat(settings.clipvalue);
-  T g = gradient * factors.gradient_scale;
+  T g = gradient * factors.gradient_scale.coarse * factors.gradient_scale.fine;
   g = g > limit ? limit : (g < -limit ? -limit : g);
   weight -= weight * factors.decay;
   [[maybe_unused]] const float epsilon = settings.epsilon;

@@ -6,6 +6,18 @@
 #include "base/memory.h"
 
 namespace cnnkit::cpu {
+namespace {
+
+/// Finite if all the elements are: where floats overflow, it starts again in doubles.
+double sum_of_squares(const Routines& routines, const float* x, int64_t count) {
+  const float quick = routines.sum_of_squares(x, count);
+  if (std::isfinite(quick)) return quick;
+  double sum = 0;
+  for (int64_t i = 0; i < count; ++i) sum += static_cast<double>(x[i]) * x[i];
+  return sum;
+}
+
+}  // namespace
 
 Updater::Updater(std::shared_ptr<Optimizer> optimizer, std::vector<Assignment> gradients,
                  int threads)
@@ -49,10 +61,10 @@ void Updater::end_job(const Progress& progress) {
   }
 }
 
-float Updater::total_squares(size_t target) {
+double Updater::total_squares(size_t target) {
   double sum = 0;
   for (int thread = 0; thread < std::ssize(pieces_); ++thread) sum += squares(thread, target);
-  return static_cast<float>(sum);
+  return sum;
 }
 
 bool Updater::step(const Team& team, bool is_finite, const float* rate, Progress& progress) {
@@ -60,12 +72,12 @@ bool Updater::step(const Team& team, bool is_finite, const float* rate, Progress
   const size_t all = targets_.size();
   double own_squares = is_finite ? 0 : NAN;
   for (const auto& [target, elements] : pieces) {
-    own_squares += squares(team.index, target) = routines_.sum_of_squares(
-        targets_[target].gradient_address + elements.begin, elements.size());
+    own_squares += squares(team.index, target) = sum_of_squares(
+        routines_, targets_[target].gradient_address + elements.begin, elements.size());
   }
   squares(team.index, all) = own_squares;
   team.wait();
-  const float all_squares = total_squares(all);
+  const double all_squares = total_squares(all);
   if (!std::isfinite(all_squares)) return false;
 
   const float step_rate =

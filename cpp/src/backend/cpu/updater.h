@@ -38,7 +38,7 @@ class Updater {
   };
 
   double& squares(int thread, size_t target) { return squares_[thread * squares_stride_ + target]; }
-  float total_squares(size_t target);
+  double total_squares(size_t target);
 
   std::shared_ptr<Optimizer> optimizer_;
   const Routines& routines_;

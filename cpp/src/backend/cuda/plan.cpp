@@ -104,12 +104,12 @@ void Plan::add_judgement() {
   // Side by side in one wave: in tails, they would each hold up the backward pass.
   sequence_.end_wave();
   sequence_.set_label("norms");
-  measures_ = {sequence_.temporary(count)};
+  measures_ = {sequence_.temporary(count * kMeasureFloats)};
   for (size_t i = 0; i < checked.size(); ++i) {
     const int blocks = measuring_blocks(checked[i]);
     sequence_.add(Measure{count_of(checked[i]), i < graph_.gradients.size()}, blocks,
                   {{emitter_.place_of(checked[i])}, {measures_.back()}});
-    measures_.push_back(measures_.back() + blocks);
+    measures_.push_back(measures_.back() + blocks * kMeasureFloats);
   }
   sequence_.set_label("finite check");
   sequence_.add(Judge{count, optimizer_ != nullptr}, 1, {{measures_[0]}, {state_}});

@@ -35,7 +35,7 @@ struct Control {
   float momentum_product;
 
   UpdateFactors factors;
-  float gradient_squares;
+  double gradient_squares;
   /// This step may change variables.
   bool commits;
   /// A step was not finite. Those that were already queued behind it change nothing either.

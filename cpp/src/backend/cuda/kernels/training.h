@@ -5,18 +5,30 @@
 
 namespace cnnkit::cuda {
 
-/// Adds up term(thread) over the threads of a block, and calls use(sum) on one of them.
-template <class Part, class Term, class Use>
-CNNKIT_KERNEL void sum_over_block(const Part& part, const Term& term, const Use& use) {
-  float* sums = part.shared;
+/// A measure is a double, which holds the square of any float.
+inline constexpr int64_t kMeasureFloats = 2;
+
+/// The sum of term(thread) over the threads of a block. A phase that writes no shared memory must
+/// follow, so that all have read it.
+template <class Part, class Term>
+CNNKIT_KERNEL double sum_over_block(const Part& part, const Term& term) {
+  auto* sums = reinterpret_cast<double*>(part.shared);
   part.each([&](int thread) { sums[thread] = term(thread); });
   for (int half = kThreads / 2; half > 0; half /= 2) {
     part.each([&](int thread) {
       if (thread < half) sums[thread] += sums[thread + half];
     });
   }
-  part.each([&](int thread) {
-    if (thread == 0) use(sums[0]);
+  return sums[0];
+}
+
+template <class Part>
+CNNKIT_KERNEL double sum_of_measures(const Part& part, const float* buffer, Index count) {
+  return sum_over_block(part, [&](int thread) {
+    double sum = 0;
+    for (Index at = thread; at < count; at += kThreads)
+      sum += reinterpret_cast<const double*>(buffer)[at];
+    return sum;
   });
 }
 
@@ -28,17 +40,27 @@ struct Measure {
 
   template <class Part>
   CNNKIT_KERNEL void run(const Part& part, Buffers buffers) const {
-    const auto squares = [&](int thread) {
-      const Index stride = part.count * kThreads;
-      float sum = 0;
-      CNNKIT_KERNEL_UNROLL
-      for (Index at = part.number * kThreads + thread; at < size; at += stride) {
-        const float value = buffers[0][at];
-        sum += value * (is_gradient ? value : 0.0F);
-      }
-      return sum;
-    };
-    sum_over_block(part, squares, [&](float sum) { buffers[1][part.number] = sum; });
+    const double sum = sum_over_block(part, [&](int thread) {
+      // Doubles are slow on most cards, so they serve only where floats overflow.
+      const auto quick = squares<float>(part, buffers[0], thread);
+      return is_finite(quick) ? quick : squares<double>(part, buffers[0], thread);
+    });
+    part.each([&](int thread) {
+      if (thread == 0) reinterpret_cast<double*>(buffers[1])[part.number] = sum;
+    });
+  }
+
+ private:
+  template <class Number, class Part>
+  CNNKIT_KERNEL Number squares(const Part& part, const float* values, int thread) const {
+    const Index stride = part.count * kThreads;
+    Number sum = 0;
+    CNNKIT_KERNEL_UNROLL
+    for (Index at = part.number * kThreads + thread; at < size; at += stride) {
+      const Number value = values[at];
+      sum += value * (is_gradient ? value : 0);
+    }
+    return sum;
   }
 };
 
@@ -49,14 +71,11 @@ struct Judge {
 
   template <class Part>
   CNNKIT_KERNEL void run(const Part& part, Buffers buffers) const {
-    const auto share = [&](int thread) {
-      float sum = 0;
-      for (Index at = thread; at < measures; at += kThreads) sum += buffers[0][at];
-      return sum;
-    };
-    sum_over_block(part, share, [&](float squares) {
+    const double squares = sum_of_measures(part, buffers[0], measures);
+    part.each([&](int thread) {
+      if (thread > 0) return;
       Control& control = control_at(buffers[1]);
-      control.commits = !control.halted && is_finite(squares);
+      control.commits = !control.halted && squares < INFINITY;
       control.halted = trains && !control.commits;
       if (!trains || control.halted) return;
       control.gradient_squares = squares;
@@ -75,8 +94,7 @@ struct UpdateWeights {
   CNNKIT_KERNEL void run(const Part& part, Buffers buffers) const {
     const Control& control = control_at(buffers[0]);
     const UpdateSettings settings = control.settings;
-    float squares = 0;
-    for (Index at = 0; settings.clipnorm > 0 && at < measures; ++at) squares += buffers[2][at];
+    const double squares = settings.clipnorm > 0 ? sum_of_measures(part, buffers[2], measures) : 0;
     UpdateFactors factors = control.factors;
     factors.decay *= *buffers[3];
     factors.gradient_scale = clipping_scale(settings, squares, control.gradient_squares);
