@@ -143,6 +143,9 @@ void bind_program(py::module_& module) {
       .def_property(
           "learning_rate", [](const Optimizer& self) { return self.options.learning_rate; },
           [](Optimizer& self, double rate) { self.options.learning_rate = rate; })
+      .def(
+          "copy_options",
+          [](Optimizer& self, const Optimizer& other) { self.options = other.options; }, "other"_a)
       .def_readwrite("iterations", &Optimizer::iterations)
       .def_readwrite("momentum_product", &Optimizer::momentum_product)
       .def_property(

@@ -58,6 +58,7 @@ class Optimizer:
     undecayed: list[Variable]
     def __init__(self, rule: str, **options: float) -> None:
         """`rule` is sgd, rmsprop, adagrad, adadelta, adam, adamax or nadam."""
+    def copy_options(self, other: Optimizer) -> None: ...
     def slots(self, variable: Variable) -> list[Variable]: ...
 
 class Communicator:

@@ -96,4 +96,4 @@ def dropout(inputs: Any, rate: float, noise_shape: Any = None, seed: Seed = None
         extent if given is None else given
         for extent, given in zip(extents, noise_shape, strict=True)
     ]
-    return x * dropout(ops.ones(mask_shape), rate, seed=seed)
+    return apply("weigh", dropout(ops.ones(mask_shape), rate, seed=seed), x)

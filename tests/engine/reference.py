@@ -102,12 +102,14 @@ BINARY = {
         )
     },
     "leaky_relu": lambda x, slope: np.where(x < 0, x * slope, x),
+    "weigh": lambda weight, x: np.where(weight == 0, 0, weight * x),
 }
 
 OPS = {
     **UNARY,
     **BINARY,
     **{name: reduction(getattr(np, name)) for name in ("sum", "mean", "max", "min", "prod")},
+    "logistic_loss": lambda target, logit: np.logaddexp(0, logit) - target * logit,
     "where": np.where,
     "clip": np.clip,
     "argmax": lambda x: x.argmax(-1),

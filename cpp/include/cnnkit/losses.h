@@ -10,12 +10,16 @@
 
 namespace cnnkit::losses {
 
-/// A prediction that comes from softmax or sigmoid is replaced by its logits, whatever
-/// `from_logits` says.
+/// After a final softmax or sigmoid, the loss of the probabilities is computed from the logits, so
+/// nothing is clipped. A logit of minus infinity rules its class out.
 struct CrossentropyOptions {
   bool from_logits = false;
   double label_smoothing = 0.0;
   int64_t axis = -1;
+  /// Other probabilities are kept this far from 0 and 1.
+  double epsilon = 1e-7;
+  /// Takes the output of a layer without activation for probabilities, which otherwise throws.
+  bool allow_linear = false;
 };
 
 Value binary_crossentropy(const Value& y_true, const Value& y_pred,
@@ -59,11 +63,13 @@ Value dice(const Value& y_true, const Value& y_pred, Integers axes = {});
 
 namespace cnnkit::metrics {
 
+// A prediction or target that holds NaN is never right.
+
 /// Gives a value for each element.
 Value binary_accuracy(const Value& y_true, const Value& y_pred, double threshold = 0.5);
 Value categorical_accuracy(const Value& y_true, const Value& y_pred);
 Value sparse_categorical_accuracy(const Value& labels, const Value& y_pred);
-/// A class that ties for the last of the `k` places is in.
+/// A class that ties for the last of the `k` places is in, unless its score is minus infinity.
 Value top_k_categorical_accuracy(const Value& y_true, const Value& y_pred, int64_t k = 5);
 Value sparse_top_k_categorical_accuracy(const Value& labels, const Value& y_pred, int64_t k = 5);
 

@@ -29,6 +29,8 @@ Value equal(const Value& a, const Value& b);
 Value less(const Value& a, const Value& b);
 Value less_equal(const Value& a, const Value& b);
 Value where(const Value& condition, const Value& a, const Value& b);
+/// `weight` times `x`, and 0 where `weight` is, even if `x` is infinite or NaN.
+Value weigh(const Value& weight, const Value& x);
 Value clip(const Value& x, const Value& low, const Value& high);
 Value stop_gradient(const Value& x);
 

@@ -66,11 +66,11 @@ Value lower_log_softmax(const Value& self) {
 }
 
 Values softmax_gradient(const Value& y, const Value& g) {
-  return {y * (g - sum(g * y, {-1}, true))};
+  return {weigh(g - sum(weigh(g, y), {-1}, true), y)};
 }
 
 Values log_softmax_gradient(const Value& y, const Value& g) {
-  return {g - softmax(y.input(0)) * sum(g, {-1}, true)};
+  return {g - weigh(sum(g, {-1}, true), softmax(y.input(0)))};
 }
 
 constexpr Op kOps[] = {

@@ -1,6 +1,7 @@
 // Ops that work on each element alone, with NumPy's broadcasting.
 #include "ops/elementwise.h"
 
+#include <cmath>
 #include <numbers>
 
 #include "ops/rules.h"
@@ -59,45 +60,56 @@ Batching broadcast_batching(const Node& node) {
   return spans_batch && keeps_rows(node.inputs[0], node.shape) ? Batching::kRows : Batching::kWhole;
 }
 
-/// The gradient for each operand, in the result's shape.
+Value finite_part(const Value& x) { return where(less(abs(x), HUGE_VAL), x, 0.0); }
+
+/// The gradient for each operand, in the result's shape. It is 0 wherever `g` is, whatever the
+/// slope there, so that an infinity or NaN which the loss leaves out spoils no gradient.
 Values derivatives(Function function, const Value& y, const Value& g) {
   const Value& a = y.input(0);
   const Value& b = y.inputs().size() > 1 ? y.input(1) : a;
   const auto routed = [&g](const Value& to_first) {
     return Values{where(to_first, g, 0.0), where(to_first, 0.0, g)};
   };
+  const auto over = [](const Value& dividend, const Value& divisor) {
+    const Value quotient = dividend / divisor;
+    return std::isnormal(scalar_of(divisor).value_or(0)) ? quotient
+                                                         : where(dividend, quotient, 0.0);
+  };
   using enum Function;
   // clang-format off
   switch (function) {
     case kCopy: return {g};
     case kNegative: return {-g};
-    case kAbs: return {g * make_op("sign", {a})};
-    case kExp: return {g * y};
-    case kExpm1: return {g * (y + 1.0)};
-    case kLog: return {g / a};
-    case kLog1p: return {g / (a + 1.0)};
-    case kSqrt: return {g * 0.5 / y};
-    case kRsqrt: return {g * -0.5 * y * square(y)};
-    case kSquare: return {g * 2.0 * a};
-    case kSin: return {g * make_op("cos", {a})};
-    case kCos: return {-g * make_op("sin", {a})};
-    case kErf: return {g * (2 * std::numbers::inv_sqrtpi) * exp(-square(a))};
+    case kAbs: return {weigh(g, make_op("sign", {a}))};
+    case kExp: return {weigh(g, y)};
+    case kExpm1: return {weigh(g, y + 1.0)};
+    case kLog: return {over(g, a)};
+    case kLog1p: return {over(g, a + 1.0)};
+    case kSqrt: return {over(g * 0.5, y)};
+    case kRsqrt: return {weigh(weigh(g * -0.5, y), square(y))};
+    case kSquare: return {weigh(g * 2.0, a)};
+    case kSin: return {weigh(g, make_op("cos", {a}))};
+    case kCos: return {weigh(-g, make_op("sin", {a}))};
+    case kErf: return {weigh(g * (2 * std::numbers::inv_sqrtpi), exp(-square(a)))};
     case kRelu: return {make_op("relu_gradient", {g, y})};
     case kRelu6: return {make_op("relu6_gradient", {g, y})};
     case kTanh: return {make_op("tanh_gradient", {g, y})};
     case kSigmoid: return {make_op("sigmoid_gradient", {g, y})};
-    case kSoftplus: return {g * sigmoid(a)};
+    case kSoftplus: return {weigh(g, sigmoid(a))};
     case kSilu: return {make_op("silu_gradient", {g, a})};
     case kGelu: return {make_op("gelu_gradient", {g, a})};
     case kAdd: return {g, g};
     case kSubtract: return {g, -g};
-    case kMultiply: return {g * b, g * a};
-    case kDivide: return {g / b, -g * y / b};
+    case kMultiply: return {weigh(g, b), weigh(g, a)};
+    case kWeigh: return {weigh(g, finite_part(b)), weigh(g, a)};
+    case kLogisticLoss: return {weigh(-g, finite_part(b)), weigh(g, sigmoid(b) - a)};
+    case kDivide: return {over(g, b), over(weigh(-g, y), b)};
     case kPower:
-      return {where(b, g * b * power(a, b - 1.0), 0.0), g * y * log(where(less(0.0, a), a, 1.0))};
+      return {weigh(weigh(g, b), power(a, b - 1.0)),
+              weigh(weigh(g, y), log(where(less(0.0, a), a, 1.0)))};
     case kMaximum: return routed(less_equal(b, a));
     case kMinimum: return routed(less_equal(a, b));
-    case kLeakyRelu: return {where(less(0.0, a), g, g * b), g * minimum(a, 0.0)};
+    case kLeakyRelu: return {where(less(0.0, a), g, g * b), weigh(g, minimum(a, 0.0))};
     case kWhere: return {Value(), where(a, g, 0.0), where(a, 0.0, g)};
     case kClip: return {where(equal(a, y), g, 0.0)};
     case kDropout: return {make_op("dropout", {g}, y.attributes())};
@@ -138,6 +150,7 @@ constexpr Entry kEntries[] = {
     {"subtract", kSubtract}, {"multiply", kMultiply}, {"divide", kDivide}, {"power", kPower},
     {"maximum", kMaximum}, {"minimum", kMinimum}, {"equal", kEqual}, {"not_equal", kNotEqual},
     {"less", kLess}, {"less_equal", kLessEqual}, {"leaky_relu", kLeakyRelu}, {"where", kWhere},
+    {"weigh", kWeigh}, {"logistic_loss", kLogisticLoss},
     {"clip", kClip}, {"dropout", kDropout}, {"random_uniform", kRandomUniform},
     {"broadcast", kCopy}, {"copy", kCopy, true},
     {"relu_gradient", kReluGradient, true}, {"relu6_gradient", kRelu6Gradient, true},

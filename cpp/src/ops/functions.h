@@ -46,6 +46,8 @@ enum class Function : uint8_t {
   kLess,
   kLessEqual,
   kLeakyRelu,
+  kWeigh,
+  kLogisticLoss,
   kReluGradient,
   kRelu6Gradient,
   kTanhGradient,
@@ -117,6 +119,10 @@ CNNKIT_SHARED T compute(T a, [[maybe_unused]] T b, [[maybe_unused]] T c) {
   else if constexpr (kFunction == F::kLess) return a < b ? one : zero;
   else if constexpr (kFunction == F::kLessEqual) return a <= b ? one : zero;
   else if constexpr (kFunction == F::kLeakyRelu) return a < zero ? a * b : a;
+  else if constexpr (kFunction == F::kWeigh) return a != zero ? a * b : zero;
+  else if constexpr (kFunction == F::kLogisticLoss)
+    return compute<Math, F::kWeigh>(b > zero ? one - a : -a, b, b) +
+           Math::log1p(Math::exp(-Math::abs(b)));
   else if constexpr (kFunction == F::kReluGradient) return b > zero ? a : zero;
   else if constexpr (kFunction == F::kRelu6Gradient) return b > zero ? (b < 6.0F ? a : zero) : zero;
   else if constexpr (kFunction == F::kTanhGradient) return a * (one - b * b);
@@ -143,7 +149,7 @@ CNNKIT_SHARED T uniform_from(T bits) {
 
 template <class Math, class T = typename Math::Real>
 CNNKIT_SHARED T drop_out(T x, T bits, float rate) {
-  return x * (bits < rate * 0x1p24F ? Math::splat(0.0F) : Math::splat(1.0F / (1.0F - rate)));
+  return bits < rate * 0x1p24F ? Math::splat(0.0F) : x * (1.0F / (1.0F - rate));
 }
 
 }  // namespace cnnkit

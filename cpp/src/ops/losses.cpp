@@ -2,30 +2,21 @@
 #include "cnnkit/losses.h"
 
 #include <algorithm>
+#include <cmath>
 #include <numbers>
 #include <utility>
 
 #include "base/check.h"
 #include "cnnkit/ops.h"
 #include "graph/op.h"
+#include "ops/logits.h"
 
 namespace cnnkit {
 namespace {
 
-constexpr double kEpsilon = 1e-7;
+using losses::CrossentropyOptions;
 
-bool is_reshape(const Value& x) {
-  return x.op() == "reshape" || x.op() == "expand_dims" || x.op() == "squeeze";
-}
-
-bool is_rearrangement(const Value& x) { return is_reshape(x) || x.op() == "transpose"; }
-
-bool is_probability(const Value& x) { return x.op() == "softmax" || x.op() == "sigmoid"; }
-
-Value before_rearranging(Value x) {
-  while (is_rearrangement(x)) x = Value(x.input(0));
-  return x;
-}
+constexpr double kEpsilon = CrossentropyOptions().epsilon;
 
 int64_t checked_axis(int64_t axis, const Value& x) {
   check(axis >= -x.rank() && axis < x.rank(), "axis ", axis,
@@ -39,65 +30,6 @@ Value move_last(const Value& x, int64_t axis) {
   Integers axes = ops::all_axes(x);
   std::rotate(axes.begin() + moved, axes.begin() + moved + 1, axes.end());
   return ops::transpose(x, axes);
-}
-
-// Whether the last axis of `x` is the one that the softmax behind it, if any, normalised.
-bool keeps_class_axis(Value x) {
-  int64_t axis = x.rank() - 1;
-  for (; is_rearrangement(x); x = Value(x.input(0))) {
-    const Value& source = x.input(0);
-    if (x.op() == "transpose") {
-      axis = checked_axis(x.attributes().integers("axes")[axis], source);
-    } else if (axis == x.rank() - 1 && source.rank() > 0 &&
-               source.shape().back() == x.shape().back()) {
-      axis = source.rank() - 1;
-    } else {
-      return false;
-    }
-  }
-  return axis == x.rank() - 1;
-}
-
-// `x` with its final softmax or sigmoid taken out.
-Value without_activation(const Value& x) {
-  if (is_probability(x)) return x.input(0);
-  Values inputs = x.inputs();
-  inputs[0] = without_activation(inputs[0]);
-  return apply_op(x.op(), inputs, x.attributes());
-}
-
-// Whether `x` is a layer's product with its weights, and so has no reason to lie in [0, 1].
-bool is_bare_linear(const Value& x) {
-  const auto is_weight = [](const Value& v) { return before_rearranging(v).variable() != nullptr; };
-  // What batch normalization is at inference, before its offset.
-  const auto is_standardized = [&](const Value& v) {
-    return v.op() == "multiply" && v.input(0).op() == "subtract" && is_weight(v.input(0).input(1));
-  };
-  const std::string_view op = x.op();
-  if (op == "dense" || op == "conv" || op == "conv_transpose") {
-    // Weights may mix probabilities into probabilities, as in a model of label noise.
-    return is_weight(x.input(1)) && before_rearranging(x.input(0)).op() != "softmax";
-  }
-  if (op == "add")
-    return is_weight(x.input(1)) && (is_bare_linear(x.input(0)) || is_standardized(x.input(0)));
-  if (op == "if_training") return is_bare_linear(x.input(1));
-  if (op == "normalize_batch") return true;
-  if (op == "dropout" || op == "with_update") return is_bare_linear(x.input(0));
-  const bool pools = op == "mean" || op == "max" || op == "average_pool" || op == "max_pool";
-  return (pools || is_rearrangement(x)) && is_bare_linear(x.input(0));
-}
-
-// The logits behind a prediction, or nothing if it holds probabilities of another origin.
-Value logits_of(const Value& y_pred, bool from_logits) {
-  const Value source = before_rearranging(y_pred);
-  if (source.op() == "sigmoid" || (source.op() == "softmax" && keeps_class_axis(y_pred))) {
-    return without_activation(y_pred);
-  }
-  if (from_logits) return y_pred;
-  check(!is_bare_linear(y_pred),
-        "the output has no activation, but a cross-entropy expects probabilities. End the model "
-        "in softmax or sigmoid, or give the loss from_logits=True.");
-  return {};
 }
 
 void check_prediction(const Value& y_pred) {
@@ -115,9 +47,9 @@ bool same_extents(const Shape& a, const Shape& b) {
 // Targets and predictions in one shape. Broadcasting would compare each sample with every other.
 std::pair<Value, Value> aligned(const Value& y_true, const Value& y_pred) {
   check_prediction(y_pred);
-  Value target = y_true;
+  Value target = y_true.rank() == 0 ? ops::broadcast_like(y_true, y_pred) : y_true;
   Value output = y_pred;
-  if (y_true.rank() + 1 == y_pred.rank() && y_pred.shape().back() == 1) {
+  if (target.rank() + 1 == y_pred.rank() && y_pred.shape().back() == 1) {
     target = ops::expand_dims(y_true, -1);
   } else if (y_true.rank() == y_pred.rank() + 1 && y_true.shape().back() == 1) {
     if (y_pred.rank() == 1) {
@@ -161,32 +93,68 @@ Value aligned_labels(const Value& y_true, const Value& y_pred, int64_t axis = -1
   return labels;
 }
 
-// Labels from an input are checked as they are gathered; constant ones, here.
-void check_constant_labels(const Value& y_true, int64_t classes) {
-  if (y_true.constant() != nullptr) check_labels(*y_true.constant(), classes);
+// `loss`, for labels that are classes. Constant ones are checked here, and those of an input as
+// they are gathered. Any other that is no class gives NaN, where it would otherwise cost nothing.
+Value for_valid_labels(const Value& loss, const Value& labels, int64_t classes,
+                       std::optional<int64_t> ignored) {
+  const Value source = before_rearranging(labels);
+  if (source.constant() != nullptr) {
+    Tensor counted = source.constant()->clone();
+    if (ignored) std::ranges::replace(counted.values(), static_cast<float>(*ignored), 0.0F);
+    check_labels(counted, classes);
+    return loss;
+  }
+  if (source.op() == "input" && !ignored) return loss;
+  const Value nearest =
+      ops::clip(apply_op("round", {labels}), 0.0, static_cast<double>(classes - 1));
+  return ops::where(ops::equal(labels, nearest), loss, NAN);
 }
 
 Value mean_over(const Value& x, int64_t axis = -1) {
   return x.shape()[checked_axis(axis, x)] == 1 ? ops::squeeze(x, axis) : ops::mean(x, {axis});
 }
 
-Value smoothed(const Value& target, double smoothing, int64_t classes) {
-  check(smoothing >= 0.0 && smoothing <= 1.0, "label_smoothing must lie in [0, 1], but is ",
-        smoothing, ".");
-  if (smoothing == 0.0) return target;
-  return target * (1.0 - smoothing) + smoothing / static_cast<double>(classes);
+// `target` with a share of it moved to `even`.
+Value smoothed(const Value& target, double share, const Value& even) {
+  check(share >= 0.0 && share <= 1.0, "label_smoothing must lie in [0, 1], but is ", share, ".");
+  return share == 0.0 ? target : target * (1.0 - share) + even * share;
 }
 
-Value clipped(const Value& probabilities) {
-  return ops::clip(probabilities, kEpsilon, 1.0 - kEpsilon);
+// Smoothing gives nothing to what an infinite logit rules out, since the loss would be infinite.
+Value smoothed_answers(const Value& target, const Value& logits, double share) {
+  return smoothed(target, share,
+                  logits ? ops::where(ops::less(ops::abs(logits), HUGE_VAL), 0.5, target) : 0.5);
+}
+
+Value smoothed_classes(const Value& target, const Value& logits, double share, int64_t classes) {
+  if (!logits) return smoothed(target, share, 1.0 / static_cast<double>(classes));
+  const Value possible = ops::less(-HUGE_VAL, logits);
+  return smoothed(target, share, possible / ops::sum(possible, {-1}, true));
+}
+
+// Predictions as the probabilities whose logarithms a cross-entropy takes.
+Value clipped(const Value& y_pred, const CrossentropyOptions& options) {
+  return ops::clip(y_pred, options.epsilon, 1.0 - options.epsilon);
+}
+
+void check_activated(const Value& y_pred, const CrossentropyOptions& options) {
+  if (options.from_logits || options.allow_linear) return;
+  const Value source = linear_source(y_pred);
+  // Weights may mix probabilities into probabilities, as in an ensemble.
+  check(!source || holds_probabilities(source.input(0)),
+        "the output has no activation, but a cross-entropy expects probabilities. End the model "
+        "in softmax or sigmoid, or give the loss from_logits=True.");
 }
 
 Value normalized(const Value& scores) { return scores / ops::sum(scores, {-1}, true); }
 
-Value binary_terms(const Value& target, const Value& output, const Value& logits) {
-  if (logits) return ops::softplus(logits) - target * logits;
-  const Value probability = clipped(output);
-  return (target - 1.0) * ops::log(1.0 - probability) - target * ops::log(probability);
+Value binary_terms(const Value& target, const Value& output, const Value& logits,
+                   const CrossentropyOptions& options) {
+  check_activated(output, options);
+  if (logits) return apply_op("logistic_loss", {target, logits});
+  const Value probability = clipped(output, options);
+  return ops::weigh(target - 1.0, ops::log(1.0 - probability)) -
+         ops::weigh(target, ops::log(probability));
 }
 
 Value hinge_terms(const Value& y_true, const Value& y_pred) {
@@ -199,10 +167,55 @@ Value errors(const Value& y_true, const Value& y_pred) {
   return output - target;
 }
 
+Value percentage_error(const Value& y_true, const Value& y_pred, double epsilon) {
+  const auto [target, output] = aligned(y_true, y_pred);
+  return 100.0 * mean_over(ops::abs(output - target) / ops::maximum(ops::abs(target), epsilon));
+}
+
+Value logarithmic_error(const Value& y_true, const Value& y_pred, double epsilon) {
+  const auto [target, output] = aligned(y_true, y_pred);
+  const auto scaled = [=](const Value& x) { return apply_op("log1p", {ops::maximum(x, epsilon)}); };
+  return losses::mean_squared_error(scaled(target), scaled(output));
+}
+
+Value poisson_loss(const Value& y_true, const Value& y_pred, double epsilon) {
+  const auto [target, output] = aligned(y_true, y_pred);
+  return mean_over(output - target * ops::log(output + epsilon));
+}
+
+Value divergence(const Value& y_true, const Value& y_pred, double epsilon) {
+  const auto [given, output] = aligned(y_true, y_pred);
+  const Value target = ops::clip(given, epsilon, 1.0);
+  return ops::sum(ops::weigh(target, ops::log(target / ops::clip(output, epsilon, 1.0))), {-1});
+}
+
+Value dice_loss(const Value& y_true, const Value& y_pred, Integers axes, double epsilon) {
+  const auto [target, output] = aligned(y_true, y_pred);
+  if (axes.empty()) axes = ops::all_axes(output);
+  return 1.0 - 2.0 * ops::sum(target * output, axes) / (ops::sum(target + output, axes) + epsilon);
+}
+
+// 1 for each row that holds no NaN, and a class that is not ruled out.
+Value has_a_winner(const Value& scores) {
+  if (scores.op() != "softmax") return ops::less(-HUGE_VAL, ops::max(scores, {-1}));
+  // A softmax is NaN only where its denominator is, which the step computes anyway.
+  const Value& logits = scores.input(0);
+  return ops::less(0.0, ops::sum(ops::exp(logits - ops::max(logits, {-1}, true)), {-1}));
+}
+
+// The number of the highest class, or NaN, which equals no label.
+Value winner(const Value& scores) {
+  return ops::where(has_a_winner(scores), ops::argmax(scores), NAN);
+}
+
 Value in_top_k(const Value& labels, const Value& output, int64_t k) {
   check(k > 0, "k must be at least 1, but is ", k, ".");
-  const Value score = ops::sum(ops::one_hot(labels, class_count(output)) * output, {-1}, true);
-  return ops::less(ops::sum(ops::less(score, output), {-1}), static_cast<double>(k));
+  // A label that is no class, such as one that the loss ignores, is a miss.
+  const Value is_label =
+      ops::one_hot(ops::where(has_a_winner(output), labels, -1.0), class_count(output));
+  const Value score = ops::max(ops::where(is_label, output, -HUGE_VAL), {-1}, true);
+  const Value ahead = ops::sum(ops::less(score, output), {-1}, true);
+  return ops::squeeze(ops::less(ahead, static_cast<double>(k)) * ops::less(-HUGE_VAL, score), -1);
 }
 
 }  // namespace
@@ -211,54 +224,57 @@ namespace losses {
 
 Value binary_crossentropy(const Value& y_true, const Value& y_pred,
                           const CrossentropyOptions& options) {
-  const auto [target, output] = aligned(y_true, y_pred);
-  const Value logits = logits_of(output, options.from_logits);
-  return mean_over(binary_terms(smoothed(target, options.label_smoothing, 2), output, logits),
-                   options.axis);
+  const auto [given, output] = aligned(y_true, y_pred);
+  const Value logits = binary_logits(output, options.from_logits);
+  const Value target = smoothed_answers(given, logits, options.label_smoothing);
+  return mean_over(binary_terms(target, output, logits, options), options.axis);
 }
 
 Value categorical_crossentropy(const Value& y_true, const Value& y_pred,
                                const CrossentropyOptions& options) {
   const auto [given, predicted] = aligned(y_true, y_pred);
   const Value output = move_last(predicted, options.axis);
-  const Value target =
-      smoothed(move_last(given, options.axis), options.label_smoothing, class_count(output));
-  const Value logits = logits_of(output, options.from_logits);
-  const Value logs = logits ? ops::log_softmax(logits) : ops::log(clipped(normalized(output)));
-  return -ops::sum(target * logs, {-1});
+  const Value logits = class_logits(output, options.from_logits);
+  const Value target = smoothed_classes(move_last(given, options.axis), logits,
+                                        options.label_smoothing, class_count(output));
+  check_activated(output, options);
+  const Value logs =
+      logits ? ops::log_softmax(logits) : ops::log(clipped(normalized(output), options));
+  return -ops::sum(ops::weigh(target, logs), {-1});
 }
 
 Value sparse_categorical_crossentropy(const Value& labels, const Value& y_pred,
                                       const CrossentropyOptions& options,
                                       std::optional<int64_t> ignore_class) {
-  Value indices = aligned_labels(labels, y_pred, options.axis);
+  const Value indices = aligned_labels(labels, y_pred, options.axis);
   const Value output = move_last(y_pred, options.axis);
   const int64_t classes = class_count(output);
-  Value counted;
-  if (ignore_class) {
-    counted = apply_op("not_equal", {indices, static_cast<double>(*ignore_class)});
-    indices = indices * counted;
-  } else {
-    check_constant_labels(labels, classes);
-  }
-  const Value target = smoothed(ops::one_hot(indices, classes), options.label_smoothing, classes);
-  const Value logits = logits_of(output, options.from_logits);
-  const Value logs = ops::log_softmax(logits ? logits : ops::log(clipped(output)));
-  const Value loss = -ops::sum(target * logs, {-1});
-  return counted ? loss * counted : loss;
+  check_activated(output, options);
+  const Value counted =
+      ignore_class ? apply_op("not_equal", {indices, static_cast<double>(*ignore_class)}) : Value();
+  const Value logits = class_logits(output, options.from_logits);
+  const Value target =
+      smoothed_classes(ops::one_hot(counted ? ops::weigh(counted, indices) : indices, classes),
+                       logits, options.label_smoothing, classes);
+  const Value logs = ops::log_softmax(logits ? logits : ops::log(clipped(output, options)));
+  const Value loss =
+      for_valid_labels(-ops::sum(ops::weigh(target, logs), {-1}), indices, classes, ignore_class);
+  return counted ? ops::weigh(counted, loss) : loss;
 }
 
 Value binary_focal_crossentropy(const Value& y_true, const Value& y_pred,
                                 const FocalOptions& options) {
   const CrossentropyOptions& base = options.crossentropy;
   const auto [given, output] = aligned(y_true, y_pred);
-  const Value target = smoothed(given, base.label_smoothing, 2);
-  const Value logits = logits_of(output, base.from_logits);
-  const Value probability = logits == output ? ops::sigmoid(logits) : output;
+  const Value logits = binary_logits(output, base.from_logits);
+  const Value target = smoothed_answers(given, logits, base.label_smoothing);
+  const Value probability = logits ? ops::sigmoid(logits) : output;
   // The floor keeps the gradient finite at a perfect prediction when gamma is below 1.
   const Value miss = ops::maximum(target + probability * (1.0 - 2.0 * target), kEpsilon);
-  Value terms = ops::power(miss, options.gamma) * binary_terms(target, output, logits);
-  if (options.alpha) terms = terms * (target * (2.0 * options.alpha - 1.0) + (1.0 - options.alpha));
+  Value terms = ops::power(miss, options.gamma) * binary_terms(target, output, logits, base);
+  if (options.alpha) {
+    terms = ops::weigh(target * (2.0 * options.alpha - 1.0) + (1.0 - options.alpha), terms);
+  }
   return mean_over(terms, base.axis);
 }
 
@@ -268,10 +284,12 @@ Value categorical_focal_crossentropy(const Value& y_true, const Value& y_pred,
   const auto [given, predicted] = aligned(y_true, y_pred);
   const Value output = move_last(predicted, base.axis);
   const Value target =
-      smoothed(move_last(given, base.axis), base.label_smoothing, class_count(output));
-  const bool is_raw = logits_of(output, base.from_logits) == output;
-  const Value probability = clipped(is_raw ? ops::softmax(output) : normalized(output));
-  const Value terms = ops::power(1.0 - probability, options.gamma) * target * ops::log(probability);
+      smoothed_classes(move_last(given, base.axis), {}, base.label_smoothing, class_count(output));
+  check_activated(output, base);
+  const bool is_raw = class_logits(output, base.from_logits) == output;
+  const Value probability = clipped(is_raw ? ops::softmax(output) : normalized(output), base);
+  const Value terms =
+      ops::weigh(ops::power(1.0 - probability, options.gamma) * target, ops::log(probability));
   return -ops::sum(options.alpha ? terms * options.alpha : terms, {-1});
 }
 
@@ -284,14 +302,11 @@ Value mean_absolute_error(const Value& y_true, const Value& y_pred) {
 }
 
 Value mean_absolute_percentage_error(const Value& y_true, const Value& y_pred) {
-  const auto [target, output] = aligned(y_true, y_pred);
-  return 100.0 * mean_over(ops::abs(output - target) / ops::maximum(ops::abs(target), kEpsilon));
+  return percentage_error(y_true, y_pred, kEpsilon);
 }
 
 Value mean_squared_logarithmic_error(const Value& y_true, const Value& y_pred) {
-  const auto [target, output] = aligned(y_true, y_pred);
-  const auto scaled = [](const Value& x) { return apply_op("log1p", {ops::maximum(x, kEpsilon)}); };
-  return mean_squared_error(scaled(target), scaled(output));
+  return logarithmic_error(y_true, y_pred, kEpsilon);
 }
 
 Value huber(const Value& y_true, const Value& y_pred, double delta) {
@@ -303,19 +318,16 @@ Value huber(const Value& y_true, const Value& y_pred, double delta) {
 }
 
 Value log_cosh(const Value& y_true, const Value& y_pred) {
-  const Value error = errors(y_true, y_pred);
-  return mean_over(error + ops::softplus(error * -2.0) - std::numbers::ln2);
+  const Value size = ops::abs(errors(y_true, y_pred));
+  return mean_over(size + ops::softplus(size * -2.0) - std::numbers::ln2);
 }
 
 Value poisson(const Value& y_true, const Value& y_pred) {
-  const auto [target, output] = aligned(y_true, y_pred);
-  return mean_over(output - target * ops::log(output + kEpsilon));
+  return poisson_loss(y_true, y_pred, kEpsilon);
 }
 
 Value kl_divergence(const Value& y_true, const Value& y_pred) {
-  const auto [given, output] = aligned(y_true, y_pred);
-  const Value target = ops::clip(given, kEpsilon, 1.0);
-  return ops::sum(target * ops::log(target / ops::clip(output, kEpsilon, 1.0)), {-1});
+  return divergence(y_true, y_pred, kEpsilon);
 }
 
 Value hinge(const Value& y_true, const Value& y_pred) {
@@ -328,14 +340,12 @@ Value squared_hinge(const Value& y_true, const Value& y_pred) {
 
 Value categorical_hinge(const Value& y_true, const Value& y_pred) {
   const auto [target, output] = aligned(y_true, y_pred);
-  const Value right = target * output;
-  return ops::relu(ops::max(output - right, {-1}) - ops::sum(right, {-1}) + 1.0);
+  const Value right = ops::sum(ops::weigh(target, output), {-1});
+  return ops::relu(ops::max(ops::weigh(1.0 - target, output), {-1}) - right + 1.0);
 }
 
 Value dice(const Value& y_true, const Value& y_pred, Integers axes) {
-  const auto [target, output] = aligned(y_true, y_pred);
-  if (axes.empty()) axes = ops::all_axes(output);
-  return 1.0 - 2.0 * ops::sum(target * output, axes) / (ops::sum(target + output, axes) + kEpsilon);
+  return dice_loss(y_true, y_pred, std::move(axes), kEpsilon);
 }
 
 }  // namespace losses
@@ -344,30 +354,29 @@ namespace metrics {
 
 Value binary_accuracy(const Value& y_true, const Value& y_pred, double threshold) {
   const auto [target, output] = aligned(y_true, y_pred);
-  return ops::equal(target, ops::less(threshold, output));
+  return ops::where(ops::equal(output, output), ops::equal(target, ops::less(threshold, output)),
+                    0.0);
 }
 
 Value categorical_accuracy(const Value& y_true, const Value& y_pred) {
   const auto [target, output] = aligned(y_true, y_pred);
   class_count(output);
-  return ops::equal(ops::argmax(target), ops::argmax(output));
+  return ops::equal(winner(target), winner(output));
 }
 
 Value sparse_categorical_accuracy(const Value& labels, const Value& y_pred) {
   const Value indices = aligned_labels(labels, y_pred);
   class_count(y_pred);
-  return ops::equal(indices, ops::argmax(y_pred));
+  return ops::equal(indices, winner(y_pred));
 }
 
 Value top_k_categorical_accuracy(const Value& y_true, const Value& y_pred, int64_t k) {
   const auto [target, output] = aligned(y_true, y_pred);
-  return in_top_k(ops::argmax(target), output, k);
+  return in_top_k(winner(target), output, k);
 }
 
 Value sparse_top_k_categorical_accuracy(const Value& labels, const Value& y_pred, int64_t k) {
-  const Value indices = aligned_labels(labels, y_pred);
-  check_constant_labels(labels, class_count(y_pred));
-  return in_top_k(indices, y_pred, k);
+  return in_top_k(aligned_labels(labels, y_pred), y_pred, k);
 }
 
 }  // namespace metrics
@@ -386,15 +395,24 @@ constexpr Op plain(std::string_view name) {
                [](const Values& in, const Attributes&) { return Function(in[0], in[1]); });
 }
 
-losses::CrossentropyOptions crossentropy_options(const Attributes& options) {
+template <Value (*Function)(const Value&, const Value&, double)>
+constexpr Op with_epsilon(std::string_view name) {
+  return macro(name, "epsilon", [](const Values& in, const Attributes& options) {
+    return Function(in[0], in[1], options.real("epsilon", kEpsilon));
+  });
+}
+
+CrossentropyOptions crossentropy_options(const Attributes& options) {
   return {.from_logits = options.flag("from_logits"),
           .label_smoothing = options.real("label_smoothing", 0.0),
-          .axis = options.integer("axis", -1)};
+          .axis = options.integer("axis", -1),
+          .epsilon = options.real("epsilon", kEpsilon),
+          .allow_linear = options.flag("allow_linear")};
 }
 
 template <auto Function>
 constexpr Op crossentropy(std::string_view name) {
-  return macro(name, "from_logits label_smoothing axis",
+  return macro(name, "from_logits label_smoothing axis epsilon allow_linear",
                [](const Values& in, const Attributes& options) {
                  return Function(in[0], in[1], crossentropy_options(options));
                });
@@ -402,7 +420,7 @@ constexpr Op crossentropy(std::string_view name) {
 
 template <auto Function>
 constexpr Op focal(std::string_view name) {
-  Op op = macro(name, "gamma from_logits label_smoothing axis",
+  Op op = macro(name, "gamma from_logits label_smoothing axis epsilon allow_linear",
                 [](const Values& in, const Attributes& options) {
                   return Function(in[0], in[1],
                                   {.alpha = in.size() > 2 ? in[2] : Value(),
@@ -423,7 +441,8 @@ constexpr Op top_k(std::string_view name) {
 constexpr Op kOps[] = {
     crossentropy<losses::binary_crossentropy>("binary_crossentropy"),
     crossentropy<losses::categorical_crossentropy>("categorical_crossentropy"),
-    macro("sparse_categorical_crossentropy", "from_logits label_smoothing axis ignore_class",
+    macro("sparse_categorical_crossentropy",
+          "from_logits label_smoothing axis epsilon allow_linear ignore_class",
           [](const Values& in, const Attributes& options) {
             std::optional<int64_t> ignored;
             if (options.contains("ignore_class")) ignored = options.integer("ignore_class");
@@ -434,21 +453,22 @@ constexpr Op kOps[] = {
     focal<losses::categorical_focal_crossentropy>("categorical_focal_crossentropy"),
     plain<losses::mean_squared_error>("mean_squared_error"),
     plain<losses::mean_absolute_error>("mean_absolute_error"),
-    plain<losses::mean_absolute_percentage_error>("mean_absolute_percentage_error"),
-    plain<losses::mean_squared_logarithmic_error>("mean_squared_logarithmic_error"),
+    with_epsilon<percentage_error>("mean_absolute_percentage_error"),
+    with_epsilon<logarithmic_error>("mean_squared_logarithmic_error"),
     macro("huber", "delta",
           [](const Values& in, const Attributes& options) {
             return losses::huber(in[0], in[1], options.real("delta", 1.0));
           }),
     plain<losses::log_cosh>("log_cosh"),
-    plain<losses::poisson>("poisson"),
-    plain<losses::kl_divergence>("kl_divergence"),
+    with_epsilon<poisson_loss>("poisson"),
+    with_epsilon<divergence>("kl_divergence"),
     plain<losses::hinge>("hinge"),
     plain<losses::squared_hinge>("squared_hinge"),
     plain<losses::categorical_hinge>("categorical_hinge"),
-    macro("dice", "axes",
+    macro("dice", "axes epsilon",
           [](const Values& in, const Attributes& options) {
-            return losses::dice(in[0], in[1], options.integers("axes", Integers{}));
+            return dice_loss(in[0], in[1], options.integers("axes", Integers{}),
+                             options.real("epsilon", kEpsilon));
           }),
     macro("binary_accuracy", "threshold",
           [](const Values& in, const Attributes& options) {
@@ -465,6 +485,15 @@ constexpr Op kOps[] = {
           }),
     {.name = "before_rearranging",
      .define = [](const Values& in, const Attributes&) { return before_rearranging(in[0]); }},
+    {.name = "linear_source",
+     .define =
+         [](const Values& in, const Attributes&) {
+           const Value source = linear_source(in[0]);
+           return source ? source : Value(0.0);
+         }},
+    {.name = "holds_probabilities",
+     .define = [](const Values& in,
+                  const Attributes&) { return Value(holds_probabilities(in[0]) ? 1.0 : 0.0); }},
 };
 
 }  // namespace

@@ -79,7 +79,7 @@ Values sum_gradient(const Value& self, const Value& g) {
 Values max_gradient(const Value& self, const Value& g) {
   const Value is_largest = equal(self.input(0), keeping_axes(self, self));
   const Value ties = sum(is_largest, self.attributes().integers("axes"), true);
-  return {is_largest * (keeping_axes(self, g) / ties)};
+  return {where(is_largest, keeping_axes(self, g) / ties, 0.0)};
 }
 
 /// The product of the other factors, found without dividing by zero.

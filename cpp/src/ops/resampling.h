@@ -57,6 +57,7 @@ CNNKIT_SHARED Blend blend_at(float coordinate, int64_t extent, const Resampling&
 }
 
 /// The four pixels that one output pixel blends. A pixel of -1 stands for the fill value.
+/// One of weight 0 must be passed over, since it may be infinite.
 struct Corners {
   int64_t pixel[4];
   float weight[4];

@@ -47,6 +47,7 @@ Value power(const Value& base, const Value& exponent) {
 }
 Value maximum(const Value& a, const Value& b) { return apply_op("maximum", {a, b}); }
 Value minimum(const Value& a, const Value& b) { return apply_op("minimum", {a, b}); }
+Value weigh(const Value& weight, const Value& x) { return apply_op("weigh", {weight, x}); }
 Value equal(const Value& a, const Value& b) { return apply_op("equal", {a, b}); }
 Value less(const Value& a, const Value& b) { return apply_op("less", {a, b}); }
 Value less_equal(const Value& a, const Value& b) { return apply_op("less_equal", {a, b}); }

@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/settings.h"
+#include "ops/logits.h"
 #include "ops/normalization.h"
 #include "ops/rules.h"
 #include "plan/elementwise_program.h"
@@ -78,8 +79,8 @@ class Specializer {
     return batch_input(shapes_[index], batch_, index);
   }
 
-  void note_labels(Value labels, int64_t classes) {
-    while (labels.op() == "reshape") labels = Value(labels.input(0));
+  void note_labels(const Value& indices, int64_t classes) {
+    const Value labels = before_rearranging(indices);
     if (labels.op() != "input") return;
     int64_t& limit = label_classes[labels.attributes().integer("index")];
     limit = limit == 0 ? classes : std::min(limit, classes);

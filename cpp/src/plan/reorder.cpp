@@ -1,3 +1,6 @@
+#include <algorithm>
+#include <cmath>
+
 #include "ops/rules.h"
 #include "ops/window.h"
 #include "plan/passes.h"
@@ -55,6 +58,11 @@ Value pointwise_as_dense(const Value& conv) {
                     {.bfloat16 = conv.attributes().flag("bfloat16")});
 }
 
+bool is_infinite_somewhere(const Value& x) {
+  const auto is_infinite = [](float value) { return std::isinf(value); };
+  return x.constant() != nullptr && std::ranges::any_of(x.constant()->values(), is_infinite);
+}
+
 /// Folds a shift or scale of each channel, such as a frozen BatchNormalization, into the kernel
 /// and bias before it.
 Value fold_into_product(const Value& value, const Uses& uses) {
@@ -67,6 +75,8 @@ Value fold_into_product(const Value& value, const Uses& uses) {
     return value;
   }
   if (value.op() == "multiply") {
+    // The product would add infinities of both signs.
+    if (is_infinite_somewhere(operand)) return value;
     const Value scaled = with_inputs(product, {product.input(0), product.input(1) * operand});
     return bias ? scaled + bias * operand : scaled;
   }

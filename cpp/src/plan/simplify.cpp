@@ -1,4 +1,5 @@
 #include <algorithm>
+#include <cmath>
 
 #include "ops/elementwise.h"
 #include "ops/rules.h"
@@ -40,6 +41,15 @@ Value fold_constants(const Value& value, Function function) {
     return a.op() == "negative" ? a.input(0) : value;
   }
   using enum Function;
+  if (function == kWhere && first) {
+    const Value& chosen = value.input(*first != 0 ? 1 : 2);
+    return can_stand_for(chosen, value) ? chosen : value;
+  }
+  if (function == kWeigh) {
+    const bool is_plain =
+        first.value_or(0) != 0 || std::isfinite(scalar_of(value.input(1)).value_or(NAN));
+    return is_plain ? fold_constants(a * value.input(1), kMultiply) : value;
+  }
   const bool adds = function == kAdd || function == kSubtract;
   if (!adds && function != kMultiply && function != kDivide && function != kPower) return value;
   const Value& b = value.input(1);

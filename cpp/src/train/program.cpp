@@ -90,20 +90,28 @@ Tensor allocate_output(const Value& output, bool may_follow_batch, const Plan& p
 std::string non_finite_cause(const Values& inputs, const Job& job, int64_t step) {
   // The whole batch, so that every rank names the same cause.
   const RowSelection rows{job.order, job.position + step * job.batch_rows, job.batch_rows};
+  std::string infinity;
   for (size_t i = 0; i < inputs.size(); ++i) {
     const Shape& shape = job.arrays[i].shape;
     Tensor row = Tensor::uninitialized({shape.begin() + 1, shape.end()});
     for (int64_t at = 0; at < rows.count; ++at) {
       gather_rows(job.arrays[i], {.first = rows[at], .count = 1}, row.data());
-      for (const float value : row.values()) {
-        if (std::isfinite(value)) continue;
+      const auto holding = [&](std::string_view what) {
         return join_text("Row ", rows[at], " of '", inputs[i].attributes().text("name"), "' holds ",
-                         std::isnan(value) ? "NaN" : "an infinity", ": remove or fill such values");
+                         what, ": remove or fill such values");
+      };
+      for (const float value : row.values()) {
+        if (std::isnan(value)) return holding("NaN");
+        // It may be a mask, so a NaN further on is the likelier cause.
+        if (std::isinf(value) && infinity.empty()) infinity = holding("an infinity");
       }
     }
   }
-  return "The input held no NaN or infinity: lower the learning rate, scale the input, or clip "
-         "the gradients";
+  const std::string_view cause = infinity.empty()
+                                     ? "The input held no NaN or infinity: lower the learning "
+                                       "rate, scale the input, or clip the gradients"
+                                     : std::string_view(infinity);
+  return join_text(cause, ". A label that is no class, or whose logit is masked, does this too");
 }
 
 }  // namespace

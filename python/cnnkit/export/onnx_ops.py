@@ -44,6 +44,16 @@ def _gelu(node: Any, x: str) -> Any:
     return node("Mul", node("Mul", x, share), 0.5)
 
 
+def weigh(node: Any, weight: str, x: str) -> Any:
+    """The product, and 0 where `weight` is, whatever `x` holds there."""
+    return node("Where", node("Equal", weight, 0.0), 0.0, node("Mul", weight, x))
+
+
+def _logistic_loss(node: Any, target: str, logit: str) -> Any:
+    miss = node("Sub", node("Cast", node("Greater", logit, 0.0), to=FLOAT), target)
+    return node("Add", weigh(node, miss, logit), node("Softplus", node("Neg", node("Abs", logit))))
+
+
 # Each takes `Graph.node` and the names of the operands.
 _FORMULAS: dict[str, Callable[..., Any]] = {
     "expm1": lambda node, x: node("Sub", node("Exp", x), 1.0),
@@ -53,6 +63,8 @@ _FORMULAS: dict[str, Callable[..., Any]] = {
     "relu6": lambda node, x: node("Clip", x, 0.0, 6.0),
     "silu": lambda node, x: node("Mul", x, node("Sigmoid", x)),
     "gelu": _gelu,
+    "weigh": weigh,
+    "logistic_loss": _logistic_loss,
     "not_equal": lambda node, a, b: node("Cast", node("Not", node("Equal", a, b)), to=FLOAT),
     "leaky_relu": lambda node, x, slope: node(
         "Where", node("Less", x, 0.0), node("Mul", x, slope), x

@@ -7,6 +7,7 @@ import numpy as np
 
 from cnnkit._core import Value
 from cnnkit.export.onnx_graph import FLOAT, INT64, Graph
+from cnnkit.export.onnx_ops import weigh
 
 
 def _spans(size: Sequence[Any], dilations: Sequence[int]) -> list[int]:
@@ -199,7 +200,7 @@ def resample(
                 is_inside = node("Unsqueeze", node("And", row_is_inside, column_is_inside), [-1])
                 corner = node("Where", is_inside, corner, float(fill_value))
             share = node("Unsqueeze", node("Mul", row_share, column_share), [-1])
-            parts.append(node("Mul", corner, share))
+            parts.append(weigh(node, share, corner))
     return node("Sum", *parts)
 
 

@@ -2,6 +2,8 @@
 
 from typing import Any
 
+import numpy as np
+
 from cnnkit import activations, ops
 from cnnkit._arguments import check_number, to_axes
 from cnnkit.layers.dense import WeightedLayer
@@ -111,4 +113,7 @@ class Softmax(Layer):
     def call(self, inputs: Any, mask: Any = None) -> Any:
         if mask is None:
             return ops.softmax(inputs, self.axis)
-        return ops.where(mask, ops.softmax(ops.where(mask, inputs, -1e9), self.axis), 0)
+        mask = ops.greater(mask, 0.5)
+        # Not minus infinity, whose softmax is NaN where a whole row is masked.
+        logits = ops.where(mask, inputs, np.finfo(np.float32).min)
+        return ops.where(mask, ops.softmax(logits, self.axis), 0)

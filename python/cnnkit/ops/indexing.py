@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from cnnkit._arguments import check_integer, to_axis
-from cnnkit.ops.elementwise import equal, where
+from cnnkit.ops.elementwise import equal, trunc, where
 from cnnkit.ops.extents import Extent
 from cnnkit.ops.layout import (
     concatenate,
@@ -114,7 +114,6 @@ def take_along_axis(x: Any, indices: Any, axis: int | None = None) -> Any:
 
 @operation(module="nn")
 def one_hot(x: Any, num_classes: int, axis: int = -1) -> Any:
-    """A new axis that is 1 at each label, and 0 elsewhere."""
-    return moveaxis(
-        apply("one_hot", x, classes=check_integer(num_classes, "num_classes")), -1, axis
-    )
+    """A new axis that is 1 at each label, and 0 elsewhere. A label out of range gives zeros."""
+    classes = check_integer(num_classes, "num_classes")
+    return moveaxis(apply("one_hot", trunc(x), classes=classes), -1, axis)

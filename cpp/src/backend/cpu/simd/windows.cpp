@@ -179,6 +179,7 @@ void resample(const Resampling& shared_shape, const float* map, const float* ima
         Vector sum = {};
         CNNKIT_UNROLL
         for (int corner = 0; corner < 4; ++corner) {
+          if (corners.weight[corner] == 0) continue;
           const int64_t pixel = corners.pixel[corner];
           sum += corners.weight[corner] *
                  (pixel < 0 ? splat(shape.fill_value) : load(image + pixel * channels + at));
@@ -196,7 +197,7 @@ void resample_gradient(const Resampling& shape, const float* map, float* image,
     for (int64_t column = 0; column < shape.out_width; ++column, result += channels) {
       const Corners corners = corners_of(shape, map, row, column);
       for (int corner = 0; corner < 4; ++corner) {
-        if (corners.pixel[corner] < 0) continue;
+        if (corners.pixel[corner] < 0 || corners.weight[corner] == 0) continue;
         for (int64_t at = 0; at < channels; at += kLanes) {
           write(image + corners.pixel[corner] * channels + at,
                 corners.weight[corner] * load(result + at), channels - at, true);

@@ -13,7 +13,7 @@ struct ResampleShape {
   Divisor out_width;
   Divisor out_height;
 
-  /// Calls visit(element of the images or -1, weight) for the four sources of an element.
+  /// Calls visit(element of the images or -1, weight) for each source of an element.
   template <class Visit>
   CNNKIT_KERNEL void for_each_source(Index index, const float* maps, const Visit& visit) const {
     const Index channel = channels.split(index);
@@ -22,6 +22,7 @@ struct ResampleShape {
     const int64_t sample = index;
     const Corners corners = corners_of(shape, maps + (shape.one_map ? 0 : 6 * sample), row, column);
     for (int corner = 0; corner < 4; ++corner) {
+      if (corners.weight[corner] == 0) continue;
       const int64_t pixel = sample * shape.height * shape.width + corners.pixel[corner];
       visit(corners.pixel[corner] < 0 ? -1 : pixel * shape.channels + channel,
             corners.weight[corner]);
@@ -62,7 +63,7 @@ struct ScatterGradient : ResampleShape {
     for_each_index(part, has_unit ? count : 0, [&](Index index) {
       const double upstream = buffers[0][index] * scale;
       for_each_source(index, buffers[1], [&](int64_t source, float weight) {
-        if (source >= 0 && weight != 0) part.add(sums + source, llrint(upstream * weight));
+        if (source >= 0) part.add(sums + source, llrint(upstream * weight));
       });
     });
   }

@@ -1,0 +1,108 @@
+#include "ops/logits.h"
+
+#include <algorithm>
+#include <cfloat>
+#include <cmath>
+
+#include "ops/rules.h"
+
+namespace cnnkit {
+namespace {
+
+using namespace ops;
+
+bool is_rearrangement(const Value& x) {
+  const std::string_view op = x.op();
+  return op == "reshape" || op == "expand_dims" || op == "squeeze" || op == "transpose";
+}
+
+bool is_activation(const Value& x) { return x.op() == "softmax" || x.op() == "sigmoid"; }
+
+bool is_weight(const Value& x) { return before_rearranging(x).variable() != nullptr; }
+
+// Whether the last axis of `x` is the last axis of what was rearranged into it.
+bool keeps_last_axis(Value x) {
+  int64_t axis = x.rank() - 1;
+  for (; is_rearrangement(x); x = Value(x.input(0))) {
+    const Value& source = x.input(0);
+    if (x.op() == "transpose") {
+      axis = static_cast<int64_t>(resolve_axis(x.attributes().integers("axes")[axis], x.rank()));
+    } else if (axis == x.rank() - 1 && source.rank() > 0 &&
+               source.shape().back() == x.shape().back()) {
+      axis = source.rank() - 1;
+    } else {
+      return false;
+    }
+  }
+  return axis == x.rank() - 1;
+}
+
+Value rearranged_like(const Value& source, const Value& x) {
+  return is_rearrangement(x) ? with_inputs(x, {rearranged_like(source, x.input(0))}) : source;
+}
+
+// log(p / (1 - p)) for p = softmax(logits).
+Value log_odds(const Value& logits) {
+  const Value logs = log_softmax(logits);
+  // At most one class is this likely. Its 1 - p may round to 0, so the others are added up instead.
+  const Value leads = less(std::log(0.75), logs);
+  const Value others = where(leads, -HUGE_VAL, logs);
+  const Value shift = stop_gradient(maximum(max(others, {-1}, true), -FLT_MAX));
+  const Value their_log = shift + log(sum(exp(others - shift), {-1}, true));
+  return logs - where(leads, their_log, apply_op("log1p", {-exp(others)}));
+}
+
+}  // namespace
+
+Value before_rearranging(Value x) {
+  while (is_rearrangement(x)) x = Value(x.input(0));
+  return x;
+}
+
+Value class_logits(const Value& y_pred, bool from_logits) {
+  if (from_logits && is_activation(y_pred)) return y_pred.input(0);
+  const Value source = before_rearranging(y_pred);
+  if (source.op() == "sigmoid") return rearranged_like(-softplus(-source.input(0)), y_pred);
+  if (source.op() == "softmax" && keeps_last_axis(y_pred)) {
+    return rearranged_like(source.input(0), y_pred);
+  }
+  return from_logits ? y_pred : Value();
+}
+
+Value binary_logits(const Value& y_pred, bool from_logits) {
+  if (from_logits && is_activation(y_pred)) return y_pred.input(0);
+  const Value source = before_rearranging(y_pred);
+  if (source.op() == "sigmoid") return rearranged_like(source.input(0), y_pred);
+  if (source.op() == "softmax") return rearranged_like(log_odds(source.input(0)), y_pred);
+  return from_logits ? y_pred : Value();
+}
+
+Value linear_source(const Value& x) {
+  const std::string_view op = x.op();
+  if (op == "dense" || op == "conv" || op == "conv_transpose") {
+    return is_weight(x.input(1)) ? x : Value();
+  }
+  if (op == "normalize_batch") return x;
+  if (op == "add" && is_weight(x.input(1))) {
+    // What batch normalization is at inference, before its offset.
+    const Value& scaled = x.input(0);
+    const bool is_standardized = scaled.op() == "multiply" && scaled.input(0).op() == "subtract" &&
+                                 is_weight(scaled.input(0).input(1));
+    return is_standardized ? x : linear_source(scaled);
+  }
+  const bool masks = op == "where" && scalar_of(x.input(2)).value_or(0) < 0;
+  if (masks || op == "if_training") return linear_source(x.input(1));
+  const bool pools = op == "mean" || op == "max" || op == "average_pool" || op == "max_pool";
+  const bool passes_on = pools || is_rearrangement(x) || op == "dropout" || op == "with_update";
+  return passes_on ? linear_source(x.input(0)) : Value();
+}
+
+bool holds_probabilities(const Value& x) {
+  const Value source = before_rearranging(x);
+  const std::string_view op = source.op();
+  if (op == "concatenate") return std::ranges::all_of(source.inputs(), holds_probabilities);
+  if (op == "slice" || op == "dropout") return holds_probabilities(source.input(0));
+  return is_activation(source);
+}
+
+}  // namespace cnnkit
