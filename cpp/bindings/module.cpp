@@ -1,7 +1,12 @@
+#include "backend/cpu/affinity.h"
+#include "backend/cpu/thread_count.h"
 #include "bindings.h"
 #include "cnnkit/config.h"
 #include "cnnkit/error.h"
 #include "cnnkit/initializers.h"
+
+/// By this symbol, threadpoolctl tells the engine from the other libraries named _core.
+extern "C" PYBIND11_EXPORT void cnnkit_engine() {}
 
 namespace cnnkit::python {
 namespace {
@@ -43,6 +48,9 @@ void bind_initializers(py::module_& module) {
 void bind_config(py::module_& module) {
   module.def("set_num_threads", set_num_threads, "count"_a);
   module.def("num_threads", num_threads);
+  module.def("limit_threads", cpu::limit_threads, "count"_a);
+  module.def("share_cores", cpu::share_cores, "processes"_a);
+  module.def("usable_cpus", cpu::usable_cpus);
   module.def("instruction_sets", instruction_sets);
   module.def("set_instruction_set", set_instruction_set, "name"_a);
   module.def("instruction_set", instruction_set);

@@ -1,6 +1,7 @@
 add_library(cnnkit STATIC
   backend/device.cpp
-  base/gather.cpp base/initializers.cpp base/memory.cpp base/settings.cpp base/tensor.cpp
+  base/fork.cpp base/gather.cpp base/initializers.cpp base/memory.cpp base/settings.cpp
+  base/tensor.cpp
   graph/attributes.cpp graph/op.cpp graph/value.cpp
   io/decode.cpp io/encode.cpp io/envelope.cpp io/fields.cpp io/files.cpp
   model/layers.cpp model/model.cpp
@@ -15,7 +16,7 @@ add_library(cnnkit::cnnkit ALIAS cnnkit)
 cnnkit_configure(cnnkit)
 target_include_directories(cnnkit INTERFACE
   $<BUILD_INTERFACE:${cnnkit_SOURCE_DIR}/cpp/include>)
-target_link_libraries(cnnkit PRIVATE OpenMP::OpenMP_CXX Threads::Threads)
+target_link_libraries(cnnkit PRIVATE Threads::Threads ${CMAKE_DL_LIBS})
 
 add_subdirectory(backend/cpu)
 add_subdirectory(backend/cuda)

@@ -13,10 +13,12 @@ function(cnnkit_add_test name)
 endfunction()
 
 cnnkit_add_test(kernels test_kernels.cpp)
+cnnkit_add_test(machine test_machine.cpp)
 cnnkit_add_test(model test_model.cpp)
 cnnkit_add_test(model_file test_model_file.cpp)
 cnnkit_add_test(options test_options.cpp)
 cnnkit_add_test(rounding test_rounding.cpp)
+cnnkit_add_test(threads test_threads.cpp)
 if(CNNKIT_CUDA)
   add_subdirectory(cuda)
 endif()
@@ -36,6 +38,12 @@ if(NOT CNNKIT_SANITIZE)
         -P ${CMAKE_CURRENT_SOURCE_DIR}/check_symbols.cmake)
     endif()
   endforeach()
+
+  # The GPU's code may have such locks, since no forked child runs it.
+  if(NOT CNNKIT_CUDA)
+    add_test(NAME locks COMMAND ${CMAKE_COMMAND} -DNM=${CMAKE_NM} -DLIBRARY=$<TARGET_FILE:cnnkit>
+      -P ${CMAKE_CURRENT_SOURCE_DIR}/check_locks.cmake)
+  endif()
 
   if(NOT CMAKE_CROSSCOMPILING)
     add_executable(write_stripes write_stripes.cpp)

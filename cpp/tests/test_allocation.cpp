@@ -66,8 +66,7 @@ TEST(a_training_step_allocates_nothing) {
         model.fit(data.x, data.y, {.batch_size = kBatch});
         return allocations - before;
       };
-      allocations_for(few);  // makes the plan
-      allocations_for(few);  // lets OpenMP settle on a team to reuse
+      allocations_for(few);  // makes the plan and starts the threads
       const int64_t short_run = allocations_for(few);
       const int64_t long_run = allocations_for(many);
       EXPECT_THAT(long_run == short_run, "2 steps made " + std::to_string(short_run) +

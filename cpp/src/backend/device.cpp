@@ -4,9 +4,9 @@
 
 #include <atomic>
 #include <charconv>
-#include <cstdlib>
 
 #include "base/check.h"
+#include "base/fork.h"
 #include "base/settings.h"
 #include "cnnkit/config.h"
 
@@ -28,11 +28,11 @@ void note_fork() {
 }
 
 GpuInventory usable_gpus() {
-  static const GpuInventory inventory = [] {
+  const GpuInventory& inventory = made_once([] {
     GpuInventory found = gpu_inventory();
     if (found.count > 0) pthread_atfork(nullptr, nullptr, note_fork);
     return found;
-  }();
+  });
   if (!is_forked) return inventory;
   return {0,
           "CUDA does not work in a process that was forked after its parent had used it. Start "
@@ -64,8 +64,8 @@ int resolve(int device) {
 
 int current_device() {
   if (requested != kUnset) return resolve(requested);
-  const char* name = std::getenv("CNNKIT_DEVICE");
-  return resolve(name != nullptr && *name != 0 ? parse_device(name, "CNNKIT_DEVICE") : kAutomatic);
+  const std::string_view name = environment("CNNKIT_DEVICE");
+  return resolve(name.empty() ? kAutomatic : parse_device(name, "CNNKIT_DEVICE"));
 }
 
 }  // namespace

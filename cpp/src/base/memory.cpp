@@ -8,6 +8,7 @@
 
 #include "base/arithmetic.h"
 #include "base/check.h"
+#include "base/fork.h"
 
 namespace cnnkit {
 namespace {
@@ -25,7 +26,8 @@ constexpr int64_t kHugePageBytes = int64_t{2} << 20;
 void check_fits_in_memory(int64_t floats, int64_t parts) {
   const int64_t bytes = floats * int64_t{sizeof(float)};
   // The system may promise more than it has, and then kill the process when the pages are used.
-  static const int64_t physical_bytes = int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE);
+  const int64_t physical_bytes =
+      made_once([] { return int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE); });
   if (bytes / parts > physical_bytes) fail_allocation(bytes);
 }
 

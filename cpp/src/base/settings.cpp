@@ -3,6 +3,8 @@
 #include <algorithm>
 #include <array>
 #include <atomic>
+#include <cctype>
+#include <cstdlib>
 
 #include "base/check.h"
 #include "cnnkit/config.h"
@@ -24,6 +26,19 @@ bool is_enabled(Optimization optimization) { return !disabled[static_cast<size_t
 uint64_t settings_version() { return version; }
 
 void note_settings_changed() { ++version; }
+
+std::string_view environment(const char* name) {
+  const char* value = std::getenv(name);
+  return value != nullptr ? value : "";
+}
+
+std::string keyword(std::string_view value) {
+  std::string word;
+  for (const unsigned char letter : value) {
+    if (std::isspace(letter) == 0) word += static_cast<char>(std::tolower(letter));
+  }
+  return word;
+}
 
 std::vector<std::string> optimizations() { return {kNames.begin(), kNames.end()}; }
 

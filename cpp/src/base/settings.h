@@ -2,6 +2,8 @@
 #pragma once
 
 #include <cstdint>
+#include <string>
+#include <string_view>
 
 namespace cnnkit {
 
@@ -21,5 +23,10 @@ bool is_enabled(Optimization optimization);
 /// Changes with any setting, which makes the plans that were built before stale.
 uint64_t settings_version();
 void note_settings_changed();
+
+/// An environment variable's value, which is empty if it is not set.
+std::string_view environment(const char* name);
+/// In lower case and without spaces, which is how OpenMP reads its variables.
+std::string keyword(std::string_view value);
 
 }  // namespace cnnkit

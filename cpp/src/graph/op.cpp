@@ -3,11 +3,12 @@
 #include <unordered_map>
 
 #include "base/check.h"
+#include "base/fork.h"
 
 namespace cnnkit {
 
 const Op& find_op(std::string_view name) {
-  static const auto table = [] {
+  const auto& table = made_once([] {
     std::unordered_map<std::string_view, const Op*> ops;
     for (const auto family :
          {activation_ops(), control_ops(), conv_ops(), elementwise_ops(), image_ops(), layout_ops(),
@@ -15,7 +16,7 @@ const Op& find_op(std::string_view name) {
       for (const Op& op : family) ops.emplace(op.name, &op);
     }
     return ops;
-  }();
+  });
   const auto found = table.find(name);
   check(found != table.end(), "there is no op named '", name, "'");
   return *found->second;

@@ -4,6 +4,7 @@
 #include <cmath>
 #include <numbers>
 
+#include "base/fork.h"
 #include "ops/rules.h"
 
 namespace cnnkit {
@@ -184,12 +185,11 @@ Op op_for(const Entry& entry) {
 }  // namespace
 
 std::span<const Op> elementwise_ops() {
-  static const auto table = [] {
+  return made_once([] {
     std::vector<Op> ops;
     for (const Entry& entry : kEntries) ops.push_back(op_for(entry));
     return ops;
-  }();
-  return table;
+  });
 }
 
 std::optional<Function> function_of(const Value& value) {

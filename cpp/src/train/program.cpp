@@ -8,8 +8,10 @@
 
 #include "backend/device.h"
 #include "base/check.h"
+#include "base/fork.h"
 #include "base/random.h"
 #include "base/settings.h"
+#include "cnnkit/config.h"
 
 namespace cnnkit {
 namespace {
@@ -24,6 +26,8 @@ struct Plan {
   int64_t batch_rows;
   bool elastic;
   uint64_t settings;
+  /// num_threads() when it was made. Limits on that come and go, so they make no plan stale.
+  int threads;
   /// The "output" ops and totals, for their shapes.
   Values outputs;
   Values totals;
@@ -35,7 +39,7 @@ struct Plan {
   bool serves(std::span<const ArrayView> arrays, int64_t rows, bool is_last_batch) const {
     const bool smaller_fits =
         elastic && rows < batch_rows && (is_last_batch || 2 * rows > batch_rows);
-    if (rows != batch_rows && !smaller_fits) return false;
+    if ((rows != batch_rows && !smaller_fits) || threads != num_threads()) return false;
     for (size_t i = 0; i < shapes.size(); ++i) {
       const Shape& shape = arrays[i].shape;
       if (!std::equal(shape.begin() + 1, shape.end(), shapes[i].begin() + 1)) return false;
@@ -179,7 +183,7 @@ class Program::State {
           bool is_private)
         : owner_(owner), returns_(!is_private) {
       if (returns_) {
-        const std::scoped_lock lock(owner.cache_mutex_);
+        const std::unique_lock lock = owner.lock_cache();
         std::list<Plan>& idle = owner.idle_plans_;
         idle.remove_if([](const Plan& plan) { return plan.settings != settings_version(); });
         const auto found = std::find_if(idle.begin(), idle.end(), [&](const Plan& plan) {
@@ -193,7 +197,7 @@ class Program::State {
     Lease& operator=(const Lease&) = delete;
     ~Lease() {
       if (!returns_) return;
-      const std::scoped_lock lock(owner_.cache_mutex_);
+      const std::unique_lock lock = owner_.lock_cache();
       owner_.idle_plans_.splice(owner_.idle_plans_.begin(), held_);
       if (owner_.idle_plans_.size() > kMaxPlans) owner_.idle_plans_.pop_back();
     }
@@ -205,9 +209,16 @@ class Program::State {
     std::list<Plan> held_;
   };
 
-  std::unique_lock<std::mutex> lock_if_training() {
+  std::unique_lock<ForkSafeLock> lock_cache() {
+    std::unique_lock lock(cache_lock_);
+    // A list that is half changed cannot even be destroyed.
+    if (cache_lock_.was_abandoned()) std::construct_at(&idle_plans_);
+    return lock;
+  }
+
+  std::unique_lock<ForkSafeLock> lock_if_training() {
     if (!computation_.optimizer) return {};
-    std::unique_lock lock(training_mutex_, std::try_to_lock);
+    std::unique_lock lock(training_lock_, std::try_to_lock);
     check(lock.owns_lock(), "this program is already training; wait until that call returns");
     return lock;
   }
@@ -216,6 +227,7 @@ class Program::State {
 
   Plan make_plan(std::span<const ArrayView> arrays, int64_t batch_rows) const {
     const uint64_t settings = settings_version();
+    const int threads = num_threads();
     const BatchSize batch{ceil_div(batch_rows, ranks()), batch_rows};
     std::vector<Shape> shapes;
     for (const ArrayView& array : arrays) {
@@ -223,13 +235,8 @@ class Program::State {
       shapes.back()[0] = batch.rows;
     }
     const LoweredGraph graph = lower(computation_, shapes, batch);
-    return {shapes,
-            batch_rows,
-            graph.elastic,
-            settings,
-            graph.outputs,
-            graph.totals,
-            compile(computation_, graph)};
+    return {shapes,  batch_rows,    graph.elastic, settings,
+            threads, graph.outputs, graph.totals,  compile(computation_, graph)};
   }
 
   /// An axis of a fixed extent is not the batch's, even if the two happen to be equally long.
@@ -289,8 +296,8 @@ class Program::State {
   }
 
   const Computation computation_;
-  std::mutex training_mutex_;
-  std::mutex cache_mutex_;
+  ForkSafeLock training_lock_;
+  ForkSafeLock cache_lock_;
   std::list<Plan> idle_plans_;  // most recently used first
 };
 

@@ -1,7 +1,7 @@
 target_sources(cnnkit PRIVATE
-  conv_cost.cpp executable.cpp fold_strides.cpp
+  affinity.cpp cgroup.cpp conv_cost.cpp executable.cpp fold_strides.cpp
   instruction_sets.cpp machine.cpp pipeline.cpp pipeline_layout.cpp
-  policy.cpp select.cpp team.cpp updater.cpp
+  policy.cpp select.cpp team.cpp thread_count.cpp updater.cpp
   kernels/dense.cpp kernels/direct_conv.cpp kernels/elementwise.cpp kernels/image.cpp
   kernels/kernel.cpp kernels/matrix.cpp kernels/movement.cpp kernels/patches.cpp
   kernels/per_channel.cpp kernels/reduction.cpp kernels/strips.cpp kernels/tiling.cpp

@@ -1,9 +1,9 @@
 // Picks the inner loops for this CPU at run time.
 #include <atomic>
-#include <cstdlib>
 
 #include "backend/cpu/routines.h"
 #include "base/check.h"
+#include "base/fork.h"
 #include "base/settings.h"
 #include "cnnkit/config.h"
 
@@ -25,7 +25,7 @@ struct InstructionSet {
 };
 
 const std::vector<InstructionSet>& supported_sets() {
-  static const auto sets = [] {
+  return made_once([] {
     std::vector<InstructionSet> found;
 #ifdef __x86_64__
     const bool has_avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
@@ -40,8 +40,7 @@ const std::vector<InstructionSet>& supported_sets() {
 #endif
     found.push_back({"baseline", baseline::make_routines()});
     return found;
-  }();
-  return sets;
+  });
 }
 
 const InstructionSet* find_set(std::string_view name) {
@@ -58,8 +57,8 @@ std::atomic<const InstructionSet*> chosen_set = nullptr;
 
 const InstructionSet& current_set() {
   if (chosen_set == nullptr) {
-    const char* name = std::getenv("CNNKIT_ISA");
-    chosen_set = name != nullptr && *name != '\0' ? find_set(name) : &supported_sets().front();
+    const std::string_view name = environment("CNNKIT_ISA");
+    chosen_set = name.empty() ? &supported_sets().front() : find_set(name);
   }
   return *chosen_set;
 }

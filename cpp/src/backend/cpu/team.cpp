@@ -1,29 +1,32 @@
 #include "backend/cpu/team.h"
 
-#include <omp.h>
-#include <pthread.h>
-
-#include <algorithm>
+#include <chrono>
 #include <condition_variable>
 #include <exception>
+#include <memory>
 #include <mutex>
+#include <system_error>
 #include <thread>
+#include <vector>
 
 #ifdef __x86_64__
 #include <xmmintrin.h>
 #endif
 
-#include "backend/cpu/machine.h"
+#include "backend/cpu/affinity.h"
 #include "base/check.h"
+#include "base/fork.h"
 #include "base/settings.h"
-#include "cnnkit/config.h"
 
-namespace cnnkit {
-namespace cpu {
+namespace cnnkit::cpu {
 namespace {
 
-constexpr int kMaxThreads = 1024;
-std::atomic<int> chosen_thread_count = 0;
+using Clock = std::chrono::steady_clock;
+
+/// After these few microseconds, the thread that is awaited may well need this core.
+constexpr int kSpins = 256;
+/// How long an idle worker stays awake. It outlasts the Python between two batches.
+constexpr Clock::duration kWakefulness = std::chrono::milliseconds(3);
 
 /// Denormal operands can be a hundred times slower, and decaying gradients breed them.
 class FlushDenormals {
@@ -62,70 +65,160 @@ void pause_briefly() {
 #endif
 }
 
+template <class Condition>
+bool holds_soon(const Condition& condition) {
+  for (int spins = 0; spins < kSpins; ++spins) {
+    if (condition()) return true;
+    pause_briefly();
+  }
+  return false;
+}
+
+/// For the threads of a running team, which are never long.
+template <class Condition>
+void await(const Condition& condition) {
+  if (holds_soon(condition)) return;
+  while (!condition()) std::this_thread::yield();
+}
+
+class Worker;
+
+/// One call of run_team. The caller has index 0, and workers[i] has i + 1.
 struct Region {
   int threads;
   TeamWork work;
   const void* closure;
+  const std::unique_ptr<Worker>* workers;
   std::exception_ptr error = nullptr;
+  std::atomic<bool> failed = false;
+  Barrier barrier = {};
 
-  void run() noexcept {
-    Barrier barrier;
-    std::atomic<bool> failed = false;
-    const int was_dynamic = omp_get_dynamic();
-    omp_set_dynamic(0);
-#pragma omp parallel num_threads(threads)
-    try {
-      check(omp_get_num_threads() == threads, "OpenMP gave fewer than ", threads,
-            " threads. Inside a parallel region of your own, call set_num_threads(1)");
-      const FlushDenormals flush;
-      work(closure, {omp_get_thread_num(), threads, &barrier});
-    } catch (...) {
-      if (!failed.exchange(true)) error = std::current_exception();
-      barrier.abandon();
-    }
-    omp_set_dynamic(was_dynamic);
-  }
+  void run(int index) noexcept;
 };
 
-/// The thread that survives a fork believes that it still has its OpenMP workers, and would wait
-/// for them forever. A team belongs to the thread that started it, so a new thread stands in.
-class StandIn {
+/// A thread that takes one place in each region that it is given.
+class Worker {
  public:
-  StandIn() {
-    std::thread([this] { serve(); }).detach();
+  Worker(int index, const Cpus& cpus, Clock::duration wakefulness)
+      : thread_([this, index, wakefulness] { serve(index, wakefulness); }) {
+    confine(thread_, cpus);
+  }
+  Worker(const Worker&) = delete;
+  Worker& operator=(const Worker&) = delete;
+  ~Worker() {
+    is_dismissed_ = true;
+    wake();
+    thread_.join();
   }
 
-  void run(Region& region) {
-    std::unique_lock lock(mutex_);
+  void start(Region& region) {
     region_ = &region;
-    changed_.notify_all();
-    changed_.wait(lock, [this] { return region_ == nullptr; });
+    wake();
+  }
+  bool is_idle() const { return region_.load(std::memory_order_acquire) == nullptr; }
+
+ private:
+  void wake() {
+    if (!is_asleep_) return;
+    // Waits out the gap between the worker's last look and its sleep.
+    {
+      const std::scoped_lock lock(mutex_);
+    }
+    called_.notify_one();
+  }
+
+  void await_call(Clock::duration wakefulness) {
+    const auto is_called = [this] { return region_ != nullptr || is_dismissed_; };
+    for (const auto end = Clock::now() + wakefulness; Clock::now() < end;) {
+      if (holds_soon(is_called)) return;
+      std::this_thread::yield();
+    }
+    std::unique_lock lock(mutex_);
+    is_asleep_ = true;
+    called_.wait(lock, is_called);
+    is_asleep_ = false;
+  }
+
+  void serve(int index, Clock::duration wakefulness) {
+    for (await_call(wakefulness); !is_dismissed_; await_call(wakefulness)) {
+      region_.load()->run(index);
+      region_.store(nullptr, std::memory_order_release);
+    }
+  }
+
+  alignas(64) std::atomic<Region*> region_ = nullptr;
+  std::atomic<bool> is_asleep_ = false;
+  std::atomic<bool> is_dismissed_ = false;
+  std::mutex mutex_;
+  std::condition_variable called_;
+  std::thread thread_;  // last, since it starts at once
+};
+
+void Region::run(int index) noexcept {
+  // Each thread starts two more, so that no one thread pays for waking all.
+  for (const int next : {2 * index + 1, 2 * index + 2}) {
+    if (next < threads) workers[next - 1]->start(*this);
+  }
+  try {
+    const FlushDenormals flush;
+    work(closure, {index, threads, &barrier});
+  } catch (...) {
+    if (!failed.exchange(true)) error = std::current_exception();
+    barrier.abandon();
+  }
+}
+
+/// The workers of one calling thread. They are not OpenMP's, whose pool is shared with other
+/// libraries and hangs all of them after a fork.
+class Crew {
+ public:
+  Crew() = default;
+  Crew(const Crew&) = delete;
+  Crew& operator=(const Crew&) = delete;
+  ~Crew() { forget_parents_workers(); }
+
+  void run(int threads, TeamWork work, const void* closure) {
+    forget_parents_workers();
+    if (std::ssize(workers_) < threads - 1) grow(threads);
+    Region region{threads, work, closure, workers_.data()};
+    region.run(0);
+    // In this order each has been started before it is asked.
+    for (int index = 1; index < threads; ++index) {
+      await([&worker = *workers_[index - 1]] { return worker.is_idle(); });
+    }
+    if (region.error) std::rethrow_exception(region.error);
   }
 
  private:
-  [[noreturn]] void serve() {
-    std::unique_lock lock(mutex_);
-    while (true) {
-      changed_.wait(lock, [this] { return region_ != nullptr; });
-      region_->run();
-      region_ = nullptr;
-      changed_.notify_all();
+  /// Their threads are gone and their locks may be held, so they cannot even be destroyed.
+  void forget_parents_workers() {
+    if (generation_ == process_generation()) return;
+    for (auto& worker : workers_) [[maybe_unused]]
+      const Worker* lost = worker.release();
+    workers_.clear();
+    generation_ = process_generation();
+  }
+
+  void grow(int threads) {
+    const Cpus cpus = usable_cpus();
+    const bool is_passive = keyword(environment("OMP_WAIT_POLICY")) == "passive";
+    try {
+      for (int index = static_cast<int>(workers_.size()) + 1; index < threads; ++index) {
+        workers_.push_back(
+            std::make_unique<Worker>(index, cpus, is_passive ? Clock::duration() : kWakefulness));
+      }
+    } catch (const std::system_error& error) {
+      fail("cannot start ", threads, " threads (", error.what(),
+           "). Ask for fewer with set_num_threads or OMP_NUM_THREADS");
     }
   }
 
-  std::mutex mutex_;
-  std::condition_variable changed_;
-  Region* region_ = nullptr;
+  std::vector<std::unique_ptr<Worker>> workers_;
+  uint32_t generation_ = process_generation();
 };
 
-thread_local bool survived_fork = false;
-/// Never destroyed: after another fork its thread is gone, and its lock may be held.
-StandIn* stand_in = nullptr;
-
-[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] {
-  survived_fork = true;
-  stand_in = nullptr;
-});
+/// Empty while it works, so that a team inside a team gets a crew of its own.
+thread_local std::unique_ptr<Crew> idle_crew;
 
 }  // namespace
 
@@ -136,17 +229,11 @@ void Barrier::wait(int threads) {
     round_.store(round + 1, std::memory_order_release);
     return;
   }
-  // After a few microseconds, the thread that is awaited may well need this core.
-  constexpr int kSpins = 256;
-  for (int spins = 0; round_.load(std::memory_order_acquire) == round;) {
+  await([this, round] {
+    if (round_.load(std::memory_order_acquire) != round) return true;
     if (abandoned_.load(std::memory_order_acquire)) throw Abandoned{};
-    if (spins < kSpins) {
-      ++spins;
-      pause_briefly();
-    } else {
-      std::this_thread::yield();
-    }
-  }
+    return false;
+  });
 }
 
 void run_team(int threads, TeamWork work, const void* closure) {
@@ -155,29 +242,9 @@ void run_team(int threads, TeamWork work, const void* closure) {
     work(closure, {});
     return;
   }
-  Region region{threads, work, closure};
-  if (survived_fork) {
-    if (stand_in == nullptr) stand_in = new StandIn;
-    stand_in->run(region);
-  } else {
-    region.run();
-  }
-  if (region.error) std::rethrow_exception(region.error);
+  std::unique_ptr<Crew> crew = idle_crew ? std::move(idle_crew) : std::make_unique<Crew>();
+  crew->run(threads, work, closure);
+  idle_crew = std::move(crew);
 }
 
-}  // namespace cpu
-
-void set_num_threads(int count) {
-  check(count >= 0 && count <= cpu::kMaxThreads, "the number of threads must be from 1 to ",
-        cpu::kMaxThreads, ", or 0 for the default, but got ", count);
-  cpu::chosen_thread_count = count;
-  note_settings_changed();
-}
-
-int num_threads() {
-  const int chosen = cpu::chosen_thread_count;
-  return std::min({chosen > 0 ? chosen : cpu::default_thread_count(), omp_get_thread_limit(),
-                   cpu::kMaxThreads});
-}
-
-}  // namespace cnnkit
+}  // namespace cnnkit::cpu

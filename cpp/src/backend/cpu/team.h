@@ -1,4 +1,4 @@
-// Threads that work together. All use of OpenMP is behind run_team.
+// Threads that work together.
 #pragma once
 
 #include <atomic>
@@ -9,7 +9,7 @@
 
 namespace cnnkit::cpu {
 
-/// Unlike OpenMP's, this barrier can be abandoned, so a thread that throws strands no other.
+/// It can be abandoned, so a thread that throws strands no other.
 class Barrier {
  public:
   struct Abandoned : std::exception {};
@@ -53,7 +53,7 @@ struct Division {
 using TeamWork = void (*)(const void* closure, const Team& team);
 
 /// Runs `work` on exactly `threads` threads with denormals flushed to zero, and rethrows the
-/// first exception. Allocates nothing.
+/// first exception. The caller is the first of them. Allocates only to start more threads.
 void run_team(int threads, TeamWork work, const void* closure);
 
 template <class Work>

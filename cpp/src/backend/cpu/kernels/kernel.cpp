@@ -1,13 +1,15 @@
 #include "backend/cpu/kernels/kernel.h"
 
-#include <unordered_map>
+#include <algorithm>
+#include <utility>
 
 #include "ops/window.h"
 
 namespace cnnkit::cpu {
 
 std::unique_ptr<Kernel> make_kernel(const Step& step, const KernelContext& context) {
-  static const std::unordered_map<std::string_view, KernelFactory*> kFactories = {
+  using Entry = std::pair<std::string_view, KernelFactory*>;
+  static constexpr Entry kFactories[] = {
       {"input", make_gather},
       {"output", make_output},
       {"all_reduce", make_all_reduce},
@@ -40,8 +42,8 @@ std::unique_ptr<Kernel> make_kernel(const Step& step, const KernelContext& conte
   if (is_elementwise(step)) return make_elementwise(step, context);
   if (node.op().starts_with("conv") && convolution_of(node).is_depthwise())
     return make_depthwise(step, context);
-  const auto found = kFactories.find(node.op());
-  return (found != kFactories.end() ? found->second : make_layout_change)(step, context);
+  const auto* found = std::ranges::find(kFactories, node.op(), &Entry::first);
+  return (found != std::end(kFactories) ? found->second : make_layout_change)(step, context);
 }
 
 }  // namespace cnnkit::cpu
