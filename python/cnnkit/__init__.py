@@ -3,6 +3,8 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from cnnkit._import_hook import import_after
+
 __version__ = "0.1.0"
 
 if TYPE_CHECKING:
@@ -55,6 +57,10 @@ _HOME_OF = {
     "Variable": "ops",
 }
 __all__ = [*_SUBMODULES, *_HOME_OF]
+
+# A limit reaches only the libraries that threadpoolctl knows by then, so this cannot wait for the
+# first model.
+import_after("threadpoolctl", "cnnkit._threadpoolctl")
 
 
 def __getattr__(name: str) -> Any:

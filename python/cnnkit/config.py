@@ -34,7 +34,8 @@ def backend() -> str:
 def set_num_threads(count: int) -> None:
     """Sets the engine's thread count.
 
-    0 restores the default: OMP_NUM_THREADS, else the physical cores that this process may use.
+    0 restores the default: OMP_NUM_THREADS, else the physical cores that this process may use,
+    within its CPU quota. threadpoolctl can lower the count for a while.
     """
     _core.set_num_threads(check_integer(count, "count", minimum=0))
 

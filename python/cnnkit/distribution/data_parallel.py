@@ -1,6 +1,5 @@
 """Turning data parallelism on and off."""
 
-import os
 import random
 from typing import Any
 
@@ -8,10 +7,9 @@ import numpy as np
 
 from cnnkit import _core, _ranks, _seeds
 from cnnkit._extras import require
+from cnnkit.distribution.launchers import check_all_connected
 from cnnkit.distribution.replicas import Replicas
 from cnnkit.ops.scope import structure_changed
-
-_LAUNCHERS_SIZES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE")
 
 
 class DataParallel:
@@ -29,12 +27,8 @@ class DataParallel:
         mpi = require("mpi4py.MPI", "mpi")
         if not isinstance(communicator, mpi.Intracomm | None):
             raise TypeError(f"`communicator` must be an mpi4py Intracomm, got {communicator!r}.")
-        started = max(int(os.environ.get(name, "1")) for name in _LAUNCHERS_SIZES)
-        if started > mpi.COMM_WORLD.size:
-            raise RuntimeError(
-                f"{started} ranks were started, but they cannot see each other. Use the mpiexec "
-                f"of the library that mpi4py loaded, which is {mpi.get_vendor()[0]}."
-            )
+        if communicator != mpi.COMM_SELF:
+            check_all_connected(mpi.COMM_WORLD.size, mpi.get_vendor()[0])
         communicator = mpi.COMM_WORLD if communicator is None else communicator
         self.rank: int = communicator.rank
         self.size: int = communicator.size
@@ -62,7 +56,7 @@ def set_distribution(value: DataParallel | None) -> None:
     global _active
     if not isinstance(value, DataParallel | None):
         raise TypeError(f"Expected DataParallel() or None, but got {value!r}.")
-    _divide_threads(_active._on_same_cores if _active else 1, value._on_same_cores if value else 1)
+    _core.share_cores(value._on_same_cores if value else 1)
     _active, _ranks.current = value, value._ranks if value else _ranks.Ranks()
     structure_changed()
 
@@ -75,19 +69,8 @@ def set_distribution(value: DataParallel | None) -> None:
 
 def _count_on_same_cores(mpi: Any, communicator: Any) -> int:
     """A launcher may have bound each rank to cores of its own, which it then keeps."""
-    cores = os.sched_getaffinity(0) if hasattr(os, "sched_getaffinity") else {0}
+    cores = _core.usable_cpus()
     host = communicator.Split_type(mpi.COMM_TYPE_SHARED)
     count = sum(bool(cores & others) for others in host.allgather(cores))
     host.Free()
     return count
-
-
-def _divide_threads(ranks_before: int, ranks_now: int) -> None:
-    """A thread count that the user chose stays."""
-    if os.environ.get("OMP_NUM_THREADS"):
-        return
-    before = _core.num_threads()
-    _core.set_num_threads(0)
-    cores = _core.num_threads()
-    is_chosen = before != max(1, cores // ranks_before)
-    _core.set_num_threads(before if is_chosen else max(1, cores // ranks_now))
