@@ -1,32 +1,110 @@
 """The global seed, from which every unseeded layer, initializer and shuffle takes its own."""
 
 import contextlib
+import itertools
+import os
 import random
+import sys
+import weakref
 from collections.abc import Iterator
 from contextvars import ContextVar
+from typing import Any
 
-source = random.Random()
-_current: ContextVar[random.Random] = ContextVar("seeds", default=source)
+#: The steps of `fit` count from 0. Other runs start beyond them, each with a range of its own.
+_FIRST_STEP = 2**48
+_STEPS_OF_A_RUN = 2**24 + 1
+
+
+def mix(*numbers: int) -> int:
+    """62 bits that depend on all the numbers, and are the same in every process."""
+    return hash(numbers) % 2**62
+
+
+class Source:
+    """All of cnnkit's random state that no model or layer holds.
+
+    Whatever runs beside its parent, be it a thread or a process, takes a branch. So it repeats no
+    other, and the order in which they happen to run changes nothing.
+
+    Attributes:
+        path: Follows from the global seed, if any, and from the branches that lead here.
+        worker: Tells apart those who draw from one seeded generator, or from copies of it.
+        identity: Is new each time that this starts again.
+    """
+
+    def __init__(self, seed: int, path: int, worker: int = 0) -> None:
+        self.worker = worker
+        self.start(seed, path)
+
+    def start(self, seed: int, path: int) -> None:
+        """Forgets all that has been drawn."""
+        self._seed, self.path, self.identity = seed, path, os.urandom(8)
+        self.seeds = random.Random(seed)
+        self.steps = itertools.count(_FIRST_STEP + path, _STEPS_OF_A_RUN)
+        self.branches = itertools.count()
+        #: How often each generator that was made elsewhere has been drawn from here.
+        self.visits: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+
+    def branch(self, number: int | None = None, *, for_worker: bool = False) -> "Source":
+        """A source apart from this one. Without a `number`, also apart from all earlier ones."""
+        path = mix(self.path, next(self.branches) if number is None else number)
+        return Source(mix(self._seed, path), path, path if for_worker else self.worker)
+
+    def get_state(self) -> tuple[Any, ...]:
+        """For `set_state`. It uses up a step and a branch, which that gives back."""
+        return self._seed, self.path, self.seeds.getstate(), next(self.steps), next(self.branches)
+
+    def set_state(self, state: tuple[Any, ...]) -> None:
+        """Goes on from where a source was, in this process or another."""
+        self._seed, self.path, seeds, step, branch = state
+        self.seeds.setstate(seeds)
+        self.steps, self.branches = itertools.count(step, _STEPS_OF_A_RUN), itertools.count(branch)
+
+
+def _first_path() -> int:
+    """Fixed, so that a layer's own `seed` is enough, but not the same in two spawned workers."""
+    processes = sys.modules.get("multiprocessing.process")
+    name = processes.current_process().name if processes else "MainProcess"
+    return 0 if name == "MainProcess" else mix(*name.encode())
+
+
+_of_process = Source(random.SystemRandom().getrandbits(62), _first_path())
+_of_thread: ContextVar[Source | None] = ContextVar("seeds", default=None)
+
+
+def current_source() -> Source:
+    """The source that this thread draws from."""
+    return _of_thread.get() or _of_process
 
 
 @contextlib.contextmanager
-def own_seeds(seed: int) -> Iterator[None]:
-    """Gives this thread a source of its own for a while, and leaves the global one as it is."""
-    token = _current.set(random.Random(seed))
+def drawing_from(source: Source) -> Iterator[None]:
+    """Makes `source` this thread's for a while."""
+    token = _of_thread.set(source)
     try:
         yield
     finally:
-        _current.reset(token)
+        _of_thread.reset(token)
+
+
+def own_seeds(seed: int) -> contextlib.AbstractContextManager[None]:
+    """Gives this thread a source of its own for a while, and leaves the global one as it is."""
+    return drawing_from(Source(seed, mix(seed), current_source().worker))
 
 
 def set_global_seed(seed: int) -> None:
-    """Makes the seeds drawn from now on repeatable."""
-    _current.get().seed(seed)
+    """Makes all that is drawn from now on repeatable."""
+    current_source().start(seed, mix(seed))
 
 
 def draw_seed() -> int:
     """A new seed of 32 bits."""
-    return _current.get().getrandbits(32)
+    return current_source().seeds.getrandbits(32)
+
+
+def draw_step() -> int:
+    """The number that keys the random ops of a run outside training."""
+    return next((_of_thread.get() or _of_process).steps)
 
 
 def derive_seed(seed: int, index: int) -> int:
@@ -35,3 +113,14 @@ def derive_seed(seed: int, index: int) -> int:
     for shift, multiplier in ((30, 0xBF58476D1CE4E5B9), (27, 0x94D049BB133111EB)):
         state = ((state ^ (state >> shift)) * multiplier) % 2**64
     return state >> 32
+
+
+def _take_branch_of_child() -> None:
+    global _of_process
+    _of_process = current_source().branch(for_worker=True)
+    _of_thread.set(None)
+
+
+os.register_at_fork(
+    after_in_child=_take_branch_of_child, after_in_parent=lambda: next(current_source().branches)
+)

@@ -4,7 +4,7 @@ from typing import Any
 
 from cnnkit import ops
 from cnnkit._arguments import check_float32, check_number, check_seed
-from cnnkit._seeds import derive_seed, draw_seed
+from cnnkit._seeds import current_source, derive_seed, draw_seed
 from cnnkit.ops.operation import operation
 from cnnkit.ops.scope import current_scope
 from cnnkit.ops.tensor import Tensor, apply, evaluate, to_tensor
@@ -21,6 +21,8 @@ class SeedGenerator(Configurable):
         #: The 32 bits from which the whole stream follows.
         self.seed = draw_seed() if given is None else given % 2**32
         self._drawn = 0
+        self._is_seeded = given is not None
+        self._home = self._surroundings()
 
     def next(self) -> int:
         """The seed for one random op.
@@ -31,8 +33,21 @@ class SeedGenerator(Configurable):
         if scope and not scope.eager:
             scope.seeds_drawn[self] += 1
             return derive_seed(self.seed, scope.seeds_drawn[self])
-        self._drawn += 1
-        return derive_seed(self.seed, self._drawn)
+        if self._home == self._surroundings():
+            self._drawn += 1
+            return derive_seed(self.seed, self._drawn)
+        source = current_source()
+        source.visits[self] = visits = source.visits.get(self, 0) + 1
+        start = source.worker if self._is_seeded else source.path
+        return derive_seed(self.seed, start + self._drawn + visits)
+
+    def _surroundings(self) -> int | bytes:
+        """Where these change, the stream branches.
+
+        Each worker needs numbers of its own. Without a `seed`, a new global seed counts too.
+        """
+        source = current_source()
+        return source.worker if self._is_seeded else source.identity
 
 
 Seed = int | SeedGenerator | None

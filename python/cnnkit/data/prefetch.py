@@ -2,12 +2,15 @@
 
 import atexit
 import contextvars
+import os
 import queue
 import threading
 import weakref
 from collections import deque
 from collections.abc import Callable, Generator, Iterable, Iterator
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from cnnkit._seeds import current_source, drawing_from
 
 if TYPE_CHECKING:
     from concurrent.futures import Executor, Future
@@ -29,7 +32,9 @@ def read_ahead(items: Iterator[Item], depth: int) -> Generator[Item, None, None]
     room: queue.SimpleQueue[int] = queue.SimpleQueue()
     room.put(depth)
     stopped = threading.Event()
+    process, source = os.getpid(), current_source().branch()
 
+    @drawing_from(source)
     def produce() -> None:
         try:
             while True:
@@ -55,6 +60,7 @@ def read_ahead(items: Iterator[Item], depth: int) -> Generator[Item, None, None]
     taken = 0
     try:
         while True:
+            _check_same_process(process)
             item, error = results.get()
             if error is not None:
                 raise error
@@ -77,15 +83,27 @@ def map_ahead(
 ) -> Iterator[Item]:
     """Like `pool.map`, with at most `depth` calls under way. Shuts the pool down at the end."""
     pending: deque[Future[Item]] = deque()
+    process = os.getpid()
     try:
         for argument in arguments:
             pending.append(pool.submit(function, argument))
             if len(pending) >= depth:
                 yield pending.popleft().result()
+                _check_same_process(process)
         while pending:
             yield pending.popleft().result()
+            _check_same_process(process)
     finally:
-        pool.shutdown(wait=False, cancel_futures=True)
+        if os.getpid() == process:
+            pool.shutdown(wait=False, cancel_futures=True)
+
+
+def _check_same_process(process: int) -> None:
+    if os.getpid() != process:
+        raise RuntimeError(
+            "This pass over the data began before the process was forked, and its workers stayed "
+            "in the parent. Pass the data set itself to the child, and iterate it there."
+        )
 
 
 @atexit.register

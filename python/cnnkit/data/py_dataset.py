@@ -2,11 +2,15 @@
 
 import itertools
 import random
+import sys
 from collections.abc import Iterable, Iterator
 from typing import Any
 
 import numpy as np
 
+from cnnkit import _core
+from cnnkit._seeds import current_source, drawing_from, mix
+from cnnkit.data.draws import Snapshot, inherited_generators
 from cnnkit.data.frames import is_pandas
 from cnnkit.data.prefetch import map_ahead
 from cnnkit.data.structure import map_leaves
@@ -17,6 +21,9 @@ class PyDataset:
 
     Define `__getitem__`, which returns `x`, `(x, y)` or `(x, y, sample_weight)`, and `__len__`,
     the number of batches. `fit` takes the batches in a random order unless `shuffle=False`.
+
+    Workers do not repeat each other's random numbers. In a process, each batch starts the
+    generators of NumPy and Python anew, wherever they are kept, and PyTorch's global one.
 
     Args:
         workers: How many batches are made at once.
@@ -72,30 +79,63 @@ def load_batches(dataset: PyDataset, numbers: Iterable[int]) -> Iterator[Any]:
     from concurrent import futures
 
     depth = max(dataset.workers, dataset.max_queue_size)
+    source = current_source().branch()
     if not dataset.use_multiprocessing:
+
+        def load(number: int) -> Any:
+            with drawing_from(source.branch(number, for_worker=True)):
+                return map_leaves(_copied, dataset[number])
+
         threads = futures.ThreadPoolExecutor(dataset.workers, "cnnkit-worker")
-        return map_ahead(threads, lambda n: map_leaves(_copied, dataset[n]), numbers, depth)
+        return map_ahead(threads, load, numbers, depth)
     # New processes for each pass see what on_epoch_end has changed.
     processes = futures.ProcessPoolExecutor(
-        dataset.workers, initializer=_adopt, initargs=(dataset,)
+        dataset.workers,
+        initializer=_start_worker,
+        initargs=(dataset, source.get_state(), random.getrandbits(32)),
     )
-    seed = random.getrandbits(32)
-    return map_ahead(processes, _load, ((number, seed) for number in numbers), depth)
+    return map_ahead(processes, _load_in_worker, numbers, depth)
 
 
-_worker_dataset: PyDataset
+class _Worker:
+    """Makes batches in a process of its own.
+
+    Each batch has random numbers of its own, which do not depend on the worker that makes it.
+    """
+
+    def __init__(self, dataset: PyDataset, source_state: tuple[Any, ...], seed: int) -> None:
+        self._dataset, self._seed, self._source = dataset, seed, current_source()
+        self._source.set_state(source_state)
+        generators = inherited_generators()
+        # Unlike those that the data set holds, the global ones may not be copies of the parent's.
+        random.seed(seed)
+        np.random.seed(seed)
+        self._generators = Snapshot(generators)
+        # The workers share the cores. PyTorch's threads would also hang after a fork.
+        _core.set_num_threads(1)
+        if torch := sys.modules.get("torch"):
+            torch.set_num_threads(1)
+
+    def load(self, number: int) -> Any:
+        source = self._source.branch(number, for_worker=True)
+        self._generators.branch(source.path)
+        self._generators.skip_children(source.path)
+        if torch := sys.modules.get("torch"):
+            torch.default_generator.manual_seed(mix(self._seed, source.path))
+        with drawing_from(source):
+            return self._dataset[number]
 
 
-def _adopt(dataset: PyDataset) -> None:
-    global _worker_dataset
-    _worker_dataset = dataset
+_worker: _Worker
 
 
-def _load(task: tuple[int, int]) -> Any:
-    # Forked workers would otherwise all draw the same "random" augmentations, in every epoch.
-    np.random.seed(task)
-    random.seed(hash(task))
-    return _worker_dataset[task[0]]
+def _start_worker(*arguments: Any) -> None:
+    global _worker
+    _worker = _Worker(*arguments)
+
+
+def _load_in_worker(number: int) -> Any:
+    return _worker.load(number)
 
 
 def _copied(value: Any) -> Any:

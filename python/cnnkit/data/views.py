@@ -7,6 +7,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from cnnkit.data.draws import ApartOnRanks
 from cnnkit.data.lazy_array import LazyArray, Rows, pieces, run_starts
 from cnnkit.data.stored import as_lazy, is_lazy
 
@@ -124,7 +125,7 @@ class Mapped(LazyArray):
     """A function of an array's rows, applied as they are read."""
 
     def __init__(self, function: Callable[[NDArray[Any]], Any], source: LazyArray) -> None:
-        self._function, self._source = function, source
+        self._function, self._source = ApartOnRanks(function), source
         probe = self._apply(np.arange(min(2, len(source))))
         self.shape, self.dtype = (len(source), *probe.shape[1:]), probe.dtype
         self.run_rows, self.chunk_starts = source.run_rows, source.chunk_starts

@@ -60,9 +60,10 @@ def set_distribution(value: DataParallel | None) -> None:
     _active, _ranks.current = value, value._ranks if value else _ranks.Ranks()
     structure_changed()
 
-    states = (_seeds.source.getstate(), random.getstate(), np.random.get_state())
+    source = _seeds.current_source()
+    states = (source.get_state(), random.getstate(), np.random.get_state())
     own, pythons, numpys = _ranks.current.from_first(states, "the random state")
-    _seeds.source.setstate(own)
+    source.set_state(own)
     random.setstate(pythons)
     np.random.set_state(numpys)
 

@@ -1,10 +1,9 @@
 """`model(x)` on arrays, without tracing and planning anew each time."""
 
-import itertools
 from typing import TYPE_CHECKING, Any
 
 from cnnkit import _core
-from cnnkit._seeds import derive_seed
+from cnnkit._seeds import draw_step
 from cnnkit.ops.scope import structure_version
 from cnnkit.ops.tensor import placeholder, to_result
 
@@ -17,11 +16,9 @@ _MOST_PROGRAMS = 8
 class DirectCalls:
     """The programs behind a model's recent calls on arrays, by shape and mode."""
 
-    def __init__(self, seed: int) -> None:
+    def __init__(self) -> None:
         self._programs: dict[Any, Any] = {}
         self._version = structure_version()
-        # Apart from the steps of `fit`, which a call from a callback must not disturb.
-        self._steps = itertools.count(derive_seed(seed, 0) + 2**32)
 
     def run(self, model: "Model", arrays: list[Any], training: bool | None) -> Any:
         """The model's outputs for one batch."""
@@ -32,7 +29,7 @@ class DirectCalls:
         if entry is None:
             entry = self._programs[key] = self._make(model, key[1:], training)
         program, outputs, owners = entry
-        values, _ = program.run(arrays, random_step=next(self._steps))
+        values, _ = program.run(arrays, random_step=draw_step())
         if owners:
             model._remember_penalties(owners, values[len(outputs) :])
         return model._pack_outputs([*map(to_result, values, outputs)])

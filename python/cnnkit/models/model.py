@@ -56,7 +56,7 @@ class Model(Trainer, Layer):
     ) -> None:
         Layer.__init__(self, name=name, **kwargs)
         Trainer.__init__(self)
-        self._direct_calls = DirectCalls(self._seed_generator.seed)
+        self._direct_calls = DirectCalls()
         if inputs is not None or outputs is not None:
             with not_tracing():
                 self._graph = Graph.between(inputs, outputs)

@@ -5,6 +5,7 @@ from numbers import Integral
 from typing import Any
 
 from cnnkit import _core, _tree, ops
+from cnnkit._seeds import draw_step
 from cnnkit.data.block import Data
 from cnnkit.layers.layer import Layer
 from cnnkit.metrics.confusion import one_column
@@ -12,7 +13,6 @@ from cnnkit.ops.scope import tracing
 from cnnkit.ops.tensor import Tensor, apply
 from cnnkit.training.programs import (
     arrays_of,
-    inference_steps,
     placeholders,
     present,
     traced,
@@ -89,5 +89,5 @@ def gradients(model: Any, data: Data, of: Any, wrt: Any, logits: bool, training:
     program = _core.Program(
         values_of(inputs + present((y, weights))), values_of(results), training=training
     )
-    arrays, _ = program.run(arrays_of(model, *data), random_step=next(inference_steps))
+    arrays, _ = program.run(arrays_of(model, *data), random_step=draw_step())
     return _tree.pack_as(sources, arrays)

@@ -8,10 +8,11 @@ from typing import Any
 import numpy as np
 
 from cnnkit import _ranks
+from cnnkit._seeds import draw_step
 from cnnkit.callbacks import CallbackList, LambdaCallback
 from cnnkit.data.block import Block
 from cnnkit.training.labels import ClassWeights
-from cnnkit.training.programs import Step, arrays_of, inference_steps
+from cnnkit.training.programs import Step, arrays_of
 from cnnkit.training.progress import Progress
 from cnnkit.training.tally import Tally
 
@@ -52,7 +53,7 @@ def run_step(
     optimizer, run = step.optimizer, _ranks.current.run
     common = (step.program, step.samples, arrays, batch_size, order)
     if optimizer is None:
-        return run(*common, next(inference_steps), None, on_progress, cache)
+        return run(*common, draw_step(), None, on_progress, cache)
     state, engine = model._training_state, optimizer.engine
     before = engine.iterations
     try:
@@ -176,7 +177,7 @@ class PredictionPass:
             arrays_of(model, part.x),
             part.batch_size,
             part.order,
-            next(inference_steps),
+            draw_step(),
             None,
             self._draw if self._progress.is_live else None,
         )

@@ -1,8 +1,6 @@
 """The engine's programs for a model, made for each form of data and kept while they are valid."""
 
-import itertools
 import math
-import threading
 import warnings
 from collections.abc import Callable
 from typing import Any
@@ -10,6 +8,8 @@ from typing import Any
 import numpy as np
 
 from cnnkit import _core, _ranks, _tree
+from cnnkit._locks import new_lock
+from cnnkit._seeds import draw_step
 from cnnkit.data.block import CHUNK_ELEMENTS
 from cnnkit.metrics.head import Head
 from cnnkit.ops.scope import structure_version, tracing
@@ -21,9 +21,6 @@ from cnnkit.training.tally import ByBatch, Slot
 _MOST_PROGRAMS = 32
 #: The values that a run may keep row by row for metrics, before Python takes them in.
 _MOST_SAMPLES = 2**22
-
-#: Keys random ops outside training. Each run gets a range of its own, apart from those of `fit`.
-inference_steps = itertools.count(2**48, 2**24 + 1)
 
 
 def placeholders(structure: Any, name: str) -> Any:
@@ -67,7 +64,7 @@ class Predictor:
     def run(self, model: Any, arrays: list[Any]) -> Any:
         """The outputs for one batch, in the model's form."""
         if len(arrays[0]):
-            return self.packed(model, self.program.run(arrays, 0, None, next(inference_steps))[0])
+            return self.packed(model, self.program.run(arrays, 0, None, draw_step())[0])
         # The engine needs a row, from which the outputs get their other extents.
         blanks = [np.zeros((1, *array.shape[1:]), np.float32) for array in arrays]
         return self.packed(model, [np.atleast_1d(each)[:0] for each in self.program.run(blanks)[0]])
@@ -212,7 +209,7 @@ class Programs:
     def __init__(self) -> None:
         #: Each program, with the structure version that it was made for.
         self.kept: dict[Any, tuple[int, Any]] = {}
-        self._making = threading.RLock()
+        self._making = new_lock()
 
     def predictor(self, model: Any, x: Any) -> Predictor:
         """For one array, its key is the shape of a sample."""

@@ -8,6 +8,8 @@ import numpy as np
 
 from cnnkit import _ranks, optimizers
 from cnnkit._arguments import check_integer
+from cnnkit._locks import new_lock
+from cnnkit._seeds import draw_step
 from cnnkit.callbacks import CallbackList, History
 from cnnkit.data.block import Block, is_plain, is_plain_batch
 from cnnkit.data.feed import DEFAULT_BATCH_SIZE
@@ -30,7 +32,7 @@ from cnnkit.training.labels import ClassWeights
 from cnnkit.training.objective import Objective
 from cnnkit.training.passes import PredictionPass, ScoredPass, run_step
 from cnnkit.training.plan_text import describe_plan
-from cnnkit.training.programs import Programs, arrays_of, inference_steps
+from cnnkit.training.programs import Programs, arrays_of
 from cnnkit.training.progress import Progress, verbosity
 from cnnkit.training.state import TrainingState
 from cnnkit.training.tally import ByBatch, Tally
@@ -71,9 +73,9 @@ class Trainer:
         self._objective: Objective | None = None
         self._training_state = TrainingState()
         self._programs = Programs()
-        self._training_thread = threading.RLock()
+        self._training_thread = new_lock()
         self._callbacks: CallbackList | tuple[()] = ()
-        self._is_fitting = False
+        self._fitting_thread: threading.Thread | None = None
         #: What a warning has been given of, which is not said again.
         self._warned_of: set[str] = set()
 
@@ -213,18 +215,18 @@ class Trainer:
             validation_freq,
         )
         self._begin_training("fit")
-        if self._is_fitting:
+        if self._fitting_thread is threading.current_thread():
             self._training_thread.release()
             raise RuntimeError(f"{self.name!r} is already in `fit`, so a callback cannot call it.")
         try:
-            self._is_fitting = True
+            self._fitting_thread = threading.current_thread()
             data = (x, y, sample_weight)
             fit = Fit(
                 self, data, batch_size, bool(shuffle), class_weight, validation, steps_per_epoch
             )
             return fit.run(span, verbosity(verbose), callbacks)
         finally:
-            self._is_fitting, self._callbacks = False, ()
+            self._fitting_thread, self._callbacks = None, ()
             self._training_thread.release()
 
     def evaluate(
@@ -313,7 +315,7 @@ class Trainer:
         if type(x) is np.ndarray and x.size and x.dtype.kind in "fiub":
             version, predictor = self._programs.kept.get(x.shape[1:], _NO_PROGRAM)
             if version == structure_version() and predictor.is_plain and x.ndim:
-                return predictor.program.run((x,), 0, None, next(inference_steps))[0][0]
+                return predictor.program.run((x,), 0, None, draw_step())[0][0]
         x = one_batch(self, (x, None, None))[0]
         return self._programs.predictor(self, x).run(self, arrays_of(self, x))
 

@@ -1,6 +1,5 @@
 """Decodes picture files to arrays of one size, and keeps as many as a memory budget allows."""
 
-import threading
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -8,6 +7,7 @@ from numpy.typing import NDArray
 
 from cnnkit._arguments import check_choice
 from cnnkit._extras import require
+from cnnkit._locks import new_lock
 from cnnkit.utils.aspect_ratio import centred_box
 from cnnkit.utils.image_decoding import CHANNELS, decode
 from cnnkit.utils.images import pillow_box
@@ -49,7 +49,7 @@ class ImageReader:
         self._crop, self._pad = crop, pad
         self._cache: dict[str, NDArray[Any]] = {}
         self._free_bytes = cache_bytes
-        self._lock = threading.Lock()
+        self._lock = new_lock()
 
     def is_cached(self, path: str) -> bool:
         """Whether reading `path` needs no decoding."""

@@ -1,6 +1,7 @@
 """Seeds and labels."""
 
 import random
+import sys
 from typing import Any
 
 import numpy as np
@@ -14,8 +15,20 @@ _MOST_INFERRED_CLASSES = 2**24
 
 
 def set_random_seed(seed: int) -> None:
-    """Seeds cnnkit, NumPy and Python's `random`, so that a script repeats bit for bit."""
+    """Seeds cnnkit, NumPy and Python's `random`, so that a script repeats bit for bit.
+
+    It also seeds PyTorch and TensorFlow if they have been imported, since they may load the data.
+    """
     seed = check_integer(seed, "seed", minimum=0)
+    seed_generators(seed)
+    if torch := sys.modules.get("torch"):
+        torch.manual_seed(seed % 2**64)
+    if tensorflow := sys.modules.get("tensorflow"):
+        tensorflow.random.set_seed(seed % 2**63)
+
+
+def seed_generators(seed: int) -> None:
+    """Seeds cnnkit, NumPy and Python's `random`, and no other library."""
     set_global_seed(seed)
     random.seed(seed)
     np.random.seed(seed % 2**32)
