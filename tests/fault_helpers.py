@@ -1,9 +1,12 @@
 """Small models, and a way to run a script in a process of its own."""
 
 import os
+import pickle
+import signal
 import subprocess
 import sys
 import textwrap
+import traceback
 from pathlib import Path
 
 import numpy as np
@@ -56,6 +59,25 @@ def assert_still_learns(model):
     before = model.evaluate(X, Y, verbose=0)
     model.fit(X, Y, epochs=5, verbose=0)
     assert model.evaluate(X, Y, verbose=0) < before
+
+
+def in_child(work):
+    """What `work` returns in a forked child. A hang there ends in an error."""
+    reader, writer = os.pipe()
+    if (child := os.fork()) == 0:
+        try:
+            signal.alarm(120)
+            with open(writer, "wb") as pipe:
+                pickle.dump(work(), pipe)
+            os._exit(0)
+        finally:
+            traceback.print_exc()
+            os._exit(1)
+    os.close(writer)
+    with open(reader, "rb") as pipe:
+        result = pipe.read()
+    assert os.waitpid(child, 0)[1] == 0, "the child failed or hung"
+    return pickle.loads(result)
 
 
 def run_script(source):

@@ -111,6 +111,7 @@ def results():
 
     numbers["lazy"], facts["rows_read"] = from_file()
     numbers["folder"], facts["pictures_read"] = from_folder()
+    facts["noise"], facts["after_noise"] = with_noise()
     numbers["resumed"], facts["files"] = with_files()
     return numbers, facts
 
@@ -127,6 +128,23 @@ def from_file():
         numbers = trained(model, lazy, Y)
         rows_read = sum(read)
         return [*numbers, model.predict(lazy, batch_size=8, verbose=0)], rows_read
+
+
+def with_noise():
+    """What a random `map` gives in two passes, and the draws that follow."""
+    model = cnnkit.Sequential([cnnkit.Input((5,)), layers.Identity()])
+    cnnkit.utils.set_random_seed(0)
+    held, twin = np.random.default_rng(1), np.random.default_rng(1)
+
+    def noise(rows):
+        count = len(rows)
+        pythons, ours = [random.random() for _ in rows], cnnkit.random.uniform((count,))
+        columns = [held.random(count), np.random.rand(count), pythons, ours, twin.random(count)]
+        return np.stack(columns, axis=1)
+
+    lazy = cnnkit.data.map(noise, X[:13])
+    passes = np.concatenate([model.predict(lazy, batch_size=8, verbose=0) for _ in range(2)])
+    return passes, (held.random(), np.random.rand(), random.random())
 
 
 def from_folder():

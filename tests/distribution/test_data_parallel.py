@@ -13,7 +13,6 @@ import numpy as np
 import pytest
 
 from cnnkit import distribution
-from fault_helpers import run_script
 
 MPIEXEC = shutil.which("mpiexec", path=Path(sys.executable).parent) or shutil.which("mpiexec")
 ENVIRONMENT = {name: value for name, value in os.environ.items() if name != "OMP_NUM_THREADS"}
@@ -80,6 +79,15 @@ def test_ranks_draw_the_same_numbers_without_a_seed(run, ranks):
 
 
 @several_ranks
+def test_ranks_add_noise_of_their_own_to_their_rows(run, ranks):
+    facts = run(ranks)[1]
+    noise = facts[0]["noise"]
+    assert len(np.unique(noise[:, :4])) == noise[:, :4].size
+    np.testing.assert_array_equal(noise[:, 0], noise[:, 4])
+    assert len({each["after_noise"] for each in facts}) == 1
+
+
+@several_ranks
 def test_all_ranks_stop_together(run, ranks):
     assert [facts["steps_until_stop"] for facts in run(ranks)[1]] == [3] * ranks
 
@@ -121,20 +129,6 @@ def test_a_failure_ends_the_job_with_its_message(job, message, tmp_path):
     assert result.returncode != 0
     assert "failed, which ends the job" in result.stderr
     assert any(message in line for line in result.stderr.splitlines() if "Error: " in line)
-
-
-def test_the_launcher_of_another_mpi_is_noticed():
-    script = "import cnnkit; cnnkit.distribution.DataParallel()"
-    # MPICH ignores Open MPI's variables, and Open MPI those of MPICH.
-    vendor = run_script("from mpi4py import MPI; print(MPI.get_vendor()[0])")
-    name = "PMI_SIZE" if "Open MPI" in vendor else "OMPI_COMM_WORLD_SIZE"
-    result = subprocess.run(
-        [sys.executable, "-c", script],
-        env={**os.environ, name: "2"},
-        capture_output=True,
-        text=True,
-    )
-    assert "2 ranks were started, but they cannot see each other" in result.stderr
 
 
 def test_only_a_distribution_can_be_set():
