@@ -101,8 +101,6 @@ def serialize(activation: Any) -> Any:
     """The name of a built-in activation, or the config of another."""
     if activation is ops.relu or activation is None:
         activation = relu if activation else linear
-    if activation is ops.gelu:
-        raise ValueError("`ops.gelu` is approximate, and has no name in configs. Use 'gelu'.")
     name = getattr(activation, "__name__", None)
     if name in __all__ and globals()[name] is activation:
         return name

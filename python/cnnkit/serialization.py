@@ -10,10 +10,11 @@ import importlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
-from typing import Any, ClassVar, TypeVar
+from typing import Any, ClassVar, NoReturn, TypeVar
 
 import numpy as np
 
+from cnnkit import _json_forms, _sharing
 from cnnkit._arguments import suggestion
 from cnnkit._naming import snake_case
 
@@ -33,11 +34,13 @@ _FAMILIES = (
     "optimizers.schedules",
     "optimizers",
 )
-_FUNCTION_FAMILIES = ("activations", "losses", "metrics")
+_FUNCTION_FAMILIES = ("activations", "losses", "metrics", "ops")
+_KERAS_PACKAGES = ("keras", "keras_core", "tf_keras", "tensorflow")
+# The key of an entry's notes for `_json_forms`. Keras passes over it.
+_FORMS = "cnnkit_forms"
 
 _registered: dict[str, Any] = {}
 _scoped: ContextVar[CustomObjects] = ContextVar("custom_objects", default=None)
-_shared: ContextVar[dict[int, Any] | None] = ContextVar("shared_objects", default=None)
 _live: ContextVar[dict[str, Any] | None] = ContextVar("live_objects", default=None)
 
 
@@ -155,18 +158,6 @@ def trusting_live_objects() -> Iterator[dict[str, Any]]:
         _live.reset(token)
 
 
-@contextlib.contextmanager
-def sharing_scope() -> Iterator[dict[int, Any]]:
-    """Inside, a layer that a config holds twice is marked when written and made once when read."""
-    outer = _shared.get()
-    shared = {} if outer is None else outer
-    token = _shared.set(shared)
-    try:
-        yield shared
-    finally:
-        _shared.reset(token)
-
-
 @functools.cache
 def _built_ins(family: str) -> dict[str, Any]:
     module = importlib.import_module(f"cnnkit.{family}")
@@ -186,18 +177,40 @@ def _built_ins(family: str) -> dict[str, Any]:
     }
 
 
-def _family_of(module: Any) -> str | None:
+def _family_of(module: Any, families: tuple[str, ...] = _FAMILIES) -> str | None:
     path = f"{module}.".replace(".src.", ".").partition(".")[2]
-    return next((family for family in _FAMILIES if path.startswith(f"{family}.")), None)
+    return next((family for family in families if path.startswith(f"{family}.")), None)
+
+
+def is_entry(item: Any) -> bool:
+    """Whether `item` is a serialized object, and not a user's dict with some of the same keys."""
+    if not isinstance(item, dict) or "config" not in item:
+        return False
+    is_labelled = {
+        "module",
+        "registered_name",
+    } <= item.keys() or "__passive_serialization__" in item
+    name = item.get("class_name")
+    return isinstance(name, str) and (is_labelled or name.startswith("__"))
+
+
+def is_users_entry(entry: Mapping[str, Any]) -> bool:
+    """Whether an entry says that its class is not Keras's. Those of older files do not say."""
+    registered_name = entry.get("registered_name")
+    package = str(entry.get("module")).partition(".")[0]
+    return bool(registered_name) and (">" in str(registered_name) or package not in _KERAS_PACKAGES)
 
 
 def _look_up(name: str, families: tuple[str, ...], registered_name: str | None = None) -> Any:
     custom = get_registered_object(registered_name or name) or get_registered_object(name)
-    if custom is not None:
-        return custom
-    for family in families:
-        if name in _built_ins(family):
-            return _built_ins(family)[name]
+    return custom or _built_in(name, families) or _refuse_name(name, families, registered_name)
+
+
+def _built_in(name: str, families: tuple[str, ...]) -> Any:
+    return next((_built_ins(each)[name] for each in families if name in _built_ins(each)), None)
+
+
+def _refuse_name(name: str, families: tuple[str, ...], registered_name: str | None) -> NoReturn:
     known = [each for family in families for each in _built_ins(family)]
     where = f" among cnnkit's {families[0]}" if 0 < len(families) <= 2 else ""
     raise ValueError(
@@ -212,14 +225,17 @@ def serialize_keras_object(item: Any) -> Any:
         return item.item() if isinstance(item, np.generic) else item
     if isinstance(item, np.generic):
         return item.item()
+    if isinstance(item, bytes):
+        return {"class_name": "__bytes__", "config": {"value": item.decode()}}
     if isinstance(item, np.ndarray):
-        values = {"value": item.tolist(), "dtype": item.dtype.name}
+        dtype = "string" if item.dtype.kind == "U" else item.dtype.name
+        values = {"value": item.tolist(), "dtype": dtype}
         return {"class_name": "__numpy__", "config": values}
     if isinstance(item, list | tuple):
         items = [serialize_keras_object(each) for each in item]
         return items if isinstance(item, list) else tuple(items)
     if isinstance(item, dict):
-        return {key: serialize_keras_object(each) for key, each in item.items()}
+        return {_plain_key(key): serialize_keras_object(each) for key, each in item.items()}
     if isinstance(item, slice):
         bounds = {"start": item.start, "stop": item.stop, "step": item.step}
         return {"class_name": "__slice__", "config": serialize_keras_object(bounds)}
@@ -227,9 +243,22 @@ def serialize_keras_object(item: Any) -> Any:
         return {"class_name": "__ellipsis__", "config": {}}
     if inspect.isfunction(item):
         return _serialize_function(item)
-    if not hasattr(item, "get_config"):
-        raise TypeError(f"Cannot put {item!r} in a config, since it has no `get_config`.")
+    if inspect.isclass(item) or not hasattr(item, "get_config"):
+        raise TypeError(
+            f"Cannot put {item!r:.80} in a config, which holds only plain values, arrays, named "
+            "functions and objects with a `get_config`."
+        )
+    if _is_layer(item):
+        return _sharing.written(lambda: _serialize_layer(item))
     return _serialize_instance(item)
+
+
+def _plain_key(key: Any) -> Any:
+    return key.item() if isinstance(key, np.generic) else key
+
+
+def _is_layer(item: Any) -> bool:
+    return hasattr(item, "_flatten_layers")
 
 
 def _serialize_function(function: Any) -> dict[str, Any]:
@@ -238,7 +267,7 @@ def _serialize_function(function: Any) -> dict[str, Any]:
             "A config holds no code, so it cannot hold a Python lambda. Use a named function, and "
             "decorate it with `saving.register_keras_serializable()`."
         )
-    family = _family_of(function.__module__) if is_built_in(function) else None
+    family = _family_of(function.__module__, _FUNCTION_FAMILIES) if is_built_in(function) else None
     name = get_registered_name(function)
     return {
         "module": f"keras.{family}" if family else "builtins",
@@ -259,9 +288,20 @@ def _serialize_instance(item: Any) -> dict[str, Any]:
         "config": serialize_keras_object(item.get_config()),
         "registered_name": None if is_public else get_registered_name(cls),
     }
-    build_config = item.get_build_config() if hasattr(item, "get_build_config") else None
+    if not is_built_in(cls) and (forms := _json_forms.describe(entry["config"], is_entry)):
+        entry[_FORMS] = forms
+    return entry
+
+
+def _serialize_layer(layer: Any) -> dict[str, Any]:
+    entry, scope = _serialize_instance(layer), _sharing.current_writing.get()
+    build_config = layer.get_build_config()
     if build_config is not None:
         entry["build_config"] = serialize_keras_object(build_config)
+    if scope:
+        entry[_sharing.MARK] = scope.number(layer)
+        if scope.review:
+            scope.review(layer, entry)
     return entry
 
 
@@ -271,9 +311,20 @@ def deserialize_keras_object(config: Any, custom_objects: CustomObjects = None) 
         return _deserialize(config, _FAMILIES)
 
 
+def deserialize_argument(argument: Any) -> Any:
+    """The same for a user's argument, in which a dict may merely look like a config."""
+    return _decoded(argument, is_entry)
+
+
+def _array(config: Mapping[str, Any]) -> Any:
+    is_text = config["dtype"].startswith("str")
+    return np.array(config["value"], dtype=str if is_text else config["dtype"])
+
+
 _PLAIN_READERS: dict[str, Callable[[Any], Any]] = {
-    "__numpy__": lambda config: np.array(config["value"], dtype=config["dtype"]),
-    "__tensor__": lambda config: np.array(config["value"], dtype=config["dtype"]),
+    "__numpy__": _array,
+    "__tensor__": _array,
+    "__bytes__": lambda config: config["value"].encode(),
     "__tuple__": lambda config: tuple(_deserialize(config["value"], _FAMILIES)),
     "__slice__": lambda config: slice(config["start"], config["stop"], config["step"]),
     "__ellipsis__": lambda config: Ellipsis,
@@ -281,6 +332,17 @@ _PLAIN_READERS: dict[str, Callable[[Any], Any]] = {
     "FloatDTypePolicy": lambda config: config["name"],
     "Policy": lambda config: config["name"],
 }
+
+
+def _decoded(item: Any, is_wanted: Callable[[Any], bool]) -> Any:
+    """A nest with the entries that are wanted made into objects."""
+    if is_wanted(item):
+        return _deserialize(item, _FAMILIES)
+    if isinstance(item, list | tuple):
+        return type(item)(_decoded(each, is_wanted) for each in item)
+    if isinstance(item, dict) and not is_entry(item):
+        return {key: _decoded(each, is_wanted) for key, each in item.items()}
+    return item
 
 
 def _deserialize(config: Any, families: tuple[str, ...]) -> Any:
@@ -291,41 +353,64 @@ def _deserialize(config: Any, families: tuple[str, ...]) -> Any:
     if "class_name" not in config or "config" not in config:
         return {key: _deserialize(each, families) for key, each in config.items()}
     name, options = config["class_name"], config["config"]
-    if name in _PLAIN_READERS:
+    if name == "function":
+        is_op = _family_of(config.get("module"), ("ops",))
+        return _look_up(options, ("ops",) if is_op else _families_for(config, families))
+    if name in _PLAIN_READERS and not is_users_entry(config):
         return _PLAIN_READERS[name](options)
     if name == "__lambda__":
         raise ValueError("The config holds a Python lambda's code, which cnnkit never runs.")
-    family = _family_of(config.get("module"))
-    if family and families == _FAMILIES:
-        families = (family,)
-    if name == "function":
-        return _look_up(options, families)
-
-    registered_name = config.get("registered_name")
-    if registered_name and ">" in registered_name:
-        # A user's class must never turn into the built-in one that shares its name.
-        families = ()
-    shared, identity = _shared.get(), config.get("shared_object_id")
-    if shared is not None and identity in shared:
-        return shared[identity]
-    made = _look_up(name, families, registered_name).from_config(_read_plain_values(options))
-    if config.get("build_config") and hasattr(made, "build_from_config"):
-        made.build_from_config(_read_plain_values(config["build_config"]))
-    if shared is not None and identity is not None:
-        shared[identity] = made
+    with _sharing.reading() as scope:
+        # With the name, since a constructor may read a config of its own meanwhile.
+        mark = (config[_sharing.MARK], options.get("name")) if _sharing.MARK in config else None
+        if mark in scope.marked:
+            return scope.marked[mark]
+        made = _make(config, _families_for(config, families))
+        if _is_layer(made):
+            scope.entries[made] = config
+        if mark:
+            scope.marked[mark] = made
     return made
 
 
-def _read_plain_values(options: Any) -> Any:
-    """Decodes tuples and arrays. As in Keras, nested objects are left to `from_config`."""
+def _families_for(entry: Mapping[str, Any], families: tuple[str, ...]) -> tuple[str, ...]:
+    family = _family_of(entry.get("module"))
+    return (family,) if family and families == _FAMILIES else families
+
+
+def _make(entry: Mapping[str, Any], families: tuple[str, ...]) -> Any:
+    name, registered_name = entry["class_name"], entry.get("registered_name")
+    # A user's class and the built-in one that shares its name must never turn into each other.
+    if is_users_entry(entry):
+        cls = _look_up(name, (), registered_name)
+    else:
+        cls = (entry.get("module") and _built_in(name, families)) or _look_up(name, families)
+    made = cls.from_config(_options(_json_forms.restore(entry["config"], entry.get(_FORMS))))
+    if entry.get("build_config") and _is_layer(made):
+        build_from(made, entry["build_config"])
+    return made
+
+
+def build_from(layer: Any, build_config: Any) -> None:
+    """Builds a layer from the serialized result of its `get_build_config`."""
+    weights_before = len(layer.weights)
+    layer.build_from_config(_options(build_config))
+    # A user's method may make the weights without `build`, which must then not make them again.
+    if not layer.built and len(layer.weights) > weights_before:
+        layer._finish_build({"input_shape": build_config.get("input_shape")})
+
+
+def _options(options: Any) -> Any:
+    """Decodes arrays and the like. As in Keras, nested objects are left to `from_config`."""
     if not isinstance(options, dict):
         raise ValueError(f"Expected an object's config to be a dict, but got {options!r}.")
-    return {
-        key: _deserialize(each, _FAMILIES)
-        if isinstance(each, dict) and each.get("class_name") in _PLAIN_READERS
-        else each
+    decoded = {
+        key: _decoded(each, lambda item: is_entry(item) and item["class_name"] in _PLAIN_READERS)
         for key, each in options.items()
     }
+    if isinstance(decoded.get("dtype"), dict):
+        decoded["dtype"] = _deserialize(decoded["dtype"], _FAMILIES)
+    return decoded
 
 
 def resolve(identifier: Any, family: str, custom_objects: CustomObjects = None) -> Any:

@@ -118,7 +118,7 @@ def _trace(layer: "Layer", scope: Scope, args: Any, kwargs: dict[str, Any]) -> A
             _penalize_activity(layer, outputs)
             outputs = _carry_updates(scope, outputs)
             if not layer.built:
-                layer._finish_build({"input_shape": shapes_of(args[0])})
+                layer._finish_build(_call_shapes(names, args, kwargs))
             if is_new and layer._own_weights:
                 scope.newly_built.append(layer)
             if len(scope.layers) == 1:
@@ -128,6 +128,16 @@ def _trace(layer: "Layer", scope: Scope, args: Any, kwargs: dict[str, Any]) -> A
         scope.training = enclosing_mode
     scope.results.setdefault(id(layer), []).append(outputs)
     return outputs
+
+
+def _call_shapes(names: Any, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
+    """The shapes of the arguments that hold tensors, under Keras's names for them."""
+    shapes = {
+        f"{name}_shape": shapes_of(each)
+        for name, each in (dict(zip(names, args, strict=False)) | kwargs).items()
+        if any(isinstance(leaf, Tensor) for leaf in _tree.flatten(each))
+    }
+    return shapes if len(shapes) > 1 else {"input_shape": shapes_of(args[0])}
 
 
 def _array_as_tensor(leaf: Any) -> Any:

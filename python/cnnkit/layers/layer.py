@@ -3,7 +3,7 @@
 import functools
 import inspect
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 from cnnkit import _tree, activations, mixed_precision, ops, regularizers
@@ -23,7 +23,7 @@ from cnnkit.random import SeedGenerator
 from cnnkit.serialization import (
     Configurable,
     constructor_arguments,
-    deserialize_keras_object,
+    deserialize_argument,
     is_built_in,
     parameter_names,
     serialize_keras_object,
@@ -323,7 +323,7 @@ class Layer(Container, Configurable):
         """Makes a layer, with new weights, from the result of `get_config`."""
         options = dict(config)
         if cls._records_arguments():
-            options = deserialize_keras_object(options)
+            options = {key: deserialize_argument(each) for key, each in options.items()}
         accepted = parameter_names(cls.__init__)
         # A user's constructor need not take what every config holds.
         common = [] if "**" in accepted else ["name", "trainable", "dtype"]
@@ -349,12 +349,26 @@ class Layer(Container, Configurable):
             config.get("shapes_dict") or config.get("input_shape"),
             _tree.is_shape,
         )
-        if "shapes_dict" in config:
+        if "shapes_dict" in config and hasattr(self.build, "builds_by_calling"):
+            arguments = {name.removesuffix("_shape"): each for name, each in shapes.items()}
+            with tracing():
+                self(**{name: calling.placeholders_for(each) for name, each in arguments.items()})
+        elif "shapes_dict" in config:
             self.build(**shapes)
         elif shapes is not None:
             self.build(shapes)
             if not all(layer.built for layer in self._flatten_layers()):
                 self._build_by_calling(shapes)
+
+    def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
+        """Puts this layer's own weights in a file's `store`, as "0", "1" and so on."""
+        for index, weight in enumerate(self._direct_weights()):
+            store[str(index)] = weight.numpy()
+
+    def load_own_variables(self, store: Mapping[str, Any]) -> None:
+        """The inverse of `save_own_variables`. Override both to keep other arrays too."""
+        for index, weight in enumerate(self._direct_weights()):
+            weight.assign(store[str(index)])
 
     def __reduce__(self) -> Any:
         from cnnkit.saving import pickling

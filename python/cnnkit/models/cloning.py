@@ -4,15 +4,22 @@ import json
 from collections.abc import Callable
 from typing import Any
 
-from cnnkit import _tree
+from cnnkit import _sharing, _tree
 from cnnkit.layers.input_layer import InputLayer
 from cnnkit.layers.lambda_layer import Lambda
 from cnnkit.layers.layer import Layer
+from cnnkit.models import graph_config
 from cnnkit.models.model import Model
 from cnnkit.models.sequential import Sequential
 from cnnkit.ops.operation import is_graph_tensor
 from cnnkit.ops.scope import not_tracing
-from cnnkit.serialization import CustomObjects, custom_object_scope, resolve, trusting_live_objects
+from cnnkit.serialization import (
+    CustomObjects,
+    build_from,
+    custom_object_scope,
+    resolve,
+    trusting_live_objects,
+)
 
 
 def model_from_json(json_string: str, custom_objects: CustomObjects = None) -> Any:
@@ -26,12 +33,28 @@ def model_from_json(json_string: str, custom_objects: CustomObjects = None) -> A
         return resolve(upgrade(config), "models")
 
 
-def _fresh_layer(layer: Layer) -> Any:
-    if type(layer) is Lambda:
-        options = {"name": layer.name, "activity_regularizer": layer.activity_regularizer}
-        return Lambda(layer.function, layer.output_shape, layer.arguments, **options)
-    with trusting_live_objects():
-        return type(layer).from_config(layer.get_config())
+class _Copier:
+    """Makes layers anew. One that is also another layer's argument is made once."""
+
+    def __init__(self) -> None:
+        self._writing, self._reading = _sharing.Writing(), _sharing.Reading()
+
+    def __call__(self, layer: Layer) -> Any:
+        if type(layer) is Lambda:
+            options = {"name": layer.name, "activity_regularizer": layer.activity_regularizer}
+            return Lambda(layer.function, layer.output_shape, layer.arguments, **options)
+        mark, made = (self._writing.number(layer), layer.name), self._reading.marked
+        if mark not in made:
+            made[mark] = self.through_config(layer.get_config, type(layer).from_config)
+        return made[mark]
+
+    def through_config(self, write: Callable[[], Any], read: Callable[[Any], Any]) -> Any:
+        """`read(write())`, in which any class or function may stand."""
+        with trusting_live_objects():
+            with _sharing.writing(self._writing):
+                config = write()
+            with _sharing.reading(self._reading):
+                return read(config)
 
 
 def _is_graph_model(layer: Any) -> bool:
@@ -60,11 +83,13 @@ def clone_model(
         raise ValueError(f"`model` must be a Model, but got {model!r}.")
     if call_function and (isinstance(model, Sequential) or not _is_graph_model(model)):
         raise ValueError("`call_function` needs a Functional model.")
+    copier = _Copier()
     if not _is_graph_model(model):
         if input_tensors is not None or clone_function:
             raise ValueError("A subclassed model takes no `input_tensors` or `clone_function`.")
-        clone = _fresh_layer(model)
-        clone.build_from_config(model.get_build_config() or {})
+        clone = copier(model)
+        if build_config := model.get_build_config():
+            build_from(clone, build_config)
         return clone
     clones: dict[Any, Any] = {}
 
@@ -72,17 +97,19 @@ def clone_model(
         if layer not in clones:
             if _is_graph_model(layer) and (recursive or not clone_function):
                 clones[layer] = _rebuilt(
-                    layer, None, clone_layer, call_function if recursive else None
+                    layer, None, clone_layer, copier, call_function if recursive else None
                 )
             else:
-                clones[layer] = (clone_function or _fresh_layer)(layer)
+                clones[layer] = (clone_function or copier)(layer)
         return clones[layer]
 
     with not_tracing():
-        return _rebuilt(model, input_tensors, clone_layer, call_function)
+        return _rebuilt(model, input_tensors, clone_layer, copier, call_function)
 
 
-def _rebuilt(model: Any, inputs: Any, clone_layer: Any, call_function: Any) -> Model:
+def _rebuilt(
+    model: Any, inputs: Any, clone_layer: Any, copier: _Copier, call_function: Any
+) -> Model:
     def fresh_input(tensor: Any) -> Any:
         return InputLayer.from_config(tensor.node.operation.get_config()).output
 
@@ -104,6 +131,11 @@ def _rebuilt(model: Any, inputs: Any, clone_layer: Any, call_function: Any) -> M
         if inputs is None:
             inputs = _tree.map_structure(fresh_input, model._graph.input_nest)
         outputs = model._graph.run(model._flatten_inputs(inputs), call)
-        clone = type(model)(inputs=inputs, outputs=outputs, name=model.name)
+        options = copier.through_config(
+            lambda: graph_config.own_options(model) | {"name": model.name},
+            lambda config: graph_config.read_options(type(model), config),
+        )
+        clone = type(model)(inputs=inputs, outputs=outputs, **options)
+        clone.name = model.name
     clone._trainable = model.trainable
     return clone

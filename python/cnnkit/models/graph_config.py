@@ -1,50 +1,86 @@
 """A Functional graph to and from Keras 3's config."""
 
 import contextlib
-from collections import Counter, defaultdict, deque
+from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from cnnkit import _tree
+from cnnkit import _sharing, _tree
 from cnnkit.layers.input_layer import InputLayer
 from cnnkit.layers.layer import Layer
 from cnnkit.models.graph import Graph
 from cnnkit.ops.operation import OPERATIONS, Node, Operation, is_graph_tensor
 from cnnkit.ops.scope import not_tracing
 from cnnkit.serialization import (
+    build_from,
+    constructor_arguments,
+    deserialize_argument,
     deserialize_keras_object,
+    is_built_in,
+    is_entry,
+    parameter_names,
     resolve,
     serialize_keras_object,
-    sharing_scope,
 )
 
 _TENSOR = "__keras_tensor__"
+_GRAPH_KEYS = {"layers", "input_layers", "output_layers"}
+_COMMON_KEYS = {"name", "trainable", "dtype"}
 
 
-def write_layers(model: Layer, operations: Sequence[Any]) -> list[dict[str, Any]]:
-    """The configs of a model's layers and ops. A layer that several models hold is marked."""
-    with sharing_scope() as marks:
-        holders = Counter(layer for each in model._flatten_layers() for layer in each._sublayers())
-        for layer, count in holders.items():
-            if count > 1:
-                marks.setdefault(id(layer), len(marks) + 1)
-        entries = [
-            serialize_keras_object(each) if isinstance(each, Layer) else _write_operation(each)
-            for each in operations
-        ]
-        for operation, entry in zip(operations, entries, strict=True):
-            if id(operation) in marks:
-                entry["shared_object_id"] = marks[id(operation)]
-    return entries
+def holds_graph(config: Mapping[str, Any]) -> bool:
+    """Whether these are the options of a Functional model."""
+    return config.keys() >= _GRAPH_KEYS
+
+
+def own_options(model: Layer) -> dict[str, Any]:
+    """What the constructor of a subclass was given besides its graph."""
+    args, kwargs = model._constructor_call
+    given = dict(zip(constructor_arguments(type(model)), args, strict=False)) | kwargs
+    return {
+        name: serialize_keras_object(each)
+        for name, each in given.items()
+        if name not in _COMMON_KEYS and not any(map(is_graph_tensor, _tree.flatten(each)))
+    }
+
+
+def read_options(cls: Any, config: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments for the constructor, besides `inputs` and `outputs`."""
+    names = set() if is_built_in(cls.__init__) else config.keys() - _GRAPH_KEYS - _COMMON_KEYS
+    if {"name", "**"} & set(parameter_names(cls.__init__)):
+        names.add("name")
+    return {name: deserialize_argument(config.get(name)) for name in names}
+
+
+def write_layers(operations: Sequence[Any]) -> list[dict[str, Any]]:
+    """The configs of a model's layers and ops."""
+    return list(_sharing.written(lambda: [*map(_write_layer, operations)]))
+
+
+def _write_layer(layer: Any) -> dict[str, Any]:
+    if not isinstance(layer, Layer):
+        return _write_operation(layer)
+    entry: dict[str, Any] = serialize_keras_object(layer)
+    outputs = entry["config"].get("output_layers") if holds_graph(entry["config"]) else None
+    # While Keras builds the outer model it keeps a list of one, which a real call unwraps.
+    if isinstance(outputs, list | tuple) and len(outputs) == 1 and _is_endpoint(outputs[0]):
+        entry["config"]["output_layers"] = outputs[0]
+    return entry
+
+
+def is_operation(entry: Mapping[str, Any]) -> bool:
+    """Whether an entry among a model's layers is an op."""
+    return str(entry.get("module")).startswith("keras.src.ops.")
 
 
 def read_layer(entry: Mapping[str, Any]) -> Any:
-    """The layer or op of one entry. It is left for its first call to build."""
-    if not str(entry.get("module")).startswith("keras.src.ops."):
-        is_model = "layers" in entry["config"]
-        return resolve(
-            {**entry, "build_config": entry.get("build_config") if is_model else None}, "layers"
-        )
+    """The layer or op of one entry. Unless it has a way of its own, its first call builds it."""
+    if not is_operation(entry):
+        layer = resolve({**entry, "config": entry["config"], "build_config": None}, "layers")
+        build_config = entry.get("build_config")
+        if build_config and not layer.built and not is_built_in(type(layer).build_from_config):
+            build_from(layer, build_config)
+        return layer
     if entry["class_name"] not in OPERATIONS:
         raise ValueError(f"The model uses the op {entry['class_name']!r}, which cnnkit lacks.")
     options = deserialize_keras_object(dict(entry["config"]))
@@ -66,10 +102,10 @@ def _write_operation(operation: Operation) -> dict[str, Any]:
 
 def _own_calls(operation: Any) -> int:
     """Keras counts a nested Functional model's own graph as its call 0, in `output_layers` only."""
-    return int(type(operation).__name__ == "Functional")
+    return int(bool(getattr(operation, "_graph", None)) and not hasattr(operation, "_stack"))
 
 
-def write(model: Layer, graph: Graph) -> dict[str, Any]:
+def write(graph: Graph) -> dict[str, Any]:
     """The keys "layers", "input_layers" and "output_layers"."""
     calls: defaultdict[Any, list[Node]] = defaultdict(list)
     histories: dict[int, list[Any]] = {}
@@ -88,7 +124,7 @@ def write(model: Layer, graph: Graph) -> dict[str, Any]:
         name, call, place = histories[id(tensor)]
         return [name, call + _own_calls(tensor.node.operation), place]
 
-    entries = write_layers(model, graph.operations)
+    entries = write_layers(graph.operations)
     for operation, entry in zip(graph.operations, entries, strict=True):
         entry["name"] = operation.name
         entry["inbound_nodes"] = [
@@ -103,24 +139,47 @@ def write(model: Layer, graph: Graph) -> dict[str, Any]:
     }
 
 
-def _is_object(item: Any) -> bool:
-    return isinstance(item, dict) and "class_name" in item and "config" in item
-
-
 def _is_endpoint(item: Any) -> bool:
     return isinstance(item, list | tuple) and len(item) == 3 and isinstance(item[0], str)
 
 
 def _history(leaf: Any) -> Any:
-    is_tensor = _is_object(leaf) and leaf["class_name"] == _TENSOR
-    return tuple(leaf["config"]["keras_history"]) if is_tensor else None
+    is_tensor = is_entry(leaf) and leaf["class_name"] == _TENSOR
+    return leaf["config"]["keras_history"] if is_tensor else None
+
+
+def histories(config: Mapping[str, Any]) -> tuple[list[Any], list[Any]]:
+    """The [layer, call, output] lists in a graph's config: those in calls, and its ends."""
+    calls = [entry["inbound_nodes"] for entry in config["layers"]]
+    ends = _tree.flatten((config["input_layers"], config["output_layers"]), _is_endpoint)
+    return [*filter(None, map(_history, _tree.flatten(calls, is_entry)))], ends
+
+
+def _first_numbers(config: Mapping[str, Any], operations: Mapping[str, Any]) -> dict[str, Any]:
+    """The number that each layer's first call has in other calls, and among the graph's ends.
+
+    Writers differ in what else they count. But every call is used, so its numbers form a run.
+    """
+    used: defaultdict[str, tuple[set[int], set[int]]] = defaultdict(lambda: (set(), set()))
+    for side, each in enumerate(histories(config)):
+        for name, number, _ in each:
+            used[name][side].add(number)
+    counts = {entry["name"]: max(len(entry["inbound_nodes"]), 1) for entry in config["layers"]}
+    firsts = {}
+    for name, (in_calls, in_ends) in used.items():
+        firsts[name] = (0, 0)
+        for own in (0, _own_calls(operations[name])):
+            numbers = in_calls | {number - own for number in in_ends}
+            if len(numbers) == counts[name] == max(numbers) - min(numbers) + 1:
+                firsts[name] = (min(numbers), min(numbers) + own)
+    return firsts
 
 
 @contextlib.contextmanager
 def reading() -> Iterator[None]:
     """Surrounds the reading of a model's layers."""
     try:
-        with sharing_scope(), not_tracing():
+        with _sharing.reading(), not_tracing():
             yield
     except (KeyError, IndexError, AttributeError) as error:
         raise ValueError(f"The model's config is incomplete or damaged ({error!r}).") from error
@@ -136,9 +195,14 @@ def read(config: Mapping[str, Any]) -> tuple[Any, Any]:
         if isinstance(layer, InputLayer)
     }
 
+    firsts = _first_numbers(config, operations)
+
+    def call_of(history: Any, side: int = 0) -> tuple[str, int]:
+        return history[0], history[1] - firsts[history[0]][side]
+
     def argument(leaf: Any) -> Any:
         history = _history(leaf)
-        return results[history[:2]][history[2]] if history else deserialize_keras_object(leaf)
+        return results[call_of(history)][history[2]] if history else deserialize_argument(leaf)
 
     # A shared layer's later calls may need layers that are listed after it.
     ready = deque(
@@ -151,23 +215,17 @@ def read(config: Mapping[str, Any]) -> tuple[Any, Any]:
         name, index, call = task = ready.popleft()
         if not isinstance(call, dict):
             raise ValueError(f"The calls of {name!r} are not in Keras 3's form: {call!r:.80}.")
-        needs = [
-            history[:2] for history in map(_history, _tree.flatten(call, _is_object)) if history
-        ]
+        needs = map(call_of, filter(None, map(_history, _tree.flatten(call, is_entry))))
         missing = next((need for need in needs if need not in results), None)
         if missing:
             blocked[missing].append(task)
             continue
-        arguments = _tree.map_structure(argument, call, _is_object)
+        arguments = _tree.map_structure(argument, call, is_entry)
         outputs = operations[name](*arguments["args"], **arguments.get("kwargs", {}))
         results[name, index] = _tree.flatten(outputs)
         ready.extend(blocked.pop((name, index), []))
     if blocked:
         raise ValueError(f"The model's config has a loop, or lacks the calls {list(blocked)}.")
 
-    def endpoint(item: Any) -> Any:
-        name, call, place = item
-        return results[name, max(call - _own_calls(operations[name]), 0)][place]
-
-    inputs, outputs = config["input_layers"], config["output_layers"]
-    return _tree.map_structure(endpoint, (inputs, outputs), _is_endpoint)
+    ends = config["input_layers"], config["output_layers"]
+    return _tree.map_structure(lambda end: results[call_of(end, 1)][end[2]], ends, _is_endpoint)

@@ -275,7 +275,7 @@ class Model(Trainer, Layer):
         """The architecture in Keras 3's format, without weights."""
         if self._graph and self._was_given_its_graph():
             head = {"name": self.name, "trainable": self.trainable}
-            return head | graph_config.write(self, self._graph)
+            return head | graph_config.own_options(self) | graph_config.write(self._graph)
         return super().get_config()
 
     def _was_given_its_graph(self) -> bool:
@@ -290,10 +290,11 @@ class Model(Trainer, Layer):
     def from_config(cls, config: Mapping[str, Any], custom_objects: Any = None) -> Any:
         """Makes a model, with new weights, from the result of `get_config`."""
         with custom_object_scope(custom_objects):
-            if "input_layers" not in config:
+            if not graph_config.holds_graph(config):
                 return super().from_config(config)
             inputs, outputs = graph_config.read(config)
-        model = cls(inputs=inputs, outputs=outputs, name=config.get("name"))
+            model = cls(inputs=inputs, outputs=outputs, **graph_config.read_options(cls, config))
+        model.name = config.get("name") or model.name
         # Each layer's own config says whether it is frozen.
         model._trainable = bool(config.get("trainable", True))
         return model

@@ -119,7 +119,7 @@ class Sequential(Model):
         starts = [each.node.operation for each in self._tensors[:1] if is_graph_tensor(each)]
         config = Layer.get_config(self)
         if not self._records_arguments():
-            config["layers"] = graph_config.write_layers(self, starts + self._stack)
+            config["layers"] = graph_config.write_layers(starts + self._stack)
         return config
 
     @classmethod
