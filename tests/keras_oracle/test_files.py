@@ -240,7 +240,7 @@ def test_training_goes_on_from_keras_2(keras2, name, options, form, tmp_path):
     theirs.save(str(tmp_path / form))
     ours = cnnkit.models.load_model(tmp_path / form)
     assert ours.optimizer.iterations == 2
-    assert list(ours.test_on_batch(*pictures(), return_dict=True)) == ["loss", "accuracy"]
+    assert list(ours.test_on_batch(*pictures(), return_dict=True)) == ["accuracy", "loss"]
     if (name, form) == ("Nadam", "legacy.h5"):
         # Its momentum schedule was another, so only the state can agree.
         _, product, first_moment, *_ = theirs.optimizer.get_weights()

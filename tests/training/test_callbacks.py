@@ -72,7 +72,7 @@ def test_early_stopping_restores_the_best_weights_however_fit_ends(options, epoc
 )
 def test_a_monitor_that_is_never_logged_raises_in_the_first_epoch(kind, monitor, options):
     model = classifier()
-    with pytest.raises(ValueError, match=f"monitors '{monitor}'.*loss, accuracy"):
+    with pytest.raises(ValueError, match=f"monitors '{monitor}'.*accuracy, loss"):
         fit([kind(monitor)], 3, model, batch_size=50, **options)
     assert model.optimizer.iterations == 1
 

@@ -38,14 +38,21 @@ def only_needed(given: Any, declared: Any, names: Sequence[str] = ()) -> Any:
 def is_nested_like(given: Any, declared: Any) -> bool:
     """Whether both are dicts with the same keys, and `declared` holds further lists or dicts."""
     are_dicts = isinstance(given, dict) and isinstance(declared, dict)
-    return are_dicts and set(given) == set(declared) and len(declared) < len(leaves(declared))
+    is_deep = are_dicts and len(declared) < len(_tree.flatten(declared))
+    return is_deep and set(given) == set(declared)
 
 
 def is_ambiguous(given: Any, declared: Any) -> bool:
     """Whether a list stands for a dict, whose keys might be meant as written or as sorted."""
     if not (isinstance(given, list | tuple) and isinstance(declared, dict)):
         return False
-    return list(declared) != sorted(declared) and any(each is not given[0] for each in given)
+    are_alike = all(_is_same(each, given[0]) for each in given)
+    return list(declared) != sorted(declared) and not are_alike
+
+
+def _is_same(first: Any, second: Any) -> bool:
+    is_comparable = isinstance(first, str | float | int) and type(first) is type(second)
+    return first is second or (is_comparable and first == second)
 
 
 def check_order(given: Any, declared: Any, argument: str) -> None:

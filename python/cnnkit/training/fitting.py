@@ -19,6 +19,7 @@ from cnnkit.training.columns import Columns
 from cnnkit.training.labels import ClassWeights, count_classes
 from cnnkit.training.passes import Blocks, ScoredPass, is_stopped
 from cnnkit.training.progress import Progress
+from cnnkit.training.tally import by_name
 from cnnkit.training.targets import balanced_weights, check_targets, is_balanced
 from cnnkit.training.validation_split import check_split, split_rows
 
@@ -180,8 +181,10 @@ class Fit:
                 results = scoring.run(self._held_out.once(self._validation.steps))
                 callbacks.call("on_test_end", results)
             logs.update((f"val_{name}", value) for name, value in results.items())
+        shown, logs = list(logs), by_name(logs)
         try:
             callbacks.call("on_epoch_end", epoch, logs)
         finally:
-            progress.finish(training.steps, logs)
+            # The line keeps the training values ahead of those of validation.
+            progress.finish(training.steps, {n: logs[n] for n in (*shown, *logs) if n in logs})
         return logs

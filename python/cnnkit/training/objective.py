@@ -1,12 +1,14 @@
 """What `compile` was given, matched to a model's outputs."""
 
 import copy
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from cnnkit import _tree, losses, metrics
 from cnnkit._arguments import check_number, suggestion
+from cnnkit._warnings import warn
+from cnnkit.data.structure import is_ambiguous, is_nested_like
 from cnnkit.metrics.accuracies import ChosenAccuracy
 from cnnkit.metrics.metric import EngineMetric
 from cnnkit.serialization import is_built_in
@@ -30,10 +32,18 @@ class Output:
 
 @dataclass
 class Scoring:
-    """The outputs, and all that is logged: the loss, each output's loss, then the metrics."""
+    """The outputs, and all that is logged, in the order in which a step measures it: the loss,
+    each output's loss if there are several, then the metrics output by output."""
 
     outputs: list[Output]
     logged: list[EngineMetric]
+    #: The place of each name that Keras does not leave to the alphabet.
+    places: dict[str, int]
+
+    def in_order(self, names: Iterable[str]) -> list[str]:
+        """Sorted names, in the order of the list that `evaluate` returns."""
+        places, last = self.places, len(self.places)
+        return sorted(names, key=lambda name: places.get(name, last))
 
 
 def _is_config(item: Any) -> bool:
@@ -84,11 +94,23 @@ def per_output(given: Any, names: Sequence[str], argument: str) -> list[Any]:
     return list(given)
 
 
+def _unnested(given: Any, nest: Any) -> Any:
+    """An item for each output if `given` is nested as the outputs are, and else `given`."""
+
+    def items(part: Any, outputs: Any) -> list[Any]:
+        if isinstance(outputs, dict) and isinstance(part, dict):
+            return [item for key in sorted(outputs) for item in items(part.get(key), outputs[key])]
+        if isinstance(outputs, list | tuple) and isinstance(part, list | tuple):
+            return [item for pair in zip(part, outputs, strict=False) for item in items(*pair)]
+        return [part] * len(_tree.flatten(outputs))
+
+    return items(given, nest) if is_nested_like(given, nest) else given
+
+
 def _metrics_per_output(given: Any, names: Sequence[str], argument: str) -> list[list[Any]]:
-    is_flat = isinstance(given, list | tuple) and not any(
-        isinstance(each, list | tuple) for each in given
-    )
-    if is_flat and (len(names) == 1 or len(given) != len(names)):
+    is_list = isinstance(given, list | tuple)
+    is_flat = is_list and not any(isinstance(each, list | tuple) for each in given)
+    if (is_list and len(names) == 1) or (is_flat and len(given) != len(names)):
         groups = [given] * len(names)
     else:
         groups = per_output(given, names, argument)
@@ -99,7 +121,13 @@ class Objective:
     """The losses and metrics of a compiled model."""
 
     def __init__(
-        self, loss: Any, loss_weights: Any, plain: Any, weighted: Any, multi_label: list[str]
+        self,
+        loss: Any,
+        loss_weights: Any,
+        plain: Any,
+        weighted: Any,
+        multi_label: list[str],
+        output_nest: Callable[[], Any],
     ) -> None:
         #: As given, for the model's config.
         self.arguments = {
@@ -111,52 +139,81 @@ class Objective:
         self._losses = _tree.map_structure(_as_loss, loss, _is_config)
         self._plain = _tree.map_structure(_as_metric, plain, _is_config)
         self._weighted = _tree.map_structure(_as_metric, weighted, _is_config)
-        self._multi_label = multi_label
+        self._multi_label, self._output_nest = multi_label, output_nest
         self._names: list[str] = []
-        self._scoring = Scoring([], [])
-
-    @property
-    def logged(self) -> list[EngineMetric]:
-        """What is logged, once the outputs are known."""
-        return self._scoring.logged
+        self._has_checked_lists = False
+        #: The latest match, which is empty until the outputs are known.
+        self.matched = Scoring([], [], {})
 
     def scoring(self, names: list[str]) -> Scoring:
         """The match for outputs of these names, which a subclassed model has only once traced."""
         if names != self._names:
-            self._scoring, self._names = self._match(names), names
-        return self._scoring
+            self.matched, self._names = self._match(names), names
+        return self.matched
+
+    def warn_of_lists(self) -> None:
+        """Says so if a list was given for outputs in a dict, and may have the wrong order."""
+        if self._has_checked_lists:
+            return
+        self._has_checked_lists, nest = True, self._output_nest()
+        for argument, given in self.arguments.items():
+            if is_ambiguous(given, nest) and len(given) == len(nest):
+                warn(
+                    f"`{argument}` is a list, which goes to the outputs {sorted(nest)} in that "
+                    "order, as in Keras. Give a dict by output name to be sure."
+                )
 
     def _match(self, names: list[str]) -> Scoring:
-        given = self._losses
+        nest, given = self._output_nest(), self._losses
         if isinstance(given, list | tuple) and len(given) == 1:
             given = given[0]
         columns = zip(
             names,
-            per_output(given, names, "loss"),
-            per_output(self.arguments["loss_weights"], names, "loss_weights"),
+            per_output(_unnested(given, nest), names, "loss"),
+            per_output(_unnested(self.arguments["loss_weights"], nest), names, "loss_weights"),
             strict=True,
         )
         outputs = [
             Output(name, loss, 1.0 if weight is None else check_number(weight, "loss_weights"), [])
             for name, loss, weight in columns
         ]
-        logged: list[EngineMetric] = [metrics.Mean("loss")]
-        if len(outputs) > 1:
-            logged += [metrics.Mean(f"{each.name}_loss") for each in outputs if each.loss]
-        for mean in logged:
+        # Keras has no names for a subclassed model's list of outputs, unless dicts bring their own.
+        is_named = isinstance(nest, dict) or hasattr(_tree.flatten(nest)[0], "name")
+        is_named = is_named or any(isinstance(each, Mapping) for each in self.arguments.values())
+        has_prefixes = is_named and len(outputs) > 1
+        total = metrics.Mean("loss")
+        parts = self._loss_parts(outputs, is_named)
+        for mean in (total, *parts.values()):
             mean._direction = "down"
-        plain = _metrics_per_output(self._plain, names, "metrics")
-        weighted = _metrics_per_output(self._weighted, names, "weighted_metrics")
-        for groups, is_weighted in ((plain, False), (weighted, True)):
+        taken = [total.name, *(part.name for part in parts.values())]
+        for is_weighted, argument in ((False, "metrics"), (True, "weighted_metrics")):
+            chosen = _unnested(self._weighted if is_weighted else self._plain, nest)
+            groups = _metrics_per_output(chosen, names, argument)
             for output, group in zip(outputs, groups, strict=True):
                 for metric in group:
-                    prefix = f"{output.name}_" if len(outputs) > 1 else ""
-                    name = _free_name(prefix, metric.name, is_weighted, [m.name for m in logged])
-                    logged.append(self._ready(metric, name))
-                    output.metrics.append((logged[-1], is_weighted))
-        # The order of the logs is that in which a step measures them: output by output.
-        count = len(logged) - sum(len(output.metrics) for output in outputs)
-        return Scoring(outputs, logged[:count] + [m for each in outputs for m, _ in each.metrics])
+                    prefix = f"{output.name}_" if has_prefixes else ""
+                    taken.append(_free_name(prefix, metric.name, is_weighted, taken))
+                    output.metrics.append((self._ready(metric, taken[-1]), is_weighted))
+        written = [each for each in (given, nest) if isinstance(each, Mapping)]
+        keys = written[0] if isinstance(nest, dict) and set(nest) == set(names) else names
+        leading = ["loss", *([] if has_prefixes else taken[1 + len(parts) :])]
+        leading += [parts[key].name for key in keys if key in parts]
+        measured = [metric for output in outputs for metric, _ in output.metrics]
+        places = {name: place for place, name in enumerate(leading)}
+        return Scoring(outputs, [total, *parts.values(), *measured], places)
+
+    def _loss_parts(self, outputs: list[Output], is_named: bool) -> dict[str, EngineMetric]:
+        """The mean of each output's loss, by output, if more than one has a loss."""
+        parts: dict[str, EngineMetric] = {}
+        spellings = _tree.flatten(self.arguments["loss"], _is_config)
+        for place, output in enumerate(outputs):
+            if output.loss is not None:
+                spelling = spellings[place % len(spellings)]
+                own_name = spelling if isinstance(spelling, str) else output.loss.name
+                name = f"{output.name if is_named else own_name}_loss"
+                taken = [part.name for part in parts.values()]
+                parts[output.name] = metrics.Mean(_free_name("", name, False, taken))
+        return parts if len(parts) > 1 else {}
 
     def _ready(self, metric: Any, name: str) -> EngineMetric:
         if name != metric.name:

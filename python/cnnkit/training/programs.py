@@ -96,6 +96,7 @@ class Step:
         inputs, trace = traced(model, data[0], optimizer is not None)
         y, weights = placeholders(data[1], "y"), placeholders(data[2], "sample_weight")
         scoring = model._objective.scoring(model.output_names)
+        model._objective.warn_of_lists()
         scores = score(scoring, trace, inputs[0], y, weights, class_weights)
         inputs += present((y, weights))
         places = {id(tensor): place for place, tensor in enumerate(inputs)}

@@ -129,7 +129,7 @@ def score(
             raise ValueError(
                 "The model has no loss. Give `compile` one, or call `add_loss` in a layer."
             )
-        totals = [functools.reduce(ops.add, totals), *(each_loss if len(outputs) > 1 else [])]
+        totals = [functools.reduce(ops.add, totals), *(each_loss if len(each_loss) > 1 else [])]
         measurements = [Measurement([total]) for total in totals] + each_metric
         return Scores(functools.reduce(ops.add, terms), measurements, targets)
 

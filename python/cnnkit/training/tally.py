@@ -26,6 +26,8 @@ class ByBatch(EngineMetric):
         super().__init__(metric.name)
         self.metric = metric
         self._direction = metric._direction
+        #: Its name, or the keys of its latest result if that was a dict.
+        self.logged_names = [metric.name]
 
     def _measure(self, y_true: Tensor, y_pred: Tensor, weights: Any, head: Head) -> Measurement:
         samples = (with_trailing_one_aligned(y_true, y_pred), y_pred)
@@ -43,12 +45,18 @@ class ByBatch(EngineMetric):
     def _value(self, state: Any) -> Any:
         result = self.metric.result()
         if isinstance(result, Mapping):
+            self.logged_names = list(result)
             return {name: _plain(each) for name, each in result.items()}
         return _plain(result)
 
 
 def _plain(value: Any) -> Any:
     return float(np.asarray(value).item()) if np.size(value) == 1 else np.array(value)
+
+
+def by_name(logs: dict[str, Any]) -> dict[str, Any]:
+    """The logs in the order of the alphabet."""
+    return {name: logs[name] for name in sorted(logs)}
 
 
 class Tally:
@@ -66,7 +74,7 @@ class Tally:
             )
 
     def logs(self, final: bool = True) -> dict[str, Any]:
-        """Each metric's value. Unless `final`, one that is costly may lag a little."""
+        """Each value, by name in Keras's order. Unless `final`, a costly one may lag a little."""
         logs = {}
         for metric, state in self._states.items():
             value = metric._value(state) if final else metric._running_value(state)
@@ -74,7 +82,7 @@ class Tally:
                 logs.update(value)
             else:
                 logs[metric.name] = value
-        return logs
+        return logs if len(logs) == 1 else by_name(logs)
 
     def preview(self, slots: Sequence[Slot], totals: list[Any], rows: int) -> dict[str, Any]:
         """The logs in the middle of a run, whose totals so far are given but not kept."""

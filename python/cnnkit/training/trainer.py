@@ -42,12 +42,6 @@ _NO_PROGRAM: tuple[int, Any] = (-1, None)
 _CUSTOM_STEPS = ("train_step", "test_step", "predict_step", "compute_loss", "compute_metrics")
 
 
-def _results(logs: dict[str, Any], return_dict: bool) -> Any:
-    if return_dict:
-        return logs
-    return logs["loss"] if len(logs) == 1 else list(logs.values())
-
-
 def _retired(old: str, new: str) -> Any:
     def method(self: Any, *args: Any, **kwargs: Any) -> NoReturn:
         raise AttributeError(f"`{old}` is retired. `{new}` takes generators: use that.")
@@ -62,6 +56,7 @@ class Trainer:
     _graph: Any
     name: str
     output_names: Any
+    _output_nest: Any
 
     def __init__(self) -> None:
         self.optimizer: Any = None
@@ -107,7 +102,9 @@ class Trainer:
                     "Write the loss as a function in `ops`, or use `add_loss` in `call`."
                 )
         multi_label = self._training_state.multi_label
-        objective = Objective(loss, loss_weights, metrics, weighted_metrics, multi_label)
+        objective = Objective(
+            loss, loss_weights, metrics, weighted_metrics, multi_label, self._outputs_as_declared
+        )
         if self._graph:
             objective.scoring(self.output_names)
         self.optimizer = optimizers.get(optimizer)
@@ -122,13 +119,32 @@ class Trainer:
     @property
     def metrics(self) -> list[Any]:
         """The objects behind the logged values, in the order that `evaluate` returns them."""
-        logged = self._objective.logged if self._objective else []
-        return [each.metric if isinstance(each, ByBatch) else each for each in logged]
+        logged = self._logged()
+        ordered = dict.fromkeys(logged[name] for name in self.metrics_names)
+        return [each.metric if isinstance(each, ByBatch) else each for each in ordered]
 
     @property
     def metrics_names(self) -> list[str]:
         """The names of the values that `evaluate` returns."""
-        return [metric.name for metric in self.metrics]
+        return self._objective.matched.in_order(sorted(self._logged())) if self._objective else []
+
+    def _logged(self) -> dict[str, Any]:
+        logged = self._objective.matched.logged if self._objective else []
+        return {
+            name: metric
+            for metric in logged
+            for name in (metric.logged_names if isinstance(metric, ByBatch) else [metric.name])
+        }
+
+    def _results(self, logs: dict[str, Any], return_dict: bool) -> Any:
+        if return_dict:
+            return logs
+        if len(logs) == 1:
+            return logs["loss"]
+        return [logs[name] for name in self._compiled_objective("evaluate").matched.in_order(logs)]
+
+    def _outputs_as_declared(self) -> Any:
+        return self._graph.output_nest if self._graph else self._output_nest
 
     def reset_metrics(self) -> None:
         """Clears `metrics`. Each epoch, evaluation and `_on_batch` call starts afresh anyway."""
@@ -255,7 +271,7 @@ class Trainer:
             logs = scoring.run(feed.once(steps))
             progress.finish(scoring.steps, logs)
             hooks.call("on_test_end", logs)
-        return _results(logs, return_dict)
+        return self._results(logs, return_dict)
 
     def predict(
         self,
@@ -334,14 +350,14 @@ class Trainer:
             logs = self._run_batch((x, y, sample_weight), self.optimizer, class_weight)
         finally:
             self._training_thread.release()
-        return _results(logs, return_dict)
+        return self._results(logs, return_dict)
 
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
     ) -> Any:
         """The results for one batch, as `evaluate` returns them."""
         self._compiled_objective("test_on_batch")
-        return _results(self._run_batch((x, y, sample_weight), None, None), return_dict)
+        return self._results(self._run_batch((x, y, sample_weight), None, None), return_dict)
 
     def _run_batch(self, data: Any, optimizer: Any, class_weight: Any) -> dict[str, Any]:
         columns = class_weights = None
