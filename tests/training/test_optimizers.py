@@ -40,6 +40,24 @@ def test_the_rate_can_be_set_unless_it_is_scheduled():
         optimizers.SGD(optimizers.schedules.CosineDecay(0.1, 5)).learning_rate = 0.1
 
 
+def test_other_options_can_be_set_between_steps():
+    optimizer = optimizers.SGD(0.5, clipnorm=np.inf, ema_momentum=0.9)
+    assert total_rate(optimizer) == 2
+    optimizer.clipvalue = 0.25
+    assert total_rate(optimizer) == 0.5
+    assert optimizer.get_config()["clipvalue"] == 0.25
+    with pytest.raises(AttributeError, match="switched on or off"):
+        optimizer.momentum = 0.9
+
+
+def test_suspicious_schedules_warn_and_go_on():
+    with pytest.warns(UserWarning, match="negative"):
+        assert total_rate(optimizers.SGD(lambda: -0.25)) == -1
+    with pytest.warns(UserWarning, match="warmup_target"):
+        schedule = optimizers.schedules.CosineDecay(1, 4, warmup_steps=2)
+    assert schedule(2) == pytest.approx(0.5)
+
+
 def test_weights_can_be_spared_from_decay():
     optimizer = optimizers.SGD(0.5, weight_decay=1)
     optimizer.exclude_from_weight_decay(var_names=["bias"])

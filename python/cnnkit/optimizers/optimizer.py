@@ -1,6 +1,7 @@
 """The base class of optimizers. The update rules themselves are the engine's."""
 
 import re
+import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
@@ -16,8 +17,10 @@ from cnnkit.serialization import Configurable, is_built_in, serialize_keras_obje
 _LIMITS = ("weight_decay", "clipnorm", "clipvalue", "global_clipnorm")
 _FRACTIONS = ("momentum", "rho", "beta_1", "beta_2")
 _FLAGS = ("nesterov", "centered", "amsgrad")
-# Hints for other engines, found in older files.
-_HINTS = ("jit_compile", "is_legacy_optimizer")
+# Each of these, unless it is 0, adds to the state that a weight has.
+_SWITCHES = ("momentum", "centered", "amsgrad")
+# Hints for other engines, found in older files, and what means nothing without `use_ema`.
+_HINTS = ("jit_compile", "is_legacy_optimizer", "ema_momentum", "ema_overwrite_frequency")
 
 
 class Rate(float):
@@ -57,8 +60,6 @@ class Optimizer(Configurable):
     _default_rate: ClassVar[float] = 0.001
     _neutral_options: ClassVar = {
         "use_ema": False,
-        "ema_momentum": 0.99,
-        "ema_overwrite_frequency": None,
         "loss_scale_factor": None,
         "gradient_accumulation_steps": None,
     }
@@ -85,9 +86,7 @@ class Optimizer(Configurable):
         self.decay = check_number(shared.get("decay") or 0.0, "decay", 0)
         self._options = _checked({**{limit: shared.get(limit) for limit in _LIMITS}, **options})
         #: The engine's optimizer, which holds the step count and each weight's state.
-        self.engine = _core.Optimizer(
-            self._rule, **{key: float(value or 0) for key, value in self._options.items()}
-        )
+        self.engine = self._engine_with(self._options)
         #: The weights that have state, which they keep while frozen.
         self._built_for: set[Weight] = set()
         self._undecayed_weights: list[Weight] = []
@@ -105,12 +104,24 @@ class Optimizer(Configurable):
         return options[name]
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if name in vars(self).get("_options", {}):
+        if name not in vars(self).get("_options", {}):
+            super().__setattr__(name, value)
+            return
+        options = _checked({**self._options, name: value})
+        if self._built_for and name in _SWITCHES and bool(value) != bool(self._options[name]):
             raise AttributeError(
-                f"{type(self).__name__}: `{name}` is fixed, and only `learning_rate` can be set. "
-                "Compile with a new optimizer."
+                f"{type(self).__name__}: `{name}` cannot be switched on or off once the optimizer "
+                "has its state. Compile with a new one."
             )
-        super().__setattr__(name, value)
+        changed = self._engine_with(options)
+        changed.learning_rate = self.engine.learning_rate
+        self.engine.copy_options(changed)
+        self._options = options
+
+    def _engine_with(self, options: dict[str, Any]) -> _core.Optimizer:
+        return _core.Optimizer(
+            self._rule, **{key: float(each or 0) for key, each in options.items()}
+        )
 
     @property
     def iterations(self) -> Count:
@@ -160,12 +171,17 @@ class Optimizer(Configurable):
         rates = self.engine.learning_rate if self._schedule is None else self._scheduled(count)
         steps = self.engine.iterations + np.arange(count)
         rates = np.asarray(rates / (1 + self.decay * steps), np.float32)
-        usable = np.isfinite(rates) & (rates >= 0)
-        if not usable.all():
-            first = usable.argmin()
+        if not np.isfinite(rates).all():
+            first = np.isfinite(rates).argmin()
             raise ValueError(
-                f"A learning rate must be finite and not negative, but the schedule gives "
-                f"{rates[first]} at step {steps[first]}."
+                f"A learning rate must be finite, but the schedule gives {rates[first]} at step "
+                f"{steps[first]}."
+            )
+        if (rates < 0).any():
+            warnings.warn(
+                "The schedule gives a negative learning rate, at which steps raise the loss. If it "
+                "has run past its end, keep it at 0 from there.",
+                stacklevel=2,
             )
         return rates
 
@@ -209,6 +225,8 @@ def _checked(options: dict[str, Any]) -> dict[str, Any]:
             options[name] = bool(value)
         elif name == "epsilon" and value is None:
             options[name] = 1e-7
+        elif "clip" in name and value == np.inf:
+            options[name] = None
         elif value is not None or name not in _LIMITS:
             options[name] = check_number(value, name, 0, 1 if name in _FRACTIONS else np.inf)
     clips = [name for name in _LIMITS if "clip" in name and options[name]]

@@ -1,5 +1,6 @@
 """Learning rates that change with the optimizer's step count."""
 
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -136,16 +137,20 @@ class CosineDecay(_Formula):
         self.alpha = check_number(alpha, "alpha", 0)
         self.name = name
         if warmup_steps and warmup_target is None:
-            raise ValueError("CosineDecay: `warmup_steps` needs a `warmup_target` to climb to.")
+            warnings.warn(
+                "CosineDecay: `warmup_steps` has no effect without a `warmup_target`.", stacklevel=2
+            )
         self.warmup_target = warmup_target
         self.warmup_steps = warmup_steps
 
     def _rates(self, steps: Any) -> Any:
         start = self.initial_learning_rate
-        peak = start if self.warmup_target is None else self.warmup_target
-        done = np.minimum((steps - self.warmup_steps) / self.decay_steps, 1)
-        climbing = start + (peak - start) * steps / (self.warmup_steps or 1)
-        return np.where(steps < self.warmup_steps, climbing, peak * _cosine(done, self.alpha))
+        peak, warmup = self.warmup_target, self.warmup_steps
+        if peak is None:
+            peak, warmup = start, 0
+        done = np.minimum((steps - warmup) / self.decay_steps, 1)
+        climbing = start + (peak - start) * steps / (warmup or 1)
+        return np.where(steps < warmup, climbing, peak * _cosine(done, self.alpha))
 
 
 class CosineDecayRestarts(_Formula):
