@@ -44,10 +44,19 @@ bool same_extents(const Shape& a, const Shape& b) {
       a, b, [](int64_t m, int64_t n) { return m == n || m == kUnknown || n == kUnknown; });
 }
 
+// Whether the target is one number, or one fixed row for a batch of any size.
+bool serves_all_rows(const Value& y_true, const Value& y_pred) {
+  if (y_true.rank() == 0) return true;
+  Shape row = y_true.shape();
+  if (y_true.rank() == y_pred.rank() && row[0] == 1) row.erase(row.begin());
+  return y_pred.shape()[0] == kUnknown && element_count(row) != kUnknown &&
+         row == Shape(y_pred.shape().begin() + 1, y_pred.shape().end());
+}
+
 // Targets and predictions in one shape. Broadcasting would compare each sample with every other.
 std::pair<Value, Value> aligned(const Value& y_true, const Value& y_pred) {
   check_prediction(y_pred);
-  Value target = y_true.rank() == 0 ? ops::broadcast_like(y_true, y_pred) : y_true;
+  Value target = serves_all_rows(y_true, y_pred) ? ops::broadcast_like(y_true, y_pred) : y_true;
   Value output = y_pred;
   if (target.rank() + 1 == y_pred.rank() && y_pred.shape().back() == 1) {
     target = ops::expand_dims(y_true, -1);
@@ -141,7 +150,7 @@ void check_activated(const Value& y_pred, const CrossentropyOptions& options) {
   if (options.from_logits || options.allow_linear) return;
   const Value source = linear_source(y_pred);
   // Weights may mix probabilities into probabilities, as in an ensemble.
-  check(!source || holds_probabilities(source.input(0)),
+  check(!source || (source.input(1).rank() > 1 && holds_probabilities(source.input(0))),
         "the output has no activation, but a cross-entropy expects probabilities. End the model "
         "in softmax or sigmoid, or give the loss from_logits=True.");
 }

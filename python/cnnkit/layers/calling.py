@@ -112,7 +112,7 @@ def _trace(layer: "Layer", scope: Scope, args: Any, kwargs: dict[str, Any]) -> A
                 with not_tracing():
                     _build(layer, {**dict(zip(names, args, strict=False)), **kwargs}, args[0])
             check_input_spec(layer, shapes_of(args[0]))
-            outputs = _tree.map_structure(_array_as_tensor, layer.call(*args, **kwargs))
+            outputs = _tree.map_structure(_output_as_tensor, layer.call(*args, **kwargs))
             if outputs is None:
                 raise ValueError("Its `call` gave None. Is a `return` missing?")
             _penalize_activity(layer, outputs)
@@ -142,6 +142,10 @@ def _call_shapes(names: Any, args: list[Any], kwargs: dict[str, Any]) -> dict[st
 
 def _array_as_tensor(leaf: Any) -> Any:
     return to_tensor(leaf) if isinstance(leaf, np.ndarray) else leaf
+
+
+def _output_as_tensor(leaf: Any) -> Any:
+    return to_tensor(leaf) if isinstance(leaf, np.ndarray | Tensor) else leaf
 
 
 def _settle_mode(scope: Scope, names: Any, args: list[Any], kwargs: dict[str, Any]) -> None:

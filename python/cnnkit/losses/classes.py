@@ -2,10 +2,9 @@
 
 from typing import Any
 
-from cnnkit import ops
 from cnnkit._arguments import check_integer, check_number
 from cnnkit.losses import functions
-from cnnkit.losses.loss import LossFunctionWrapper
+from cnnkit.losses.loss import LossFunctionWrapper, as_weighed_rows
 from cnnkit.ops.tensor import Tensor
 
 _MEAN = "sum_over_batch_size"
@@ -20,6 +19,9 @@ class _BuiltIn(LossFunctionWrapper):
         super().__init__(fn, reduction, name, dtype, **options)
         if "label_smoothing" in options:
             check_number(options["label_smoothing"], "label_smoothing", 0, 1)
+
+    def _reduced(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
+        return super()._reduced(y_true, as_weighed_rows(y_pred, sample_weight), sample_weight)
 
     def __getattr__(self, name: str) -> Any:
         options = vars(self).get("_options", {})
@@ -179,13 +181,6 @@ class SparseCategoricalCrossentropy(_BuiltIn):
         options = {"from_logits": from_logits, "label_smoothing": label_smoothing, "axis": axis}
         function = functions.sparse_categorical_crossentropy
         super().__init__(function, reduction, name, dtype, ignore_class=ignore_class, **options)
-
-    def _counted(self, y_true: Tensor, rank: int) -> Tensor | None:
-        if self.ignore_class is None:
-            return None
-        if y_true.ndim > rank:
-            y_true = ops.squeeze(y_true, self.axis if y_true.shape[self.axis] == 1 else -1)
-        return ops.not_equal(y_true, self.ignore_class)
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()

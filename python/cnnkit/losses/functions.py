@@ -2,35 +2,48 @@
 
 from typing import Any
 
+from cnnkit import config, ops
 from cnnkit._arguments import to_axes
+from cnnkit.losses.linear_outputs import warn_of_linear_output
+from cnnkit.losses.loss import PartlyCounted
+from cnnkit.losses.meaning import declares
 from cnnkit.ops.operation import Function, operation
 from cnnkit.ops.tensor import apply, to_tensor
 
 
-def _plain(name: str, doc: str) -> Function:
+def _plain(name: str, doc: str, epsilon: bool = False, **meaning: Any) -> Function:
     def function(y_true: Any, y_pred: Any) -> Any:
-        return apply(name, y_true, y_pred)
+        return apply(name, y_true, y_pred, epsilon=config.epsilon() if epsilon else None)
 
     function.__doc__ = doc
     function.__qualname__ = name
-    return operation(2, name=name)(function)
+    declared: Function = declares(**meaning)(operation(2, name=name)(function))
+    return declared
 
 
 mean_squared_error = _plain("mean_squared_error", "The mean of the squared errors.")
 mean_absolute_error = _plain("mean_absolute_error", "The mean size of the errors.")
 mean_absolute_percentage_error = _plain(
-    "mean_absolute_percentage_error", "The mean size of the errors, in percent of the targets."
+    "mean_absolute_percentage_error",
+    "The mean size of the errors, in percent of the targets.",
+    epsilon=True,
 )
 mean_squared_logarithmic_error = _plain(
-    "mean_squared_logarithmic_error", "The mean squared error of log(1 + y)."
+    "mean_squared_logarithmic_error", "The mean squared error of log(1 + y).", epsilon=True
 )
 log_cosh = _plain("log_cosh", "The mean of log(cosh(error)).")
-poisson = _plain("poisson", "The mean of y_pred - y_true log(y_pred).")
-kl_divergence = _plain("kl_divergence", "The sum of y_true log(y_true / y_pred).")
-hinge = _plain("hinge", "The mean of max(1 - y_true y_pred, 0). A target of 0 counts as -1.")
-squared_hinge = _plain("squared_hinge", "`hinge` with each term squared.")
+poisson = _plain("poisson", "The mean of y_pred - y_true log(y_pred).", epsilon=True)
+kl_divergence = _plain("kl_divergence", "The sum of y_true log(y_true / y_pred).", epsilon=True)
+_MARGIN: dict[str, Any] = {"independent": True, "signed": True, "logits": True}
+hinge = _plain(
+    "hinge", "The mean of max(1 - y_true y_pred, 0). A target of 0 counts as -1.", **_MARGIN
+)
+squared_hinge = _plain("squared_hinge", "`hinge` with each term squared.", **_MARGIN)
 categorical_hinge = _plain(
-    "categorical_hinge", "How far the true class is from leading the others by 1."
+    "categorical_hinge",
+    "How far the true class is from leading the others by 1.",
+    exclusive=True,
+    logits=True,
 )
 
 
@@ -44,17 +57,17 @@ def huber(y_true: Any, y_pred: Any, delta: float = 1.0) -> Any:
 def dice(y_true: Any, y_pred: Any, axis: Any = None) -> Any:
     """1 minus the Dice overlap along `axis`; by default over everything, the batch included."""
     axes = None if axis is None else to_axes(axis, to_tensor(y_pred).ndim)
-    return apply("dice", y_true, y_pred, axes=axes)
+    return apply("dice", y_true, y_pred, axes=axes, epsilon=config.epsilon())
 
 
-def _crossentropy(from_logits: bool, label_smoothing: float, axis: int) -> dict[str, Any]:
-    return {
-        "from_logits": int(from_logits),
-        "label_smoothing": float(label_smoothing),
-        "axis": axis,
-    }
+def _crossentropy(y_pred: Any, from_logits: bool, smoothing: float, axis: int) -> dict[str, Any]:
+    if not from_logits:
+        warn_of_linear_output(to_tensor(y_pred))
+    options = {"from_logits": int(from_logits), "label_smoothing": float(smoothing), "axis": axis}
+    return {**options, "epsilon": config.epsilon(), "allow_linear": 1}
 
 
+@declares(probabilities=True, independent=True, bounded=True)
 @operation(2)
 def binary_crossentropy(
     y_true: Any,
@@ -64,10 +77,11 @@ def binary_crossentropy(
     axis: int = -1,
 ) -> Any:
     """The mean cross-entropy of independent yes-or-no outputs."""
-    options = _crossentropy(from_logits, label_smoothing, axis)
+    options = _crossentropy(y_pred, from_logits, label_smoothing, axis)
     return apply("binary_crossentropy", y_true, y_pred, **options)
 
 
+@declares(probabilities=True, exclusive=True)
 @operation(2)
 def categorical_crossentropy(
     y_true: Any,
@@ -77,10 +91,11 @@ def categorical_crossentropy(
     axis: int = -1,
 ) -> Any:
     """The cross-entropy with one-hot or soft targets, whose classes lie along `axis`."""
-    options = _crossentropy(from_logits, label_smoothing, axis)
+    options = _crossentropy(y_pred, from_logits, label_smoothing, axis)
     return apply("categorical_crossentropy", y_true, y_pred, **options)
 
 
+@declares(probabilities=True, exclusive=True, sparse=True)
 @operation(2)
 def sparse_categorical_crossentropy(
     y_true: Any,
@@ -91,12 +106,19 @@ def sparse_categorical_crossentropy(
     label_smoothing: float = 0.0,
 ) -> Any:
     """The cross-entropy with class numbers. Those equal to `ignore_class` cost nothing."""
-    options = _crossentropy(from_logits, label_smoothing, axis)
-    return apply(
+    options = _crossentropy(y_pred, from_logits, label_smoothing, axis)
+    values = apply(
         "sparse_categorical_crossentropy", y_true, y_pred, ignore_class=ignore_class, **options
     )
+    if ignore_class is None:
+        return values
+    labels = to_tensor(y_true)
+    if labels.ndim > values.ndim:
+        labels = ops.squeeze(labels, axis if labels.shape[axis] == 1 else -1)
+    return PartlyCounted(values, ops.not_equal(labels, ignore_class))
 
 
+@declares(probabilities=True, independent=True, bounded=True)
 @operation(2)
 def binary_focal_crossentropy(
     y_true: Any,
@@ -112,11 +134,12 @@ def binary_focal_crossentropy(
 
     With `apply_class_balancing`, class 1 weighs `alpha` and class 0 weighs 1 - `alpha`.
     """
-    options = _crossentropy(from_logits, label_smoothing, axis)
+    options = _crossentropy(y_pred, from_logits, label_smoothing, axis)
     inputs = (y_true, y_pred, alpha) if apply_class_balancing else (y_true, y_pred)
     return apply("binary_focal_crossentropy", *inputs, gamma=float(gamma), **options)
 
 
+@declares(probabilities=True, exclusive=True)
 @operation(2)
 def categorical_focal_crossentropy(
     y_true: Any,
@@ -131,7 +154,7 @@ def categorical_focal_crossentropy(
 
     `alpha` is one factor, or a factor for each class.
     """
-    options = _crossentropy(from_logits, label_smoothing, axis)
+    options = _crossentropy(y_pred, from_logits, label_smoothing, axis)
     return apply(
         "categorical_focal_crossentropy", y_true, y_pred, alpha, gamma=float(gamma), **options
     )

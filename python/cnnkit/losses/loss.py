@@ -2,11 +2,14 @@
 
 import inspect
 from collections.abc import Callable, Mapping
+from dataclasses import replace
 from typing import Any
 
 from cnnkit import ops
 from cnnkit._arguments import check_choice, check_float32
 from cnnkit._naming import snake_case
+from cnnkit.losses.meaning import Meaning, meaning_of
+from cnnkit.losses.targets import targets_for, with_trailing_one_aligned
 from cnnkit.ops.operation import operation
 from cnnkit.ops.tensor import Tensor, apply, to_tensor
 from cnnkit.serialization import (
@@ -37,12 +40,12 @@ def name_of(function: Any) -> str:
     return name.strip("<>") if name else snake_case(type(function).__name__)
 
 
-def with_trailing_one_aligned(y_true: Any, y_pred: Any) -> Tensor:
-    """`y_true` in the shape of `y_pred` if only a trailing 1 parts them, and otherwise as it is."""
-    try:
-        return apply("aligned_targets", y_true, y_pred)
-    except ValueError:
-        return to_tensor(y_true)
+class PartlyCounted(Tensor):
+    """Values of which a mean takes in only those where `counted` is 1."""
+
+    def __init__(self, values: Tensor, counted: Tensor) -> None:
+        super().__init__(values.value)
+        self.counted = counted
 
 
 def call_on_targets(function: Any, y_true: Any, y_pred: Any, options: Mapping[str, Any]) -> Tensor:
@@ -50,10 +53,21 @@ def call_on_targets(function: Any, y_true: Any, y_pred: Any, options: Mapping[st
     y_pred = to_tensor(y_pred)
     if y_pred.shape == (None,) and is_built_in(function):
         y_pred = ops.expand_dims(y_pred, -1)
-    values = function(with_trailing_one_aligned(y_true, y_pred), y_pred, **options)
+    values = function(y_true, y_pred, **options)
     if values is None:
         raise TypeError(f"{name_of(function)} must return a tensor, but returned None.")
     return to_tensor(values)
+
+
+def as_weighed_rows(y_pred: Any, sample_weight: Any) -> Tensor:
+    """A vector of predictions is one sample, unless each of them has a weight: then a column."""
+    y_pred = to_tensor(y_pred)
+    is_column = (
+        y_pred.ndim == 1
+        and sample_weight is not None
+        and to_tensor(sample_weight).shape == y_pred.shape
+    )
+    return to_tensor(ops.expand_dims(y_pred, -1)) if is_column else y_pred
 
 
 def aligned_weights(sample_weight: Any, values: Tensor) -> Tensor:
@@ -77,6 +91,19 @@ def aligned_weights(sample_weight: Any, values: Tensor) -> Tensor:
     while weights.ndim < values.ndim:
         weights = ops.expand_dims(weights, -1)
     return weights
+
+
+def weighted(values: Tensor, sample_weight: Any) -> Tensor:
+    """`values` times their weights, if any. Even an infinity or NaN gives 0 at a weight of 0."""
+    if sample_weight is None:
+        return values
+    return apply("weigh", aligned_weights(sample_weight, values), values)
+
+
+def counted_weights(values: Tensor, sample_weight: Any) -> Tensor | None:
+    """Aligned weights, which are 0 for the values that do not count. None if all weigh 1."""
+    weights = None if sample_weight is None else aligned_weights(sample_weight, values)
+    return weighted(values.counted, weights) if isinstance(values, PartlyCounted) else weights
 
 
 def total_weight(weights: Tensor, values: Tensor) -> Tensor:
@@ -115,21 +142,22 @@ class Loss(Configurable):
         """The weighted and reduced loss, of tensors or of arrays."""
         return operation(3, name=self.name)(self._reduced)(y_true, y_pred, sample_weight)
 
-    def _counted(self, y_true: Tensor, rank: int) -> Tensor | None:
-        """With `rank` axes, 1 for each value that counts towards the mean; None if they all do."""
-        return None
+    @property
+    def _meaning(self) -> Meaning:
+        return Meaning(ignored=getattr(self, "ignore_class", None))
+
+    def _targets(self, y_true: Any, y_pred: Any) -> Tensor:
+        return targets_for(self.call, y_true, y_pred)
 
     def _reduced(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
-        values = to_tensor(self.call(with_trailing_one_aligned(y_true, y_pred), to_tensor(y_pred)))
-        weights = None if sample_weight is None else aligned_weights(sample_weight, values)
-        terms = values if weights is None else values * weights
+        values = to_tensor(self.call(self._targets(y_true, y_pred), to_tensor(y_pred)))
+        terms = weighted(values, sample_weight)
         if self.reduction in (None, "none"):
             return terms
         if self.reduction == "sum":
             return ops.sum(terms)
-        divisors = self._counted(to_tensor(y_true), values.ndim)
-        if self.reduction == "mean_with_sample_weight" and weights is not None:
-            divisors = weights if divisors is None else divisors * weights
+        by_weight = self.reduction == "mean_with_sample_weight"
+        divisors = counted_weights(values, sample_weight if by_weight else None)
         if divisors is None:
             return ops.mean(terms)
         return ops.divide_no_nan(ops.sum(terms), total_weight(divisors, values))
@@ -153,6 +181,15 @@ class LossFunctionWrapper(Loss):
         super().__init__(name or name_of(fn), reduction, dtype)
         self.fn = fn
         self._options = kwargs
+
+    @property
+    def _meaning(self) -> Meaning:
+        declared = meaning_of(self.fn, self._options)
+        # A subclass's own `call` may make probabilities of its predictions first.
+        return declared if is_built_in(self.call) else replace(declared, probabilities=False)
+
+    def _targets(self, y_true: Any, y_pred: Any) -> Tensor:
+        return with_trailing_one_aligned(y_true, y_pred)
 
     def call(self, y_true: Any, y_pred: Any) -> Any:
         return call_on_targets(self.fn, y_true, y_pred, self._options)

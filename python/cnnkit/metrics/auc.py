@@ -9,7 +9,7 @@ from cnnkit import ops
 from cnnkit._arguments import check_choice, check_integer, check_number
 from cnnkit.losses.loss import aligned_weights
 from cnnkit.metrics.confusion import one_column, ratio
-from cnnkit.metrics.head import Head
+from cnnkit.metrics.head import Head, class_probabilities
 from cnnkit.metrics.metric import EngineMetric, Measurement
 from cnnkit.metrics.score_table import ScoreTable
 from cnnkit.ops.tensor import Tensor
@@ -87,8 +87,12 @@ class AUC(EngineMetric):
         y_true, scores = head.classes_last(y_true, y_pred)
         one_class = head.is_two_class(scores) and not (self.multi_label or self.label_weights)
         labels = head.indicators(y_true, scores, one_class)
-        if head.logits and head.exclusive and (one_class or not self.from_logits):
-            scores = ops.softmax(scores)
+        weights = head.without_ignored(y_true, scores, weights)
+        if one_class and head.logits:
+            # Their difference ranks as class 1's probability does, and never rounds to 0 or 1.
+            scores = scores - one_column(scores, 0)
+        if head.logits and head.exclusive and not (one_class or self.from_logits):
+            scores = class_probabilities(scores)
         elif self.thresholds and (self.from_logits or head.logits):
             scores = ops.sigmoid(scores)
         if one_class:
@@ -103,7 +107,8 @@ class AUC(EngineMetric):
                 )
         if weights is None:
             return Measurement([], (scores, labels))
-        return Measurement([], (scores, labels, aligned_weights(weights, scores)))
+        weights = aligned_weights(weights, scores)
+        return Measurement([], (ops.where(weights, scores, 0), labels, weights))
 
     def _add(self, state: Any, totals: list[Any], samples: Any, rows: int) -> Any:
         scores, labels, *given = samples
@@ -114,6 +119,8 @@ class AUC(EngineMetric):
         if state is None:
             cuts = None if self.thresholds is None else np.array(self.thresholds, np.float32)
             state = _State([ScoreTable(EXACT_SCORES // columns, cuts) for _ in range(columns)])
+        if (is_unknown := np.isnan(labels) & (weights != 0)).any():
+            scores = np.where(is_unknown, np.nan, scores)
         parts = (
             scores.astype(np.float32, copy=False),
             (labels != 0) * weights,

@@ -6,7 +6,7 @@ import numpy as np
 
 from cnnkit import ops
 from cnnkit._arguments import check_choice, check_integer, check_number
-from cnnkit.losses.loss import aligned_weights
+from cnnkit.losses.loss import aligned_weights, weighted
 from cnnkit.metrics.head import Head
 from cnnkit.metrics.metric import EngineMetric, Measurement
 from cnnkit.ops.tensor import Tensor
@@ -33,12 +33,23 @@ def one_column(x: Tensor, class_id: int) -> Tensor:
 
 
 def _top_k_mask(scores: Tensor, k: int) -> Tensor:
-    """1 at the `k` highest scores along the last axis. Ties go to the first."""
+    """1 at the `k` highest scores along the last axis. Ties go to the first.
+
+    A score of minus infinity is never chosen, nor any in a row that holds NaN.
+    """
     classes = scores.shape[-1] or 0
     mask = ops.zeros_like(scores)
     for _ in range(min(k, classes)):
-        mask = mask + ops.one_hot(ops.argmax(ops.where(mask, -np.inf, scores), -1), classes)
+        left = ops.where(mask, -np.inf, scores)
+        highest = ops.one_hot(ops.argmax(left, -1), classes)
+        mask = ops.where(ops.max(left, -1, keepdims=True) > -np.inf, mask + highest, mask)
     return mask
+
+
+def _with_nan_wrong(scores: Tensor, y_true: Tensor) -> Any:
+    """Where a score or its target is NaN, a score on the wrong side of every threshold."""
+    is_known = ops.equal(scores, scores) * ops.equal(y_true, y_true)
+    return ops.where(is_known, scores, ops.where(y_true, -np.inf, np.inf))
 
 
 class _Thresholded(EngineMetric):
@@ -59,16 +70,17 @@ class _Thresholded(EngineMetric):
         class_id = self.class_id
         if class_id is None and self.top_k is None and head.is_two_class(y_pred):
             class_id = 1
-        actual = ops.not_equal(head.indicators(y_true, y_pred, class_id is not None), 0)
+        weights = head.without_ignored(y_true, y_pred, weights)
+        y_true = head.indicators(y_true, y_pred, class_id is not None)
         scores = head.scores(y_pred, self.thresholds)
         if self.top_k is not None:
             mask = _top_k_mask(y_pred, self.top_k)
             scores = mask if self._given is None else ops.where(mask, scores, -np.inf)
         if class_id is not None:
-            actual, scores = one_column(actual, class_id), one_column(scores, class_id)
+            y_true, scores = one_column(y_true, class_id), one_column(scores, class_id)
+        scores = _with_nan_wrong(scores, y_true)
         weights = None if weights is None else aligned_weights(weights, scores)
-        if weights is not None:
-            actual = actual * weights
+        actual = weighted(ops.not_equal(y_true, 0), weights)
 
         axes = list(range(scores.ndim))
         if len(self.thresholds) == 1:
@@ -76,10 +88,10 @@ class _Thresholded(EngineMetric):
         else:
             predicted = ops.greater(ops.expand_dims(scores, -1), self.thresholds)
             hits = ops.expand_dims(actual, -1)
-        weighted = predicted if weights is None else predicted * aligned_weights(weights, predicted)
-        totals = [ops.sum(predicted * hits, axes), ops.sum(weighted, axes), ops.sum(actual)]
+        counts = (predicted * hits, weighted(predicted, weights))
+        totals = [*(ops.sum(each, axes) for each in counts), ops.sum(actual)]
         if self._needs_total:
-            totals.append(ops.sum(ops.ones_like(scores) * (1.0 if weights is None else weights)))
+            totals.append(ops.sum(weighted(ops.ones_like(scores), weights)))
         return Measurement(totals)
 
     def _of_counts(self, counts: Counts, *total: Any) -> Any:
@@ -193,17 +205,18 @@ class FBetaScore(EngineMetric):
         y_true, y_pred = head.classes_last(y_true, y_pred)
         if y_pred.ndim == 1:
             y_pred = ops.expand_dims(y_pred, -1)
+        weights = head.without_ignored(y_true, y_pred, weights)
         actual = head.indicators(y_true, y_pred)
         if self.threshold is None and y_pred.shape[-1] != 1 and not head.independent:
-            predicted = ops.greater_equal(y_pred, ops.max(y_pred, -1, keepdims=True))
+            highest = ops.max(y_pred, -1, keepdims=True)
+            predicted = ops.greater_equal(y_pred, highest) * ops.greater(highest, -np.inf)
             if not head.exclusive:
                 predicted = predicted * ops.greater(ops.absolute(y_pred), 1e-9)
         else:
             threshold = 0.5 if self.threshold is None else self.threshold
-            predicted = ops.greater(head.scores(y_pred, [threshold]), threshold)
-        counts = [predicted * actual, predicted, actual]
-        if weights is not None:
-            counts = [each * aligned_weights(weights, each) for each in counts]
+            scores = _with_nan_wrong(head.scores(y_pred, [threshold]), actual)
+            predicted = ops.greater(scores, threshold)
+        counts = [weighted(each, weights) for each in (predicted * actual, predicted, actual)]
         return Measurement([ops.sum(each, list(range(y_pred.ndim - 1))) for each in counts])
 
     def _value(self, state: Any) -> Any:

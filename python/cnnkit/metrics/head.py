@@ -1,53 +1,31 @@
 """What a model's output means, as its activation and its loss tell it."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
+import numpy as np
+
 from cnnkit import ops
+from cnnkit.losses.loss import weighted
+from cnnkit.losses.meaning import Meaning
 from cnnkit.ops.tensor import Tensor, apply
-from cnnkit.serialization import is_built_in
 
 
 @dataclass(frozen=True)
-class Head:
-    """How metrics should read an output. The default assumes nothing.
-
-    Attributes:
-        exclusive: The units are classes, of which a sample has one.
-        independent: Each unit answers its own yes-or-no question.
-        logits: The values are scores around 0 rather than probabilities.
-        sparse: The loss takes class numbers.
-        signed: Targets may be -1 for no.
-        bounded: The loss has a minimum only for targets from 0 to 1.
-        axis: Where the classes lie.
-    """
-
-    exclusive: bool = False
-    independent: bool = False
-    logits: bool = False
-    sparse: bool = False
-    signed: bool = False
-    bounded: bool = False
-    axis: int = -1
+class Head(Meaning):
+    """How metrics should read an output. The default assumes nothing."""
 
     @classmethod
     def of(cls, output: Tensor, loss: Any) -> "Head":
         """Reads the head of a traced output. `loss` may be None."""
+        declared = cls(**vars(loss._meaning)) if loss else cls()
         activation = apply("before_rearranging", output).value.op
-        function = getattr(loss, "fn", None)
-        name = function.__name__ if function and is_built_in(function) else ""
-        options = getattr(loss, "_options", {}) if name else {}
-        signed = name in ("hinge", "squared_hinge")
-        exclusive = activation == "softmax" or "categorical" in name
-        is_score = options.get("from_logits") or "hinge" in name
-        return cls(
+        exclusive = declared.exclusive or activation == "softmax"
+        return replace(
+            declared,
             exclusive=exclusive,
-            independent=not exclusive and (activation == "sigmoid" or signed or "binary" in name),
-            logits=bool(is_score) and activation not in ("softmax", "sigmoid"),
-            sparse="sparse" in name,
-            signed=signed,
-            bounded=name in ("binary_crossentropy", "binary_focal_crossentropy"),
-            axis=options.get("axis", -1) if "categorical" in name else -1,
+            independent=not exclusive and (declared.independent or activation == "sigmoid"),
+            logits=declared.logits and activation not in ("softmax", "sigmoid"),
         )
 
     def classes_last(self, y_true: Tensor, y_pred: Tensor) -> tuple[Tensor, Tensor]:
@@ -64,7 +42,18 @@ class Head:
         """What to compare with `thresholds`. One between 0 and 1 stands for a probability."""
         if not self.logits or not any(0 < threshold < 1 for threshold in thresholds):
             return y_pred
-        return ops.softmax(y_pred) if self.exclusive else ops.sigmoid(y_pred)
+        return class_probabilities(y_pred) if self.exclusive else ops.sigmoid(y_pred)
+
+    def without_ignored(self, y_true: Tensor, y_pred: Tensor, weights: Any) -> Any:
+        """`weights`, and 0 for rows of the ignored class if no unit stands for it."""
+        if not self.ignores_void(y_pred):
+            return weights
+        labels = y_true if y_true.ndim == y_pred.ndim else ops.expand_dims(y_true, -1)
+        return weighted(ops.not_equal(labels, self.ignored), weights)
+
+    def ignores_void(self, y_pred: Tensor, axis: int = -1) -> bool:
+        """Whether the loss ignores a label that is no class, such as -1 or 255."""
+        return self.ignored is not None and not 0 <= self.ignored < (y_pred.shape[axis] or 0)
 
     def indicators(self, y_true: Tensor, y_pred: Tensor, one_class: bool = False) -> Tensor:
         """Targets in the shape of `y_pred`, whose classes are last.
@@ -80,6 +69,11 @@ class Head:
     def is_two_class(self, y_pred: Tensor) -> bool:
         """Whether the output is a yes-or-no answer spread over two units."""
         return self.exclusive and y_pred.ndim > 1 and y_pred.shape[-1] == 2
+
+
+def class_probabilities(logits: Tensor) -> Any:
+    """The softmax, in which a logit of infinity gives 1 rather than NaN."""
+    return ops.softmax(ops.minimum(logits, np.finfo(np.float32).max))
 
 
 def is_sparse(y_true: Tensor, y_pred: Tensor) -> bool:

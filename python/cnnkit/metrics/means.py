@@ -1,15 +1,18 @@
 """Metrics that sum or average a value."""
 
+import functools
 import inspect
 import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
 from cnnkit import losses, ops
-from cnnkit.losses.loss import aligned_weights, call_on_targets, name_of
+from cnnkit.losses.loss import as_weighed_rows, call_on_targets, counted_weights, name_of, weighted
+from cnnkit.losses.meaning import meaning_of
+from cnnkit.losses.targets import targets_for, with_trailing_one_aligned
 from cnnkit.metrics.head import Head
 from cnnkit.metrics.metric import EngineMetric, Measurement
-from cnnkit.ops.tensor import Tensor, to_tensor
+from cnnkit.ops.tensor import Tensor, apply, to_tensor
 from cnnkit.serialization import deserialize_keras_object, is_built_in, serialize_keras_object
 
 
@@ -19,9 +22,9 @@ def _each_row(values: Tensor) -> Any:
 
 def mean_parts(values: Tensor, sample_weight: Any) -> list[Any]:
     """The numerator and denominator of a mean. The latter is left out if it is the row count."""
-    if sample_weight is not None:
-        weights = aligned_weights(sample_weight, values)
-        terms = values * weights
+    weights = counted_weights(values, sample_weight)
+    if weights is not None:
+        terms = weighted(values, weights)
         spread = weights if weights.shape[:1] == terms.shape[:1] else weights * ops.ones_like(terms)
         return [ops.sum(_each_row(terms)), ops.sum(_each_row(spread))]
     total = ops.sum(_each_row(values))
@@ -53,14 +56,7 @@ class Sum(EngineMetric):
 
     def update_state(self, values: Any, sample_weight: Any = None) -> None:  # type: ignore[override]
         """Takes in more values."""
-
-        def measure() -> Measurement:
-            terms = to_tensor(values)
-            if sample_weight is not None:
-                terms = terms * aligned_weights(sample_weight, terms)
-            return Measurement([ops.sum(terms)])
-
-        self._update(measure)
+        self._update(lambda: Measurement([ops.sum(weighted(to_tensor(values), sample_weight))]))
 
     def _value(self, state: Any) -> Any:
         return state[0].item()
@@ -79,15 +75,21 @@ class MeanMetricWrapper(Average):
             self._direction = "up" if "accuracy" in name_of(fn) else "down"
 
     def _measure(self, y_true: Tensor, y_pred: Tensor, weights: Any, head: Head) -> Measurement:
-        options = self._options
-        if inspect.isfunction(self.fn) and is_built_in(self.fn):
-            name = self.fn.__name__
+        options, meaning = dict(self._options), meaning_of(self.fn, self._options)
+        if meaning.probabilities and head.logits:
+            options["from_logits"] = True
+        if meaning.sparse and meaning.ignored is None and head.ignores_void(y_pred, meaning.axis):
+            options["ignore_class"] = head.ignored
+        if is_built_in(self.fn):
+            y_pred = as_weighed_rows(y_pred, weights)
+            name = self.fn.__name__ if inspect.isfunction(self.fn) else ""
             if "accuracy" in name:
                 y_true, y_pred = head.classes_last(y_true, y_pred)
             if name == "binary_accuracy":
                 y_pred = head.scores(y_pred, [options.get("threshold", 0.5)])
-            if "crossentropy" in name and head.logits:
-                options = {**options, "from_logits": True}
+            y_true = with_trailing_one_aligned(y_true, y_pred)
+        else:
+            y_true = targets_for(functools.partial(self.fn, **options), y_true, y_pred)
         return Measurement(mean_parts(call_on_targets(self.fn, y_true, y_pred, options), weights))
 
     def get_config(self) -> dict[str, Any]:
@@ -118,6 +120,11 @@ class RootMeanSquaredError(MeanSquaredError):
 
     def __init__(self, name: str = "root_mean_squared_error", dtype: Any = None) -> None:
         super().__init__(name, dtype)
+
+    def _measure(self, y_true: Tensor, y_pred: Tensor, weights: Any, head: Head) -> Measurement:
+        # Unlike the other means, Keras weighs this one element by element.
+        errors = y_pred - apply("aligned_targets", y_true, y_pred)
+        return Measurement(mean_parts(ops.square(errors), weights))
 
     def _value(self, state: Any) -> Any:
         return math.sqrt(super()._value(state))
@@ -195,10 +202,3 @@ class SparseCategoricalCrossentropy(MeanMetricWrapper):
     ) -> None:
         options = {"from_logits": from_logits, "ignore_class": ignore_class, "axis": axis}
         super().__init__(losses.sparse_categorical_crossentropy, name, dtype, **options)
-
-    def _measure(self, y_true: Tensor, y_pred: Tensor, weights: Any, head: Head) -> Measurement:
-        loss = losses.SparseCategoricalCrossentropy(**self._options)
-        counted = loss._counted(y_true, y_pred.ndim - 1)
-        if counted is not None:
-            weights = counted if weights is None else counted * aligned_weights(weights, counted)
-        return super()._measure(y_true, y_pred, weights, head)

@@ -4,6 +4,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cnnkit import ops
 from cnnkit._arguments import check_float32
 from cnnkit._naming import snake_case
 from cnnkit.losses.loss import stored_arguments
@@ -12,6 +13,21 @@ from cnnkit.ops.scope import current_scope, tracing
 from cnnkit.ops.tensor import Array, Tensor, evaluate, to_tensor
 from cnnkit.ops.weight import Weight
 from cnnkit.serialization import Configurable
+
+
+def _dtype_name(dtype: Any) -> str:
+    if dtype is None or isinstance(dtype, dict):
+        check_float32(dtype)
+        return "float32"
+    return np.dtype(dtype).name
+
+
+def _leaves(nest: Any) -> list[Any]:
+    """What lists and dicts hold, even dicts whose keys cannot be sorted."""
+    if not isinstance(nest, dict | list | tuple):
+        return [nest]
+    parts = nest.values() if isinstance(nest, dict) else nest
+    return [leaf for part in parts for leaf in _leaves(part)]
 
 
 class Metric(Configurable):
@@ -24,25 +40,49 @@ class Metric(Configurable):
 
     #: "up" if higher is better, "down" if lower is.
     _direction: str | None = None
-    dtype = "float32"
 
     def __init__(self, dtype: Any = None, name: str | None = None) -> None:
-        check_float32(dtype)
+        self.dtype = _dtype_name(dtype)
         self.name = name or snake_case(type(self).__name__)
-        self.variables: list[Weight] = []
+        self._variables: list[Weight] = []
 
     def add_variable(
         self,
         shape: Any = (),
         initializer: Any = "zeros",
         dtype: Any = None,
+        aggregation: str = "sum",
         name: str | None = None,
     ) -> Weight:
-        """Makes a piece of state, which `reset_state` sets to zero."""
-        self.variables.append(Weight(initializer, shape, dtype, trainable=False, name=name))
-        return self.variables[-1]
+        """Makes a piece of state, which `reset_state` sets to zero.
 
-    add_weight = add_variable
+        It reads as `dtype`, and is held as float32. `aggregation` is a hint for other engines.
+        """
+        initializer = "zeros" if initializer is None else initializer
+        variable = Weight(initializer, shape, trainable=False, name=name)
+        variable.dtype = _dtype_name(dtype)
+        self._variables.append(variable)
+        return variable
+
+    def add_weight(
+        self, shape: Any = (), initializer: Any = None, dtype: Any = None, name: str | None = None
+    ) -> Weight:
+        """Another name for `add_variable`."""
+        return self.add_variable(shape, initializer, dtype, name=name)
+
+    @property
+    def variables(self) -> list[Weight]:
+        """Its own, and those of the metrics that it holds."""
+        held = [each for metric in self._held(Metric) for each in metric.variables]
+        return list({id(each): each for each in [*self._own_variables(), *held]}.values())
+
+    def _own_variables(self) -> list[Weight]:
+        # A layer's weight that the metric only watches has a path, and is no state of its own.
+        return [each for each in self._held(Weight) if each.path == each.name]
+
+    def _held(self, kind: type) -> list[Any]:
+        """What its attributes hold of a kind, also in lists and dicts."""
+        return [each for each in _leaves(vars(self)) if isinstance(each, kind)]
 
     def update_state(self, *args: Any, **kwargs: Any) -> None:
         """Takes in a batch, usually as `(y_true, y_pred, sample_weight=None)`."""
@@ -54,11 +94,10 @@ class Metric(Configurable):
 
     def reset_state(self) -> None:
         """Forgets all batches."""
-        for variable in self.variables:
+        for variable in self._own_variables():
             variable.assign(np.zeros(variable.shape))
-        for part in vars(self).values():
-            if isinstance(part, Metric):
-                part.reset_state()
+        for part in self._held(Metric):
+            part.reset_state()
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         """Takes in a batch and returns the result."""
@@ -106,7 +145,10 @@ class EngineMetric(Metric):
         return self._value(state)
 
     def _update(self, measure: Any) -> None:
-        if current_scope():
+        scope = current_scope()
+        if scope and scope.rehearsal:
+            return
+        if scope:
             raise TypeError(
                 f"{type(self).__name__} keeps state, so it cannot be used inside a function or "
                 "layer that is traced. Pass the metric itself to `compile`."
@@ -122,6 +164,8 @@ class EngineMetric(Metric):
 
         def measure() -> Measurement:
             targets, predictions = to_tensor(y_true), to_tensor(y_pred)
+            if not predictions.ndim:
+                targets, predictions = ops.ravel(targets), ops.ravel(predictions)
             head = Head(exclusive=_looks_like_two_classes(targets, predictions))
             return self._measure(targets, predictions, sample_weight, head)
 

@@ -23,7 +23,7 @@ class Trace:
     def tensor_for(self, source: Any) -> Any:
         """This trace's counterpart of a layer's output, of a model's tensor, or of a weight."""
         if isinstance(source, Weight):
-            return Tensor(source.value)
+            return source._read()
         key = source.output if isinstance(source, InputLayer) else source
         results = self.scope.results.get(id(key), [])
         if not results and isinstance(key, Tensor) and key.node:

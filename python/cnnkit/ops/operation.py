@@ -47,7 +47,7 @@ class Node:
         if not isinstance(output, Tensor):
             return output
         # A copy, since a layer may hand back its own input.
-        tensor = Tensor(output.value) if isinstance(output, Weight) else copy.copy(output)
+        tensor = copy.copy(output._read())
         tensor.node = self
         return tensor
 

@@ -31,6 +31,12 @@ class Scope:
     pending: dict[int, Any] = field(default_factory=dict)
     #: The layers with weights that this trace has built.
     newly_built: list[Any] = field(default_factory=list)
+    #: The weights that this trace has read, by the id of the engine's variable.
+    weights: dict[int, Any] = field(default_factory=dict)
+    #: The trace only tries code out, so metrics and their variables take no notice of updates.
+    rehearsal: bool = False
+    #: How many ops of a rehearsal met operands whose batch axes do not line up.
+    crossings: int = 0
     seeds_drawn: Counter[Any] = field(default_factory=Counter)
 
 

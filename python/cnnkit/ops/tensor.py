@@ -47,6 +47,10 @@ class Tensor:
         """The engine's node."""
         return self._value
 
+    def _read(self) -> "Tensor":
+        """This tensor as an operand, whose `value` is the engine's node."""
+        return self
+
     @property
     def shape(self) -> Shape:
         """The extents, with None for those that only the data fixes."""
@@ -67,7 +71,7 @@ class Tensor:
         return self._known_values()
 
     def _known_values(self) -> Any:
-        if any(each.op in _CHANGING_OPS for each in _core.topological_order([self.value])):
+        if any(each.op in _CHANGING_OPS for each in _core.topological_order([self._read().value])):
             raise TypeError(
                 f"A symbolic tensor (shape {self.shape}) has no value yet: layers and losses are "
                 "traced once and run later by the engine. Use `ops.where` or `ops.cond` in place "
@@ -148,9 +152,9 @@ class Array(np.ndarray[Any, Any]):
 
 
 def to_tensor(x: Any) -> Tensor:
-    """`x` if it is a tensor, and otherwise a constant."""
+    """`x` if it is a tensor, a weight as it now stands, and anything else as a constant."""
     if isinstance(x, Tensor):
-        return x
+        return x._read()
     if isinstance(x, list | tuple) and any(isinstance(each, Tensor) for each in _tree.flatten(x)):
         return to_tensor(ops.stack(list(x)))
     array = np.asarray(x)
@@ -170,16 +174,19 @@ def apply(op: str, *inputs: Any, **attributes: Any) -> Tensor:
 
     A product follows the dtype policy of the layer that is being called, unless given `bfloat16`.
     """
-    scope = current_scope() if op in _PRODUCTS else None
-    if scope and scope.layers and scope.layers[-1]._rounds_products():
+    scope = current_scope()
+    if op in _PRODUCTS and scope and scope.layers and scope.layers[-1]._rounds_products():
         attributes.setdefault("bfloat16", 1)
+    operands = [to_tensor(each) for each in inputs]
+    if scope and scope.rehearsal:
+        scope.crossings += len({each.ndim for each in operands if each.shape[:1] == (None,)}) > 1
     given = {name: each for name, each in attributes.items() if each is not None}
-    return Tensor(_core.apply(op, [to_tensor(each).value for each in inputs], **given))
+    return Tensor(_core.apply(op, [each.value for each in operands], **given))
 
 
 def with_dtype(x: Tensor, dtype: str) -> Tensor:
     """The same numbers, taken to stand for `dtype`."""
-    return Tensor(x.value, dtype)
+    return Tensor(x._read().value, dtype)
 
 
 def to_result(values: Any, tensor: Tensor) -> Array:
@@ -189,7 +196,7 @@ def to_result(values: Any, tensor: Tensor) -> Array:
 
 def evaluate(nest: Any) -> Any:
     """`nest` with each tensor computed. None of them may depend on a placeholder."""
-    tensors = [leaf for leaf in _tree.flatten(nest) if isinstance(leaf, Tensor)]
+    tensors = [leaf._read() for leaf in _tree.flatten(nest) if isinstance(leaf, Tensor)]
     arrays = iter(_core.evaluate([tensor.value for tensor in tensors]) if tensors else ())
     return _tree.map_structure(
         lambda leaf: to_result(next(arrays), leaf) if isinstance(leaf, Tensor) else leaf, nest

@@ -13,7 +13,7 @@ from cnnkit import _core, ops
 from cnnkit._arguments import check_float32, check_integer
 from cnnkit._naming import unique_name
 from cnnkit.ops.scope import current_scope, not_tracing, structure_changed
-from cnnkit.ops.tensor import Tensor, to_tensor
+from cnnkit.ops.tensor import Array, Tensor, to_tensor
 from cnnkit.serialization import resolve
 
 _elements_left: ContextVar[float] = ContextVar("elements_left", default=math.inf)
@@ -107,10 +107,16 @@ class Weight(Tensor):
         return self.variable.shape
 
     @property
-    def value(self) -> _core.Value:
-        """The engine's node for the weight, or for what this trace has assigned to it."""
+    def value(self) -> Any:
+        """As in Keras, what the weight holds: a tensor in a trace, and elsewhere an array."""
+        return self._read() if current_scope() else self.numpy().view(Array)
+
+    def _read(self) -> Tensor:
         scope = current_scope()
-        return scope.assigned.get(id(self), self._value) if scope else self._value
+        if not scope:
+            return Tensor(self._value, self.dtype)
+        scope.weights[self.variable.id] = self
+        return Tensor(scope.assigned.get(id(self), self._value), self.dtype)
 
     @property
     def trainable(self) -> bool:
@@ -125,7 +131,7 @@ class Weight(Tensor):
 
     def numpy(self) -> Any:
         """A copy of the numbers."""
-        return self.variable.numpy()
+        return self.variable.numpy().astype(self.dtype, copy=False)
 
     def _known_values(self) -> Any:
         return super()._known_values() if current_scope() else self.numpy()
@@ -133,7 +139,7 @@ class Weight(Tensor):
     def assign(self, values: Any) -> None:
         """Replaces the numbers: at once or, inside a layer's `call`, at the end of each step."""
         scope = current_scope()
-        if scope and not scope.layers:
+        if scope and not scope.layers and not scope.rehearsal:
             raise ValueError(f"Weight {self.path!r} can be assigned in a layer, but not in a loss.")
         new = to_tensor(values) if scope else np.asarray(values, dtype=np.float32)
         if new.shape != self.shape:

@@ -105,7 +105,7 @@ class Step:
         self._weight_places = [places.get(id(target.sample_weight)) for target in scores.targets]
         #: The engine checks class numbers as it meets them, but not these.
         self.needs_checks = any(
-            target.head.bounded or target.ignore_class is not None for target in scores.targets
+            target.head.bounded or target.head.ignored is not None for target in scores.targets
         )
 
         totals: list[Tensor] = []
@@ -147,7 +147,7 @@ class Step:
                     continue
                 y = np.asarray(y)
             if head.sparse:
-                check_class_numbers(y, target.output_shape[head.axis], target.ignore_class)
+                check_class_numbers(y, target.output_shape[head.axis], head.ignored)
             else:
                 weights = None if weight_place is None else arrays[weight_place]
                 check_binary_targets(y, weights, target.class_axis)

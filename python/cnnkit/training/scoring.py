@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from cnnkit import _tree, ops
+from cnnkit.losses.linear_outputs import refuse_linear_output
 from cnnkit.metrics.head import Head
 from cnnkit.metrics.metric import Measurement
 from cnnkit.ops.scope import tracing
@@ -24,7 +25,6 @@ class Target:
     tensor: Tensor
     output_shape: tuple[Any, ...]
     head: Head
-    ignore_class: int | None
     class_axis: int | None
     sample_weight: Tensor | None
 
@@ -106,11 +106,12 @@ def score(
             if not output.needs_targets:
                 continue
             head = Head.of(y_pred, output.loss)
-            ignored = getattr(output.loss, "ignore_class", None)
             weighting = Weighting(y_true, y_pred, head, output.loss, weights, class_weights)
-            targets.append(Target(y_true, y_pred.shape, head, ignored, weighting.axis, weights))
+            targets.append(Target(y_true, y_pred.shape, head, weighting.axis, weights))
             if output.loss is not None:
                 with _naming_errors(f"The loss {output.loss.name!r}", output):
+                    if head.probabilities and not head.logits:
+                        refuse_linear_output(y_pred, trace.scope.weights)
                     loss = weighting.apply(output.loss, functools.partial(_loss, output.loss))
                 each_loss.append(_times_rows(ops.mean(loss), batch))
                 terms.append(_scaled(ops.sum(loss), output.loss_weight))

@@ -5,10 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from cnnkit.losses.loss import with_trailing_one_aligned
+from cnnkit.losses.targets import targets_for
 from cnnkit.metrics.head import Head
 from cnnkit.metrics.metric import EngineMetric, Measurement, Metric
 from cnnkit.ops.tensor import Array, Tensor
+from cnnkit.serialization import parameter_names
 
 
 class Slot(NamedTuple):
@@ -30,17 +31,19 @@ class ByBatch(EngineMetric):
         self.logged_names = [metric.name]
 
     def _measure(self, y_true: Tensor, y_pred: Tensor, weights: Any, head: Head) -> Measurement:
-        samples = (with_trailing_one_aligned(y_true, y_pred), y_pred)
+        samples = (targets_for(self._update_metric, y_true, y_pred), y_pred)
         return Measurement([], samples if weights is None else (*samples, weights))
 
     def _add(self, state: Any, totals: list[Any], samples: Any, rows: int) -> Any:
         if state is None:
             self.metric.reset_state()
-        y_true, y_pred, *weights = (each.view(Array) for each in samples)
-        self.metric.update_state(
-            y_true, y_pred, **({"sample_weight": weights[0]} if weights else {})
-        )
+        self._update_metric(*(each.view(Array) for each in samples))
         return True
+
+    def _update_metric(self, y_true: Any, y_pred: Any, weights: Any = None) -> None:
+        asks = "sample_weight" in parameter_names(type(self.metric).update_state)
+        options = {"sample_weight": weights} if asks or weights is not None else {}
+        self.metric.update_state(y_true, y_pred, **options)
 
     def _value(self, state: Any) -> Any:
         result = self.metric.result()

@@ -32,7 +32,8 @@ def classes_in(y: Any, target: Target) -> Iterator[Any]:
     width = 1 if axis is None else target.output_shape[axis]
     for part in chunks(y):
         classes = np.ravel(as_classes(part, width, axis, target.head))
-        yield classes if target.ignore_class is None else classes[classes != target.ignore_class]
+        ignored = target.head.ignored
+        yield classes if ignored is None else classes[classes != ignored]
 
 
 def class_counts(y: Any, target: Target) -> Counter[float]:

@@ -153,7 +153,11 @@ class Trainer:
 
     def get_metrics_result(self) -> dict[str, Any]:
         """The latest value of each of `metrics`, by name."""
-        return {metric.name: np.asarray(metric.result()).tolist() for metric in self.metrics}
+        results: dict[str, Any] = {}
+        for metric in self.metrics:
+            result = metric.result()
+            results.update(result if isinstance(result, Mapping) else {metric.name: result})
+        return {name: np.asarray(result).tolist() for name, result in results.items()}
 
     def get_compile_config(self) -> dict[str, Any]:
         """The arguments of `compile` in Keras 3's format; empty if it has not been called."""

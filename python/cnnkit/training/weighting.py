@@ -6,7 +6,6 @@ from dataclasses import replace
 from typing import Any
 
 from cnnkit import _core, ops
-from cnnkit.losses.loss import name_of
 from cnnkit.metrics.head import Head
 from cnnkit.ops.tensor import Tensor
 from cnnkit.serialization import is_built_in
@@ -20,7 +19,7 @@ def class_axis(output: Tensor, head: Head, loss: Any) -> int | None:
     """The axis of an output's units. None if it has none, as a mask may not."""
     if output.ndim < 2:
         return None
-    if _is_ours(loss) and "categorical" in name_of(getattr(loss, "fn", loss)):
+    if loss and loss._meaning.exclusive:
         return head.axis % output.ndim
     found = _channel_axis(output.value)
     return output.ndim - 1 if found is None and head.exclusive else found
@@ -86,7 +85,7 @@ class Weighting:
         self._weights = sample_weight
         if class_weights:
             tensors = (y_true, y_pred) if is_last else self._classes_last()
-            by_class = class_weights.of(*tensors, head, getattr(loss, "ignore_class", None))
+            by_class = class_weights.of(*tensors, head, head.ignored)
             self._weights = _product(by_class, sample_weight)
         is_by_pixel = class_weights or (sample_weight is not None and sample_weight.shape == pixels)
         self._needs_moving = bool(is_by_pixel) and not is_last
