@@ -1,4 +1,5 @@
 import numpy as np
+import pandas as pd
 import pytest
 from sklearn.base import clone
 from sklearn.datasets import make_blobs
@@ -118,3 +119,107 @@ def test_one_fit_does_not_leak_into_the_next():
         clone(sharing).fit(X, Y)
     base.trainable = False
     assert clone(sharing).fit(X, Y).history_["loss"]
+
+
+def own_logit_loss(y_true, y_pred):
+    return keras.losses.sparse_categorical_crossentropy(y_true, y_pred, from_logits=True)
+
+
+@pytest.mark.parametrize("units", [1, 2, 3])
+@pytest.mark.parametrize(
+    ("activation", "loss"),
+    [
+        (None, "mse"),
+        ("tanh", "mae"),
+        ("softplus", "poisson"),
+        (None, "squared_hinge"),
+        ("sigmoid", "binary_crossentropy"),
+        (None, keras.losses.BinaryCrossentropy(from_logits=True)),
+        (None, lambda y, z: keras.ops.mean(keras.ops.softplus(z) - y * z, -1)),
+        (None, lambda y, z: keras.ops.mean((y - z) ** 2, -1)),
+    ],
+)
+def test_probabilities_of_any_head_agree_with_predict(activation, loss, units):
+    x, names = X[max(2, units) > Y], NAMES[max(2, units) > Y]
+    fitted = classifier(n_outputs=units, activation=activation, loss=loss, epochs=40).fit(x, names)
+    assert fitted.score(x, names) > 0.95  # A regression on 0 and 1 need not separate them.
+    far = np.vstack([x, 30 * x, -1e4 * x])
+    chances = fitted.predict_proba(far)
+    assert 0 <= chances.min() <= chances.max() <= 1
+    np.testing.assert_allclose(chances.sum(axis=1), 1)
+    assert (fitted.classes_[chances.argmax(axis=1)] == fitted.predict(far)).all()
+
+
+def test_a_users_loss_on_class_numbers_and_logits():
+    built_in = keras.losses.SparseCategoricalCrossentropy(from_logits=True)
+    chances = [
+        classifier(activation=None, loss=loss).fit(X, Y).predict_proba(X)
+        for loss in (own_logit_loss, built_in)
+    ]
+    np.testing.assert_allclose(*chances, atol=1e-5)
+
+
+def test_several_labels_from_a_linear_output():
+    several = np.stack([Y == 0, Y < 2], axis=1)
+    fitted = classifier(activation=None, loss="mse").fit(X, several)
+    chances = fitted.predict_proba(3 * X)
+    assert (chances.min(), chances.max()) == (0, 1)
+    np.testing.assert_array_equal(chances > 0.5, fitted.predict(3 * X))
+
+
+def test_a_fold_that_lacks_a_class():
+    x, y = X[Y != 1], Y[Y != 1]
+    with pytest.warns(UserWarning, match="spare units"):
+        fitted = classifier(n_outputs=3).fit(x, y, class_weight={0: 1, 1: 9, 2: 1})
+    assert fitted.predict_proba(x).shape == (60, 2)
+    assert fitted.predict(x).tolist() == fitted.model_.predict_classes(x).tolist() == y.tolist()
+    with pytest.raises(ValueError, match=r"labels \{1\} are not among"):
+        classifier().fit(x, y, class_weight={0: 1, 1: 9})
+
+
+def test_columns_are_matched_by_name():
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    shuffled = frame[["b", "a"]].assign(note="text")
+    fitted = classifier().fit(frame, Y, validation_data=(shuffled, Y))
+    assert fitted.history_["val_loss"][-1] < 0.1
+    np.testing.assert_array_equal(fitted.predict_proba(shuffled), fitted.predict_proba(frame))
+    assert fitted.model_.predict_classes(frame[["b", "a"]]).tolist() == Y.tolist()
+    with pytest.raises(ValueError, match=r"lacks the column.*'b'"):
+        fitted.predict(frame[["a"]])
+
+
+def held_out(estimator, y, monkeypatch, **options):
+    """The rows that reach `Model.fit` on each side, each with its weight."""
+    calls, fit = [], keras.Model.fit
+
+    def recording(model, x, y, **settings):
+        calls.append(((x, y, settings["sample_weight"]), settings["validation_data"]))
+        return fit(model, x, y, **settings)
+
+    monkeypatch.setattr(keras.Model, "fit", recording)
+    rows = np.arange(len(y))
+    estimator.fit(rows[:, None], y, rows + 1, epochs=1, validation_split=0.2, **options)
+    (training, validation), *_ = calls
+    assert sorted([*training[0].ravel(), *validation[0].ravel()]) == rows.tolist()
+    assert all((x.ravel() + 1 == weights).all() for x, _, weights in (training, validation))
+    return validation[0].ravel()
+
+
+@pytest.mark.parametrize("encode", [lambda y: y.astype(str), lambda y: np.eye(4)[y]])
+def test_the_validation_split_is_stratified(encode, monkeypatch):
+    y = np.repeat(range(4), [50, 20, 3, 1])
+    held = held_out(classifier(), encode(y), monkeypatch)
+    assert np.bincount(y[held], minlength=4).tolist() == [10, 4, 1, 0]
+
+
+def test_the_split_of_several_labels_keeps_a_rare_one_on_both_sides(monkeypatch):
+    y = np.arange(100)[:, None] < [50, 30, 5]
+    estimator = classifier(activation="sigmoid", loss="binary_crossentropy")
+    assert y[held_out(estimator, y, monkeypatch)].sum(axis=0).tolist() == [10, 6, 1]
+
+
+@pytest.mark.parametrize(("shuffle", "quarters"), [(True, [5] * 4), (False, [0, 0, 0, 20])])
+def test_a_regressor_validates_on_all_targets_or_on_the_end(shuffle, quarters, monkeypatch):
+    estimator = KerasRegressor(build, verbose=0, activation=None, loss="mse")
+    held = held_out(estimator, np.arange(100.0), monkeypatch, shuffle=shuffle)
+    assert np.bincount(held // 25).tolist() == quarters

@@ -43,7 +43,9 @@ def split(
     random = np.random.default_rng(seed)
     units = np.arange(count) if groups is None else _codes("groups", groups, count)
     classes = np.zeros(count, int) if stratify is None else _codes("stratify", stratify, count)
-    held_out = _held_out(units, classes, test_size, random)
+    held_out = held_out_rows(
+        units, classes, test_size, random.permutation(units.max(initial=-1) + 1)
+    )
     if held_out.all() or not held_out.any():
         raise ValueError(
             "data.split: one side would be empty. It needs a class with at least two "
@@ -72,17 +74,14 @@ def _codes(name: str, values: Any, count: int) -> Rows:
     return np.unique(values, axis=axis, return_inverse=True)[1].reshape(count)
 
 
-def _held_out(
-    units: Rows, classes: Rows, share: float, random: "np.random.Generator"
-) -> NDArray[np.bool_]:
-    """Marks the rows of whole units, in about the same share for every class."""
+def held_out_rows(units: Rows, classes: Rows, share: float, order: Rows) -> NDArray[np.bool_]:
+    """Marks the rows of the first units in `order`, in about the same share for every class."""
     sizes = np.bincount(units)
     # A unit with several classes counts towards its rarest, which is the easiest to lose.
     rarity = np.argsort(np.argsort(np.bincount(classes), kind="stable"))
     strata = np.full(len(sizes), len(rarity))
     np.minimum.at(strata, units, rarity[classes])
 
-    order = random.permutation(len(sizes))
     order = order[np.argsort(strata[order], kind="stable")]
     chosen = np.zeros(len(sizes), bool)
     for members in np.split(order, np.flatnonzero(np.diff(strata[order])) + 1):

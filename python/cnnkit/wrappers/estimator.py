@@ -1,0 +1,189 @@
+"""What the classifier and the regressor share."""
+
+import contextlib
+import weakref
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from sklearn.base import BaseEstimator
+from sklearn.utils import check_array, check_random_state
+from sklearn.utils.validation import check_is_fitted, validate_data
+
+from cnnkit._arguments import check_number
+from cnnkit._seeds import draw_seed, own_seeds
+from cnnkit.data import frames
+from cnnkit.data.splitting import held_out_rows
+from cnnkit.ops.weight import Weight
+from cnnkit.training.columns import Columns
+from cnnkit.wrappers.recipe import Recipe, declared_by
+from cnnkit.wrappers.seeding import borrowed_generators
+
+_OWN_PARAMETERS = ("build_fn", "model", "epochs", "batch_size", "random_state")
+# By `id`, since `==` on weights compares their elements.
+_trained_weights: "weakref.WeakValueDictionary[int, Weight]" = weakref.WeakValueDictionary()
+
+
+class Estimator(BaseEstimator):
+    """Builds a new model at each `fit`. A subclass says what its targets and outputs mean."""
+
+    def __init__(
+        self,
+        build_fn: Any = None,
+        epochs: int = 1,
+        batch_size: int = 32,
+        random_state: Any = None,
+        *,
+        model: Any = None,
+        **params: Any,
+    ) -> None:
+        self.build_fn = build_fn
+        self.model = model
+        self.epochs = epochs
+        self.batch_size = batch_size
+        self.random_state = random_state
+        self._params = params
+
+    def get_params(self, deep: bool = True) -> dict[str, Any]:
+        """Returns the estimator's own parameters and the further ones that it was given."""
+        return super().get_params(deep) | self._params
+
+    def set_params(self, **params: Any) -> Any:
+        """Sets parameters of the estimator, the build function, `compile` or `fit`, by name."""
+        own = {name: params.pop(name) for name in _OWN_PARAMETERS if name in params}
+        # They are two names for one thing, so a search may use either.
+        if "model" not in declared_by(own.get("build_fn", self.build_fn)):
+            for name, other in (("model", "build_fn"), ("build_fn", "model")):
+                if callable(own.get(name)):
+                    own.setdefault(other, None)
+        super().set_params(**own)
+        if new := params.keys() - self._params.keys():
+            self._recipe().check_names(new)
+        self._params = self._params | params
+        return self
+
+    def fit(self, X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Any:
+        """Builds a new model and trains it. `options` go to `Model.fit`."""
+        recipe = self._recipe()
+        recipe.check_names(self._params)
+        # A fit that fails must not leave an untrained model that passes for the last one.
+        self.__dict__.pop("history_", None)
+        given, self._target_columns = X, frames.column_names(y) or []
+        X, y = validate_data(self, X, y, allow_nd=True, multi_output=True)
+        y = y.toarray() if hasattr(y, "toarray") else y
+        outputs, meta = self._learn_targets(y)
+        meta |= {"n_features_in_": X.shape[1], "X_shape_": X.shape, "X_dtype_": X.dtype}
+        meta |= {"n_outputs_expected_": 1, "y_ndim_": y.ndim, "y_dtype_": y.dtype}
+        facts = {"input_shape": X.shape[1:], "n_outputs": outputs, "meta": meta}
+        seeded: Any = contextlib.nullcontext()
+        lent: Any = contextlib.nullcontext()
+        if self.random_state is not None:
+            seed = int(check_random_state(self.random_state).randint(2**31))
+            seeded, lent = own_seeds(seed), borrowed_generators(seed)
+        with seeded:
+            with lent:
+                self.model_ = recipe.build(facts)
+                self._inspect_model(X[:1], self.model_.predict(X[:1], verbose=0))
+            if frames.is_pandas(given):
+                columns = Columns(self.model_)
+                X = columns.without_pandas(given.infer_objects(), "x", ())
+                columns.remember()
+            settings = recipe.options("fit") | options
+            if sample_weight is not None:
+                settings["sample_weight"] = sample_weight
+            self._train(X, y, settings)
+        return self
+
+    def __sklearn_is_fitted__(self) -> bool:
+        return hasattr(self, "history_")
+
+    def _learn_targets(self, y: NDArray[Any]) -> tuple[int, dict[str, Any]]:
+        """Records what `y` is like, and returns `n_outputs` and `meta` for the build function."""
+        raise NotImplementedError
+
+    def _strata(self, y: NDArray[Any], share: float, shuffles: bool) -> NDArray[np.intp]:
+        """Numbers the kinds of row, of which `validation_split` holds out the same share each."""
+        raise NotImplementedError
+
+    def _targets(self, y: NDArray[Any]) -> NDArray[Any]:
+        return y.astype(np.float32)
+
+    def _inspect_model(self, sample: Any, output: Any) -> None:
+        """Learns what the new model's output means."""
+
+    def _translated(self, settings: dict[str, Any]) -> dict[str, Any]:
+        return settings
+
+    def _recipe(self) -> Recipe:
+        return Recipe(self.get_params(deep=False))
+
+    def _train(self, X: NDArray[Any], y: NDArray[Any], settings: dict[str, Any]) -> None:
+        trainable = self.model_.trainable_weights
+        if any(id(weight) in _trained_weights for weight in trainable):
+            raise ValueError(
+                "The build function returned layers that an earlier `fit` has trained, so they "
+                "have seen rows that may now be held out. Make or load them inside the function, "
+                "or pass them as a parameter of the estimator."
+            )
+        weights = _checked_weights(settings.pop("sample_weight", None), len(X))
+        data: Any = (X, self._targets(y), weights)
+        share, validation = settings.pop("validation_split", 0), settings.get("validation_data")
+        if isinstance(validation, tuple | list):
+            held_x, held_y, *rest = validation
+            held_y = self._targets(
+                np.asarray(frames.in_known_order(held_y, [self._target_columns]))
+            )
+            settings["validation_data"] = (self._checked(held_x), held_y, *rest)
+        elif share and validation is None:
+            held = self._held_out(y, weights, share, settings.get("shuffle", True))
+            data, settings["validation_data"] = (
+                tuple(None if part is None else part[rows] for part in data)
+                for rows in (~held, held)
+            )
+        _trained_weights.update({id(weight): weight for weight in trainable})
+        settings = self._translated(settings)
+        self.history_ = self.model_.fit(data[0], data[1], sample_weight=data[2], **settings).history
+
+    def _held_out(
+        self, y: NDArray[Any], weights: Any, share: float, shuffles: bool
+    ) -> NDArray[np.bool_]:
+        share = check_number(share, "validation_split", 0, 1)
+        strata = self._strata(y, share, shuffles)
+        if weights is not None and shuffles:
+            # Rows that count for nothing must not stand in for their class on either side.
+            strata = np.where(weights == 0, 0, strata + 1)
+        rows = np.arange(len(y))
+        order = np.random.default_rng(draw_seed()).permutation(rows) if shuffles else rows[::-1]
+        held = held_out_rows(rows, strata, share, order)
+        if share == 1 or not held.any():
+            raise ValueError(
+                f"`validation_split={share}` cannot divide these {len(y)} rows. It must be less "
+                "than 1, and some class needs two rows."
+            )
+        return held
+
+    def _checked(self, X: Any) -> Any:
+        if not frames.is_pandas(X) or X.ndim != 2:
+            return validate_data(self, X, allow_nd=True, reset=False)
+        # The model's rules for columns hold here, where scikit-learn would refuse another order.
+        X = Columns(self.model_).without_pandas(X.infer_objects(), "x", ())
+        if X.shape[1] != self.n_features_in_:
+            raise ValueError(f"X has {X.shape[1]} features, but `fit` had {self.n_features_in_}.")
+        return check_array(X, estimator=self, input_name="X")
+
+    def _outputs(self, X: Any, options: dict[str, Any]) -> NDArray[np.float64]:
+        check_is_fitted(self)
+        options = {"verbose": 0} | self._recipe().options("predict") | options
+        return np.asarray(self.model_.predict(self._checked(X), **options), np.float64)
+
+
+def _checked_weights(sample_weight: Any, count: int) -> Any:
+    if sample_weight is None:
+        return None
+    weights = check_array(sample_weight, ensure_2d=False, input_name="sample_weight")
+    if weights.shape != (count,) or not weights.any():
+        raise ValueError(
+            f"sample_weight needs {count} weights that are not all zero, "
+            f"but got the shape {weights.shape} with {np.count_nonzero(weights)} non-zero."
+        )
+    return weights
