@@ -47,7 +47,6 @@ model.compile(keras.optimizers.Adam(1e-4), "sparse_categorical_crossentropy", me
 curves = {"loss": [], "accuracy": []}
 for step in range(1, args.steps + 1):
     rows = np.random.randint(len(x_train), size=100)
-    model.reset_metrics()  # Otherwise each result would average all the batches so far.
     loss, accuracy = model.train_on_batch(x_train[rows], y_train[rows])
     curves["loss"].append(loss)
     curves["accuracy"].append(accuracy)
@@ -61,7 +60,7 @@ plot.history(curves, unit="step").savefig(args.out / "curves.png")
 for name in ("conv1", "pool1", "conv2", "pool2"):
     plot.feature_maps(model, name, x_test[0]).savefig(args.out / f"{name}.png")
 plot.filters(model.get_layer("conv1")).savefig(args.out / "filters.png")
-plot.grad_cam(model, x_test[0]).savefig(args.out / "grad_cam.png")
+plot.grad_cam(model, x_test[:6]).savefig(args.out / "grad_cam.png")
 plot.wrong_predictions(x_test, y_test, model.predict(x_test, verbose=0)).savefig(
     args.out / "wrong.png"
 )

@@ -20,6 +20,8 @@ from cnnkit.training.programs import (
 )
 from cnnkit.training.scoring import score
 
+_ACTIVATIONS = ("softmax", "log_softmax", "sigmoid")
+
 
 def _located(model: Any, trace: Any, source: Any, argument: str) -> Any:
     if isinstance(source, str):
@@ -29,16 +31,18 @@ def _located(model: Any, trace: Any, source: Any, argument: str) -> Any:
     return trace.tensor_for(source)
 
 
-def _logits(output: Tensor) -> Tensor:
-    if output.value.op in ("softmax", "sigmoid"):
-        return Tensor(output.value.inputs[0])
-    if apply("before_rearranging", output).value.op in ("softmax", "sigmoid"):
-        raise ValueError("`logits=True` needs the activation to be the model's very last op.")
+def logits_of(output: Tensor) -> Tensor:
+    """The output without its final softmax or sigmoid, which a change of shape may follow."""
+    value = output.value
+    if value.op in _ACTIVATIONS:
+        return Tensor(value.inputs[0])
+    if apply("before_rearranging", output).value.op in _ACTIVATIONS:
+        return apply(value.op, logits_of(Tensor(value.inputs[0])), **value.attributes)
     return output
 
 
 def _objective(model: Any, trace: Any, of: Any, logits: bool) -> Any:
-    outputs = model._pack_outputs([*map(_logits, trace.outputs)] if logits else trace.outputs)
+    outputs = model._pack_outputs([*map(logits_of, trace.outputs)] if logits else trace.outputs)
     if isinstance(of, str) and of == "output":
         return outputs
     if isinstance(of, Integral):
@@ -51,7 +55,7 @@ def _objective(model: Any, trace: Any, of: Any, logits: bool) -> Any:
     if callable(of) and not isinstance(of, Layer):
         return of(outputs)
     found = _located(model, trace, of, "of")
-    return _tree.map_structure(_logits, found) if logits else found
+    return _tree.map_structure(logits_of, found) if logits else found
 
 
 def gradients(model: Any, data: Data, of: Any, wrt: Any, logits: bool, training: bool) -> Any:

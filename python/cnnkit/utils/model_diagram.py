@@ -8,6 +8,7 @@ import numpy as np
 
 from cnnkit._arguments import check_choice, check_number
 from cnnkit._extras import require
+from cnnkit._lettering import letter_count, verbatim
 from cnnkit._ranks import is_first
 
 if TYPE_CHECKING:
@@ -78,7 +79,7 @@ def _draw(labels: dict[Any, str], connections: list[tuple[Any, Any]], is_vertica
     levels = dict.fromkeys(labels, 0)
     for source, reader in connections:
         levels[reader] = max(levels[reader], levels[source] + 1)
-    width = _GAP + _LETTER_WIDTH * max(map(len, "\n".join(labels.values()).split("\n")))
+    width = _GAP + _LETTER_WIDTH * letter_count(labels.values())
     height = _GAP + _LINE_HEIGHT * max(each.count("\n") + 1 for each in labels.values())
 
     filled: Counter[int] = Counter()
@@ -95,16 +96,16 @@ def _draw(labels: dict[Any, str], connections: list[tuple[Any, Any]], is_vertica
         (0, 0, 1, 1), xlim=(-0.5 - left, columns - 0.5), ylim=(rows - 0.5 + below, -0.5)
     )
     axes.set_axis_off()
+    style = verbatim(labels.values(), "monospace")
     boxes = {
         operation: axes.text(
             *cell,
             labels[operation],
             ha="center",
             va="center",
-            family="monospace",
             fontsize=_FONT_SIZE,
-            parse_math=False,
             bbox={"boxstyle": "round,pad=0.5", "facecolor": "aliceblue"},
+            **style,
         )
         for operation, cell in cells.items()
     }
