@@ -196,9 +196,11 @@ def caught_error_in_a_step():
     model = new_model()
     model.compile("sgd", "sparse_categorical_crossentropy")
     model.add(layers.Dense(2, activation="softmax"))
-    labels = cnnkit.data.map(lambda rows: rows, np.append(Y[:-1], 7))
+    # Spoiled after the checks of `fit`, so that only the rank that computes the row meets it.
+    labels = Y.copy()
+    spoil = callbacks.LambdaCallback(on_epoch_end=lambda *_: labels.put(-1, 7))
     try:
-        trained(model, X, labels)
+        trained(model, X, labels, callbacks=[spoil])
     except ValueError:
         trained(model, X, Y)
 

@@ -20,18 +20,13 @@ def set_random_seed(seed: int) -> None:
     It also seeds PyTorch and TensorFlow if they have been imported, since they may load the data.
     """
     seed = check_integer(seed, "seed", minimum=0)
-    seed_generators(seed)
+    set_global_seed(seed)
+    random.seed(seed)
+    np.random.seed(seed % 2**32)
     if torch := sys.modules.get("torch"):
         torch.manual_seed(seed % 2**64)
     if tensorflow := sys.modules.get("tensorflow"):
         tensorflow.random.set_seed(seed % 2**63)
-
-
-def seed_generators(seed: int) -> None:
-    """Seeds cnnkit, NumPy and Python's `random`, and no other library."""
-    set_global_seed(seed)
-    random.seed(seed)
-    np.random.seed(seed % 2**32)
 
 
 def to_categorical(x: Any, num_classes: int | None = None) -> Any:
