@@ -3,8 +3,9 @@
 import numpy as np
 import pytest
 
+from cnnkit import _core
 from engine import reference
-from engine.harness import assert_close, check, compute, normal
+from engine.harness import assert_close, check, compute, normal, op, placeholder
 
 SHAPE = (6, 3, 7)
 CLASSES = np.eye(SHAPE[-1])
@@ -113,6 +114,15 @@ def test_confident_mistakes_cost_their_whole_logit():
             return op(f"{name}_crossentropy", t, op(activation, x))
 
         assert_close(compute(loss, targets, logits), [expected])
+
+
+def test_a_linear_output_is_refused_unless_it_mixes_probabilities():
+    x, kernel = placeholder(np.zeros((1, 4))), _core.Variable(np.eye(4))
+    linear, mixed = op("dense", x, kernel), op("dense", op("sigmoid", x), kernel)
+    with pytest.raises(ValueError, match="from_logits=True"):
+        op("binary_crossentropy", x, linear)
+    assert op("binary_crossentropy", x, linear, allow_linear=1).shape == (None,)
+    assert op("binary_crossentropy", x, mixed).shape == (None,)
 
 
 def test_accuracies(rng):

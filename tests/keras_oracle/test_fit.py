@@ -148,6 +148,45 @@ def test_per_pixel_loss(keras, rng, loss, activation, kind, weighted):
     )
 
 
+@pytest.mark.parametrize(
+    ("loss", "kind", "fill"),
+    [
+        ("sparse_categorical_crossentropy", "labels", -np.inf),
+        ("categorical_crossentropy", "one_hot", -1e9),
+        ("categorical_focal_crossentropy", "one_hot", -np.inf),
+    ],
+)
+def test_masked_logits(keras, rng, loss, kind, fill):
+    def build(library):
+        x = library.Input((5,))
+        logits = library.ops.where(np.arange(4) < 3, library.layers.Dense(4)(x), fill)
+        return library.Model(x, library.ops.softmax(logits))
+
+    labels = rng.integers(0, 3, ROWS)
+    assert_same_fit(
+        keras,
+        build,
+        lambda _: {"optimizer": "sgd", "loss": loss, "metrics": ["accuracy"]},
+        rng.normal(size=(ROWS, 5)).astype("float32"),
+        labels if kind == "labels" else np.eye(4)[labels],
+    )
+
+
+@pytest.mark.parametrize(
+    ("activation", "loss"),
+    [("softmax", "binary_crossentropy"), ("sigmoid", "categorical_crossentropy")],
+)
+def test_the_other_activation_behind_a_reshape(keras, rng, activation, loss):
+    def build(library):
+        layers = library.layers
+        parts = [layers.Conv2D(3, 1, activation=activation), layers.Reshape((4, 3))]
+        return library.Sequential([library.Input((2, 2, 5)), *parts])
+
+    x = rng.normal(size=(ROWS, 2, 2, 5)).astype("float32")
+    y = targets("one_hot", (ROWS, 4, 3), rng)
+    assert_same_fit(keras, build, lambda _: {"optimizer": "sgd", "loss": loss}, x, y)
+
+
 OPTIMIZERS = [
     ("SGD", {}),
     ("SGD", {"momentum": 0.9}),

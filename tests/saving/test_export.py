@@ -80,6 +80,23 @@ def test_every_documented_op_is_converted_or_is_a_macro():
     assert documented - converted == {*macros.split(), "gradient"}
 
 
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: ops.softmax(ops.where(x > 0, x, -np.inf)),
+        lambda x: apply("resample", x, [[0, 1, 0, 1, 0, 0]]),
+        lambda x: cnnkit.losses.binary_crossentropy(x > -1, x, from_logits=True),
+        lambda x: cnnkit.losses.categorical_crossentropy(x > 0, x, from_logits=True),
+    ],
+)
+def test_minus_infinity_stays_a_number(function, rng, tmp_path):
+    x = normal(rng, 2, 3, 3, 4)
+    x[..., 0], x[0, 1, 2, 3] = 1, -np.inf
+    model = applied(function, x.shape[1:])
+    assert np.isfinite(np.exp(model.predict_on_batch(x))).all()
+    assert_runs_alike(model, tmp_path, x)
+
+
 def test_a_gradient_is_refused_by_name(tmp_path):
     model = applied(lambda x: apply("gradient", x * x, x), (3,))
     with pytest.raises(ValueError, match="'gradient'"):
