@@ -1,14 +1,18 @@
 """The part of a layer that holds weights and other layers."""
 
 from collections.abc import Iterator, Sequence
+from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
 
 from cnnkit import constraints, regularizers
 from cnnkit._arguments import check_float32
-from cnnkit.ops.scope import structure_changed
+from cnnkit.ops.scope import freezing_changed
 from cnnkit.ops.weight import Weight
+
+#: While a frozen model's own step is traced: the layers and weights that stay frozen even there.
+still_frozen: ContextVar[frozenset[Any] | None] = ContextVar("still_frozen", default=None)
 
 
 class Container:
@@ -128,17 +132,25 @@ class Container:
 
         A change holds from the next step, with no need to compile again.
         """
-        return self._trainable
+        frozen = still_frozen.get()
+        return self._trainable if frozen is None else self not in frozen
 
     @trainable.setter
     def trainable(self, trainable: bool) -> None:
-        for layer in self._flatten_layers():
+        layers = self._flatten_layers()
+        if not trainable:
+            for layer in layers:
+                layer._before_freezing(self)
+        for layer in layers:
             layer._direct_weights()
             if layer._trainable != bool(trainable):
                 layer._trainable = bool(trainable)
-                structure_changed()
+                freezing_changed()
             for weight in layer._learned:
                 weight.trainable = layer._trainable
+
+    def _before_freezing(self, whole: "Container") -> None:
+        """Is called before `whole`, which is this layer or holds it, is frozen."""
 
     @property
     def weights(self) -> list[Weight]:
@@ -149,12 +161,18 @@ class Container:
     @property
     def trainable_weights(self) -> list[Weight]:
         """The weights that `fit` changes by their gradients."""
-        return [weight for weight in self.weights if weight.trainable and self._trainable]
+        weights, frozen = self.weights, still_frozen.get()
+        if frozen is None:
+            return [weight for weight in weights if weight.trainable and self._trainable]
+        thawed = (layer for layer in self._flatten_layers() if layer not in frozen)
+        learned = {weight for layer in thawed for weight in layer._learned} - frozen
+        return [weight for weight in weights if weight in learned and self not in frozen]
 
     @property
     def non_trainable_weights(self) -> list[Weight]:
         """The frozen weights and the statistics."""
-        return [weight for weight in self.weights if not (weight.trainable and self._trainable)]
+        trained = set(self.trainable_weights)
+        return [weight for weight in self.weights if weight not in trained]
 
     variables = weights
     trainable_variables = trainable_weights

@@ -4,8 +4,8 @@ from typing import TYPE_CHECKING, Any
 
 from cnnkit import _core
 from cnnkit._seeds import draw_step
-from cnnkit.ops.scope import structure_version
 from cnnkit.ops.tensor import placeholder, to_result
+from cnnkit.training.program_cache import ProgramCache
 
 if TYPE_CHECKING:
     from cnnkit.models.model import Model
@@ -17,18 +17,12 @@ class DirectCalls:
     """The programs behind a model's recent calls on arrays, by shape and mode."""
 
     def __init__(self) -> None:
-        self._programs: dict[Any, Any] = {}
-        self._version = structure_version()
+        self._programs = ProgramCache(_MOST_PROGRAMS)
 
     def run(self, model: "Model", arrays: list[Any], training: bool | None) -> Any:
         """The model's outputs for one batch."""
-        if self._version != structure_version() or len(self._programs) > _MOST_PROGRAMS:
-            self._programs, self._version = {}, structure_version()
         key = (training, *(array.shape[1:] for array in arrays))
-        entry = self._programs.get(key)
-        if entry is None:
-            entry = self._programs[key] = self._make(model, key[1:], training)
-        program, outputs, owners = entry
+        program, outputs, owners = self._programs.get(key, self._make, model, key[1:], training)
         values, _ = program.run(arrays, random_step=draw_step())
         if owners:
             model._remember_penalties(owners, values[len(outputs) :])

@@ -71,6 +71,13 @@ class Model(Trainer, Layer):
         is_part = isinstance(value, Layer | Tensor) or name == "activity_regularizer"
         return is_part or (super()._is_structure(name, value) and isinstance(value, int | float))
 
+    def _get_notes(self) -> dict[str, Any]:
+        return super()._get_notes() | self._freezing.get_notes()
+
+    def _set_notes(self, notes: Mapping[str, Any]) -> None:
+        super()._set_notes(notes)
+        self._freezing.set_notes(notes)
+
     def _rounds_products(self) -> bool:
         # A Functional config holds no policy for the ops that stand between its layers.
         return self._graph is None and super()._rounds_products()

@@ -42,7 +42,7 @@ class Scope:
 
 _current: ContextVar[Scope | None] = ContextVar("scope", default=None)
 _versions = itertools.count(1)
-_version = 0
+_version = _design_version = 0
 
 
 def current_scope() -> Scope | None:
@@ -76,7 +76,18 @@ def structure_version() -> int:
     return _version
 
 
+def design_version() -> int:
+    """Like `structure_version`, but freezing and thawing leave it as it is."""
+    return _design_version
+
+
 def structure_changed() -> None:
-    """Records a change to a `trainable` flag, a layer's options or a model's layers."""
+    """Records a change to a layer's options or a model's layers."""
+    global _version, _design_version
+    _version = _design_version = next(_versions)
+
+
+def freezing_changed() -> None:
+    """Records a change to what is trainable, after which an earlier trace may serve again."""
     global _version
     _version = next(_versions)

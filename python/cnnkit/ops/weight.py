@@ -12,7 +12,7 @@ import numpy as np
 from cnnkit import _core, ops
 from cnnkit._arguments import check_float32, check_integer
 from cnnkit._naming import unique_name
-from cnnkit.ops.scope import current_scope, not_tracing, structure_changed
+from cnnkit.ops.scope import current_scope, freezing_changed, not_tracing, structure_changed
 from cnnkit.ops.tensor import Array, Tensor, to_tensor
 from cnnkit.serialization import resolve
 
@@ -127,7 +127,7 @@ class Weight(Tensor):
     def trainable(self, trainable: bool) -> None:
         if bool(trainable) != self._trainable:
             self._trainable = bool(trainable)
-            structure_changed()
+            freezing_changed()
 
     def numpy(self) -> Any:
         """A copy of the numbers."""

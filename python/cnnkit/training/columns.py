@@ -3,7 +3,6 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cnnkit._warnings import warn
 from cnnkit.data import frames
 from cnnkit.data.structure import map_leaves
 
@@ -78,7 +77,6 @@ class Columns:
         is_shuffled = [name for name in names if name in wanted] != [n for n in known if n in given]
         if is_shuffled or len(names) != len(known):
             raise ValueError(f"{problem} Give it those columns, under the same names.")
-        if key not in self._model._warned_of:
-            self._model._warned_of.add(key)
-            warn(f"{problem} Its columns go by position. If that is meant, pass `.to_numpy()`.")
+        advice = "Its columns go by position. If that is meant, pass `.to_numpy()`."
+        self._model._warn_once(key, f"{problem} {advice}")
         return frame

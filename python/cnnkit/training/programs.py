@@ -1,20 +1,18 @@
 """The engine's programs for a model, made for each form of data and kept while they are valid."""
 
 import math
-import warnings
-from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from cnnkit import _core, _ranks, _tree
-from cnnkit._locks import new_lock
 from cnnkit._seeds import draw_step
 from cnnkit.data.block import CHUNK_ELEMENTS
 from cnnkit.metrics.head import Head
-from cnnkit.ops.scope import structure_version, tracing
+from cnnkit.ops.scope import tracing
 from cnnkit.ops.tensor import Tensor, placeholder, to_tensor
 from cnnkit.training.labels import ClassWeights, check_binary_targets, check_class_numbers
+from cnnkit.training.program_cache import ProgramCache
 from cnnkit.training.scoring import score
 from cnnkit.training.tally import ByBatch, Slot
 
@@ -93,7 +91,8 @@ class Step:
         class_weights: ClassWeights | None,
         communicator: Any = None,
     ) -> None:
-        inputs, trace = traced(model, data[0], optimizer is not None)
+        with model._freezing.own_step():
+            inputs, trace = traced(model, data[0], optimizer is not None)
         y, weights = placeholders(data[1], "y"), placeholders(data[2], "sample_weight")
         scoring = model._objective.scoring(model.output_names)
         model._objective.warn_of_lists()
@@ -159,10 +158,17 @@ def _append(items: list[Tensor], more: Any) -> slice:
 
 
 def _updates(model: Any, optimizer: Any, loss: Tensor) -> dict[str, Any]:
-    weights = model.trainable_weights
+    with model._freezing.own_step():
+        weights = model.trainable_weights
     if not weights:
-        warnings.warn(
-            f"{model.name!r} has no trainable weights, so it will not learn.", stacklevel=2
+        text = f"{model.name!r} has no trainable weights, so it will not learn."
+        model._warn_once("frozen", text)
+    elif model._freezing.is_overruled():
+        model._warn_once(
+            "critic",
+            f"{model.name!r} was compiled, then frozen and placed in another model, as a GAN's "
+            "critic is. It stays fixed there, but learns in its own steps. To freeze it in those "
+            "too, compile it again.",
         )
     optimizer.build(weights)
     with tracing():
@@ -204,24 +210,22 @@ def arrays_of(model: Any, x: Any, y: Any = None, weights: Any = None) -> list[An
     return arrays
 
 
-class Programs:
-    """A model's recent programs. Any thread may ask for one."""
+class Programs(ProgramCache):
+    """The programs behind a model's `fit`, `evaluate` and `predict`."""
 
     def __init__(self) -> None:
-        #: Each program, with the structure version that it was made for.
-        self.kept: dict[Any, tuple[int, Any]] = {}
-        self._making = new_lock()
+        super().__init__(_MOST_PROGRAMS)
 
     def predictor(self, model: Any, x: Any) -> Predictor:
         """For one array, its key is the shape of a sample."""
-        return self._get(_form(x), Predictor, model, x)
+        return self.get(_form(x), Predictor, model, x)
 
     def shared_predictor(self, model: Any, x: Any) -> Predictor:
         """Computes only this rank's rows."""
         communicator = _ranks.current.communicator
         if communicator is None:
             return self.predictor(model, x)
-        return self._get((communicator, _form(x)), Predictor, model, x, communicator)
+        return self.get((communicator, _form(x)), Predictor, model, x, communicator)
 
     def step(
         self,
@@ -233,18 +237,4 @@ class Programs:
         """Trains with `optimizer`, or only scores if that is None."""
         key = (optimizer, class_weights, _form(data[0]), _form(data[1]), _form(data[2]))
         communicator = _ranks.current.communicator
-        return self._get(key, Step, model, data, optimizer, class_weights, communicator)
-
-    def _get(self, key: Any, make: Callable[..., Any], *arguments: Any) -> Any:
-        entry = self.kept.get(key)
-        if entry and entry[0] == structure_version():
-            return entry[1]
-        # One thread at a time, since tracing may build the model.
-        with self._making:
-            entry = self.kept.get(key)
-            if not entry or entry[0] != structure_version():
-                made = make(*arguments)
-                entry = (structure_version(), made)
-                valid = [item for item in self.kept.items() if item[1][0] == entry[0]]
-                self.kept = dict([*valid[1 - _MOST_PROGRAMS :], (key, entry)])
-            return entry[1]
+        return self.get(key, Step, model, data, optimizer, class_weights, communicator)

@@ -10,6 +10,7 @@ from cnnkit import _ranks, optimizers
 from cnnkit._arguments import check_integer
 from cnnkit._locks import new_lock
 from cnnkit._seeds import draw_step
+from cnnkit._warnings import warn
 from cnnkit.callbacks import CallbackList, History
 from cnnkit.data.block import Block, is_plain, is_plain_batch
 from cnnkit.data.feed import DEFAULT_BATCH_SIZE
@@ -27,6 +28,7 @@ from cnnkit.training.arguments import (
 )
 from cnnkit.training.columns import Columns
 from cnnkit.training.fitting import Fit, Validation
+from cnnkit.training.freezing import Freezing
 from cnnkit.training.gradients import gradients
 from cnnkit.training.labels import ClassWeights
 from cnnkit.training.objective import Objective
@@ -38,7 +40,6 @@ from cnnkit.training.state import TrainingState
 from cnnkit.training.tally import ByBatch, Tally
 from cnnkit.training.targets import balanced_weights, check_targets, is_balanced
 
-_NO_PROGRAM: tuple[int, Any] = (-1, None)
 _CUSTOM_STEPS = ("train_step", "test_step", "predict_step", "compute_loss", "compute_metrics")
 
 
@@ -68,10 +69,10 @@ class Trainer:
         self._objective: Objective | None = None
         self._training_state = TrainingState()
         self._programs = Programs()
+        self._freezing = Freezing(self)
         self._training_thread = new_lock()
         self._callbacks: CallbackList | tuple[()] = ()
         self._fitting_thread: threading.Thread | None = None
-        #: What a warning has been given of, which is not said again.
         self._warned_of: set[str] = set()
 
     def compile(
@@ -110,6 +111,16 @@ class Trainer:
         self.optimizer = optimizers.get(optimizer)
         self.loss = loss
         self._objective, self._programs = objective, Programs()
+        self._freezing.note_compile()
+        self._warned_of.discard("frozen")
+
+    def _before_freezing(self, whole: Any) -> None:
+        self._freezing.note_freezing(whole)
+
+    def _warn_once(self, subject: str, text: str) -> None:
+        if subject not in self._warned_of:
+            self._warned_of.add(subject)
+            warn(text)
 
     @property
     def compiled(self) -> bool:
@@ -333,8 +344,9 @@ class Trainer:
     def predict_on_batch(self, x: Any) -> Any:
         """The outputs for one batch, with the least delay. Many threads may call it at once."""
         if type(x) is np.ndarray and x.size and x.dtype.kind in "fiub":
-            version, predictor = self._programs.kept.get(x.shape[1:], _NO_PROGRAM)
-            if version == structure_version() and predictor.is_plain and x.ndim:
+            programs = self._programs
+            predictor = programs.version == structure_version() and programs.kept.get(x.shape[1:])
+            if predictor and predictor.is_plain and x.ndim:
                 return predictor.program.run((x,), 0, None, draw_step())[0][0]
         x = one_batch(self, (x, None, None))[0]
         return self._programs.predictor(self, x).run(self, arrays_of(self, x))

@@ -1,0 +1,84 @@
+"""Which weights a model's own steps train, once it is frozen for the sake of another model."""
+
+import contextlib
+import itertools
+from collections.abc import Hashable, Iterator, Mapping
+from typing import Any
+
+from cnnkit.layers.container import still_frozen
+from cnnkit.ops.scope import freezing_changed
+
+
+class Freezing:
+    """Lets a GAN's critic learn, which is compiled, then frozen whole and put behind the generator.
+
+    Its own steps train what was trainable before. All other steps go by the `trainable` flags.
+    """
+
+    def __init__(self, model: Any) -> None:
+        self._model = model
+        #: The layers and weights that were frozen at `compile`, or when last any weight was not.
+        self._frozen: frozenset[Any] | None = None
+        #: Another model that holds this one has been compiled.
+        self.is_placed = False
+        #: A model around this one that was last frozen whole, so not for a GAN's sake.
+        self._frozen_with: Any = None
+
+    def note_compile(self) -> None:
+        """Starts anew from the flags as they are, and tells the models inside."""
+        self._frozen, self._frozen_with = self._frozen_now(), None
+        for layer in self._model._flatten_layers()[1:]:
+            if hasattr(layer, "_freezing") and not layer._freezing.is_placed:
+                layer._freezing.is_placed = True
+                freezing_changed()
+
+    def note_freezing(self, whole: Any) -> None:
+        """Is told that `whole`, which is this model or holds it, is about to be frozen."""
+        self.state()
+        self._frozen_with = None if whole is self._model else whole
+
+    def state(self) -> Hashable:
+        """Takes note of what is frozen, and returns all that a program depends on."""
+        frozen = self._frozen_now()
+        if self._frozen is not None and self._has_thawed_weights():
+            self._frozen = frozen
+        return frozen, self._frozen if self.is_overruled() else None
+
+    def is_overruled(self) -> bool:
+        """Whether the model is frozen only for the sake of another."""
+        is_alone = self._frozen_with is None or self._frozen_with._trainable
+        is_critic = self.is_placed and is_alone and self._frozen is not None
+        return is_critic and not self._has_thawed_weights()
+
+    @contextlib.contextmanager
+    def own_step(self) -> Iterator[None]:
+        """Inside, the model's layers answer as in its own steps whether they are trainable."""
+        token = still_frozen.set(self._frozen if self.is_overruled() else None)
+        try:
+            yield
+        finally:
+            still_frozen.reset(token)
+
+    def _has_thawed_weights(self) -> bool:
+        return any(weight.trainable for weight in self._model.weights)
+
+    def _frozen_now(self) -> frozenset[Any]:
+        layers = self._model._flatten_layers()
+        weights = [weight for layer in layers for weight in layer._direct_weights()]
+        return frozenset(each for each in (*layers, *weights) if not each._trainable)
+
+    def _parts(self) -> list[Any]:
+        return [*self._model._flatten_layers(), *self._model.weights]
+
+    def get_notes(self) -> dict[str, Any]:
+        """What a file must keep for the model's own steps to go on as they were."""
+        if self._frozen is None or not self.is_overruled():
+            return {}
+        return {"frozen_in_own_steps": [each in self._frozen for each in self._parts()]}
+
+    def set_notes(self, notes: Mapping[str, Any]) -> None:
+        """Takes on the result of `get_notes`."""
+        flags, parts = notes.get("frozen_in_own_steps"), self._parts()
+        if flags and len(flags) == len(parts):
+            self._frozen = frozenset(itertools.compress(parts, flags))
+            self.is_placed = True
