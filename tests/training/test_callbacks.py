@@ -81,13 +81,15 @@ def test_a_monitor_that_comes_later_or_by_its_other_name_is_fine():
     class Costly(callbacks.Callback):
         def on_epoch_end(self, epoch, logs=None):
             if epoch == 2:
-                logs["val_f1"] = 0.5
+                logs["val_" + "F1".lower()] = 0.5
 
     stopping = callbacks.EarlyStopping("val_acc", patience=5)
     history = fit([stopping], validation_split=0.2, validation_freq=2)
     assert [stopping.best] == history.history["val_accuracy"]
     stopping = callbacks.EarlyStopping("val_f1")
-    fit([Costly(), stopping])
+    with pytest.warns(UserWarning, match="waits for another callback") as caught:
+        fit([Costly(), stopping])
+    assert len(caught) == 1
     assert stopping.best == 0.5
 
 

@@ -180,3 +180,9 @@ class LambdaCallback(Callback):
                 raise TypeError(f"LambdaCallback: {name!r} is none of {', '.join(known)}.")
             if function is not None:
                 setattr(self, name, function)
+
+
+def runs_users_code(callback: Callback) -> bool:
+    """Whether a callback may do anything at all, such as add to the logs or change the data."""
+    is_own = type(callback).__module__.startswith("cnnkit.")
+    return isinstance(callback, LambdaCallback) or not is_own

@@ -37,6 +37,7 @@ class ReduceLROnPlateau(MonitorCallback):
     """Multiplies the rate by `factor` once `monitor` has not improved for `patience` epochs.
 
     It then waits `cooldown` epochs before counting again, and never goes below `min_lr`.
+    `epsilon` is the older name of `min_delta`.
     """
 
     def __init__(
@@ -49,8 +50,10 @@ class ReduceLROnPlateau(MonitorCallback):
         min_delta: float = 1e-4,
         cooldown: int = 0,
         min_lr: float = 0.0,
+        *,
+        epsilon: float | None = None,
     ) -> None:
-        super().__init__(monitor, mode, min_delta)
+        super().__init__(monitor, mode, min_delta if epsilon is None else epsilon)
         if not 0 <= factor < 1:
             raise ValueError(f"ReduceLROnPlateau: factor must lie in [0, 1), but is {factor}.")
         self.factor = factor

@@ -2,12 +2,14 @@
 
 from __future__ import annotations
 
+import itertools
 import math
 import re
 
 import numpy as np
 
-from cnnkit.callbacks.callback import Callback, Logs
+from cnnkit._warnings import warn
+from cnnkit.callbacks.callback import Callback, Logs, runs_users_code
 
 _RISING = re.compile(r"(^|_)(acc|accuracy|auc|precision|recall|f1|iou)(_|$)")
 _FALLING = re.compile(r"(^|_)(loss|error|mse|mae|rmse)(_|$)")
@@ -17,42 +19,28 @@ def _canonical(name: str) -> str:
     return re.sub(r"(^|_)acc$", r"\1accuracy", name)
 
 
-def _mentions(callback: Callback, name: str) -> bool:
-    code = getattr(callback.on_epoch_end, "__code__", None)
-    texts = [*getattr(code, "co_consts", ()), *vars(callback).values()]
-    return any(isinstance(text, str) and text == name for text in texts)
-
-
 class MonitorCallback(Callback):
     """Reads `monitor` from each epoch's logs, and knows which way is better."""
 
     def __init__(self, monitor: str = "val_loss", mode: str = "auto", min_delta: float = 0) -> None:
         if mode not in ("auto", "min", "max"):
-            raise ValueError(
-                f'{type(self).__name__}: mode must be "auto", "min" or "max", but is {mode!r}.'
-            )
+            warn(f'{type(self).__name__} has no mode {mode!r}, and takes "auto" for it.')
+            mode = "auto"
         self.monitor = monitor
         self.mode = mode
         self.min_delta = abs(min_delta)
         self.best: float | None = None
+        self._is_expected = False
 
     def get_monitor_value(self, logs: Logs | None) -> float | None:
         """The monitored value, or None if it is yet to come. Raises if it can never be logged."""
         logs = logs or {}
         values = {_canonical(name): value for name, value in logs.items()}
         name = _canonical(self.monitor)
-        if name not in values and not self._may_come_later(name, values):
-            unvalidated = name.startswith("val_") and not (self.params or {}).get("validates")
-            raise ValueError(
-                f"{type(self).__name__} monitors {self.monitor!r}, but this fit logs only "
-                f"{', '.join(logs)}. "
-                + (
-                    "Give fit validation_data or validation_split, or monitor one of those."
-                    if unvalidated
-                    else "Monitor one of those, add the metric in compile, or put the callback "
-                    "that logs it earlier in the list."
-                )
-            )
+        if name in values:
+            self._is_expected = True
+        elif not self._awaits_validation(name, values):
+            self._report_absence(name, logs)
         value = values.get(name)
         if value is None:
             return None
@@ -63,17 +51,29 @@ class MonitorCallback(Callback):
             )
         return float(np.asarray(value).item())
 
-    def _may_come_later(self, name: str, values: Logs) -> bool:
-        validates = (self.params or {}).get("validates")
-        if validates and name.startswith("val_") and name.removeprefix("val_") in values:
-            return not any(logged.startswith("val_") for logged in values)
+    def _awaits_validation(self, name: str, values: Logs) -> bool:
+        is_metric = name.startswith("val_") and name.removeprefix("val_") in values
+        has_validated = "val_loss" in values
+        return bool(is_metric and (self.params or {}).get("validates") and not has_validated)
+
+    def _report_absence(self, name: str, logs: Logs) -> None:
+        problem = f"{type(self).__name__} monitors {self.monitor!r}, but this fit logs only "
+        problem += f"{', '.join(logs)}."
+        is_unvalidated = name.startswith("val_") and not (self.params or {}).get("validates")
+        callbacks = getattr(self.model, "_callbacks", ())
+        earlier = itertools.takewhile(lambda each: each is not self, callbacks)
+        if not any(runs_users_code(each) for each in earlier):
+            advice = (
+                "Give fit validation_data or validation_split, or monitor one of those."
+                if is_unvalidated
+                else "Monitor one of those, add the metric in compile, or put the callback that "
+                "logs it earlier in the list."
+            )
+            raise ValueError(f"{problem} {advice}")
         # A user's callback may log a costly score only now and then.
-        for callback in getattr(self.model, "_callbacks", ()):
-            if callback is self:
-                break
-            if not isinstance(callback, MonitorCallback) and _mentions(callback, self.monitor):
-                return True
-        return False
+        if not self._is_expected:
+            self._is_expected = True
+            warn(f"{problem} It waits for another callback to log that.")
 
     def _higher_is_better(self) -> bool:
         if self.mode != "auto":

@@ -9,7 +9,8 @@ import numpy as np
 
 from cnnkit import _ranks
 from cnnkit._seeds import draw_step
-from cnnkit.callbacks import CallbackList, LambdaCallback
+from cnnkit.callbacks import CallbackList
+from cnnkit.callbacks.callback import runs_users_code
 from cnnkit.data.block import Block
 from cnnkit.training.labels import ClassWeights
 from cnnkit.training.programs import Step, arrays_of
@@ -29,14 +30,6 @@ def is_stopped(model: Any, flag: str) -> bool:
 
 def _wants_batches(callbacks: CallbackList, phase: str) -> bool:
     return _ranks.current.on_any(callbacks.wants_batches(phase), f"how to start a {phase} pass")
-
-
-def _may_change_arrays(callbacks: CallbackList) -> bool:
-    """A user's callback may write to the data between epochs, which a GPU's copy would miss."""
-    return any(
-        isinstance(each, LambdaCallback) or not type(each).__module__.startswith("cnnkit.")
-        for each in callbacks.callbacks
-    )
 
 
 def run_step(
@@ -78,7 +71,8 @@ class ScoredPass:
         self._training, self._class_weights = training, class_weights
         self._phase = "train" if training else "test"
         self._by_batch = _wants_batches(callbacks, self._phase)
-        self._keeps_arrays = not _may_change_arrays(callbacks)
+        # A user's callback may write to the data between epochs, which a GPU's copy would miss.
+        self._keeps_arrays = not any(map(runs_users_code, callbacks))
         self._tally = Tally()
         self.steps = 0
 
