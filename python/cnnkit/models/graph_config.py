@@ -24,13 +24,13 @@ from cnnkit.serialization import (
 )
 
 _TENSOR = "__keras_tensor__"
-_GRAPH_KEYS = {"layers", "input_layers", "output_layers"}
+GRAPH_KEYS = {"layers", "input_layers", "output_layers"}
 _COMMON_KEYS = {"name", "trainable", "dtype"}
 
 
 def holds_graph(config: Mapping[str, Any]) -> bool:
     """Whether these are the options of a Functional model."""
-    return config.keys() >= _GRAPH_KEYS
+    return config.keys() >= GRAPH_KEYS
 
 
 def own_options(model: Layer) -> dict[str, Any]:
@@ -46,7 +46,7 @@ def own_options(model: Layer) -> dict[str, Any]:
 
 def read_options(cls: Any, config: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments for the constructor, besides `inputs` and `outputs`."""
-    names = set() if is_built_in(cls.__init__) else config.keys() - _GRAPH_KEYS - _COMMON_KEYS
+    names = set() if is_built_in(cls.__init__) else config.keys() - GRAPH_KEYS - _COMMON_KEYS
     if {"name", "**"} & set(parameter_names(cls.__init__)):
         names.add("name")
     return {name: deserialize_argument(config.get(name)) for name in names}

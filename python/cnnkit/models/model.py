@@ -313,10 +313,10 @@ class Model(Trainer, Layer):
         )
 
     def save(
-        self, filepath: Any, overwrite: bool = True, *, include_optimizer: bool = True
+        self, filepath: Any, overwrite: bool = True, zipped: bool | None = None, **options: Any
     ) -> None:
         """Writes the whole model to a `.keras` or `.h5` file. See `saving.save_model`."""
-        cnnkit.saving.save_model(self, filepath, overwrite, include_optimizer=include_optimizer)
+        cnnkit.saving.save_model(self, filepath, overwrite, zipped, **options)
 
     def save_weights(self, filepath: Any, overwrite: bool = True) -> None:
         """Writes the weights to a `.weights.h5` or `.h5` file. See `saving.save_weights`."""

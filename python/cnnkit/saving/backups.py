@@ -14,7 +14,7 @@ _BEST_WEIGHT = "cnnkit/best_weights/{}/{}"
 
 def save(model: Any, path: FilePath, next_epoch: int, monitors: list[dict[str, Any]]) -> None:
     """Each of `monitors` is ready for JSON, but for the arrays in its "best_weights"."""
-    contents = snapshot.capture(model, listed=False, with_config=False, with_optimizer=True)
+    contents = snapshot.progress(model)
     for place, monitor in enumerate(monitors):
         for index, array in enumerate(monitor["best_weights"]):
             contents.tree.arrays[_BEST_WEIGHT.format(place, index)] = array

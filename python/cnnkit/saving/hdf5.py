@@ -1,6 +1,9 @@
 """HDF5 files as plain dicts, read with checks and written with checksums."""
 
+import contextlib
 import io
+from collections import Counter, UserDict
+from collections.abc import Iterator, MutableMapping
 from dataclasses import dataclass, field
 from typing import Any, BinaryIO
 
@@ -15,14 +18,19 @@ EXPANSION_ALLOWANCE = 64 << 20
 # Deflate, shuffle, Fletcher-32 and LZF. Any other filter would have HDF5 load a plugin.
 _FILTERS = (1, 2, 3, 32000)
 _MOST_CHUNK_BYTES = 64 << 20
+_MOST_COMPACT_BYTES = 1 << 10
+# Hard links can give a group any number of paths, and each doubles those of the groups inside.
+_MOST_PATHS_TO_A_GROUP = 4
 
 
 @dataclass
 class Tree:
     """The arrays of a file and the attributes of its groups, by path. The root's path is ""."""
 
-    arrays: dict[str, Any] = field(default_factory=dict)
+    arrays: MutableMapping[str, Any] = field(default_factory=dict)
     attributes: dict[str, dict[str, Any]] = field(default_factory=lambda: {"": {}})
+    #: No fewer than the arrays that were read from a file can hold.
+    elements: int = 0
 
     def names(self, group: str, attribute: str) -> list[str]:
         """A list of names, which Keras splits over numbered attributes when it is long."""
@@ -44,37 +52,56 @@ def unpacking_limit(file_size: int) -> int:
     return MOST_EXPANSION * file_size + EXPANSION_ALLOWANCE
 
 
-def read(file: BinaryIO, limit: int) -> Tree:
-    """All that a file holds, provided that its arrays come to at most `limit` bytes."""
+class _StoredArrays(UserDict[str, Any]):
+    """Checks and reads an array when it is asked for, so that one which is not can be anything."""
+
+    def __init__(self, limit: int) -> None:
+        super().__init__()
+        self._bytes_left = limit
+
+    def __getitem__(self, path: str) -> Any:
+        stored = self.data[path]
+        if stored is None:
+            raise ValueError(f"{path!r} is a link, and cnnkit follows none.")
+        if not isinstance(stored, np.ndarray):
+            self._bytes_left -= _checked_size(path, stored, self._bytes_left)
+            self.data[path] = np.asarray(stored[()])
+        return self.data[path]
+
+
+@contextlib.contextmanager
+def reading(file: BinaryIO, limit: int) -> Iterator[Tree]:
+    """What a file holds. Inside the block, arrays of up to `limit` bytes in all can be read."""
     import h5py
 
-    tree, seen = Tree(), set()
+    arrays = _StoredArrays(limit)
+    tree, visits = Tree(arrays), Counter[Any]()
     with h5py.File(HeapChecker(file), "r") as root:
-        waiting = [("", root)]
+        waiting: list[Any] = [("", root, ())]
         while waiting:
-            path, item = waiting.pop()
-            if item.id in seen:
-                raise ValueError(f"{path!r} is a second link to one object.")
-            seen.add(item.id)
-            if isinstance(item, h5py.Dataset):
-                limit -= _checked_size(path, item, limit)
-                tree.arrays[path] = np.asarray(item[()])
+            path, group, ancestors = waiting.pop()
+            visits[group.id] += 1
+            if group.id in ancestors or visits[group.id] > _MOST_PATHS_TO_A_GROUP:
+                arrays[path] = None
                 continue
-            tree.attributes[path] = _texts(item.attrs)
-            for name in item:
-                # Keras on Windows has written backslashes between the parts of a path.
-                inner = join(path, name.replace("\\", "/"))
-                if not isinstance(item.get(name, getlink=True), h5py.HardLink):
-                    raise ValueError(f"{inner!r} is a link, and cnnkit follows none.")
-                waiting.append((inner, item[name]))
-    return tree
+            tree.attributes[path] = _texts(group.attrs)
+            for name in group.id:
+                inner = join(path, _plain(name))
+                if group.id.links.get_info(name).type != h5py.h5l.TYPE_HARD:
+                    arrays[inner] = None
+                elif isinstance(item := group[name], h5py.Group):
+                    waiting.append((inner, item, (*ancestors, group.id)))
+                elif isinstance(item, h5py.Dataset):
+                    arrays[inner] = item
+                    tree.elements = min(tree.elements + (item.size or 0), limit)
+        yield tree
 
 
 def _checked_size(path: str, dataset: Any, limit: int) -> int:
     if dataset.external or dataset.is_virtual:
         raise ValueError(f"{path!r} is stored in another file, and cnnkit follows no link.")
-    if dataset.shape is None or dataset.dtype.kind not in "biuf":
-        raise ValueError(f"{path!r} holds {dataset.dtype}, where real numbers were expected.")
+    if dataset.shape is None:
+        raise ValueError(f"{path!r} holds no values.")
     settings = dataset.id.get_create_plist()
     if any(settings.get_filter(each)[0] not in _FILTERS for each in range(settings.get_nfilters())):
         raise ValueError(f"{path!r} is compressed by a method other than gzip and LZF.")
@@ -108,7 +135,7 @@ def _texts(attributes: Any) -> dict[str, Any]:
 def _plain(attribute: Any) -> Any:
     if isinstance(attribute, np.ndarray):
         return [_plain(each) for each in attribute.ravel().tolist()]
-    return attribute.decode() if isinstance(attribute, bytes) else attribute
+    return attribute.decode(errors="replace") if isinstance(attribute, bytes) else attribute
 
 
 def encode(tree: Tree) -> memoryview:
@@ -121,18 +148,22 @@ def encode(tree: Tree) -> memoryview:
         for path, attributes in tree.attributes.items():
             group = root.require_group(path or "/")
             for name, each in attributes.items():
-                texts = (
-                    [text.encode() for text in each] if isinstance(each, list) else each.encode()
-                )
+                texts = [*map(_bytes, each)] if isinstance(each, list) else _bytes(each)
                 group.attrs[name] = np.array(texts, dtype="S")
         for path, array in tree.arrays.items():
             root.create_dataset(path, data=array, **_checksummed(array))
     return buffer.getbuffer()
 
 
+def _bytes(text: str) -> bytes:
+    return text.encode(errors="replace")
+
+
 def _checksummed(array: Any) -> dict[str, Any]:
     from h5py import h5d, h5p
 
+    if not array.size or (not array.ndim and array.nbytes > _MOST_COMPACT_BYTES):
+        return {}
     if array.ndim:
         is_large = array.nbytes > _MOST_CHUNK_BYTES
         return {"fletcher32": True, "chunks": True if is_large else array.shape}

@@ -1,113 +1,232 @@
 """Keras 3's layout of weights, which keys a layer by its attribute, or its class and a count."""
 
+import contextlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
+from cnnkit import _tree
 from cnnkit._naming import snake_case
 from cnnkit.layers.layer import Layer
+from cnnkit.metrics import Metric
+from cnnkit.models import graph_config
 from cnnkit.models.model import Model
 from cnnkit.ops.weight import Weight
+from cnnkit.optimizers import Optimizer
+from cnnkit.saving import keras2, matching, versions
 from cnnkit.saving.hdf5 import Tree, join
-from cnnkit.saving.matching import Match
+from cnnkit.serialization import is_built_in
+
+Keys = dict[Any, str]
 
 # What Keras stores about a compiled model, at any depth, besides its weights.
 _TRAINING_STATE = re.compile(r"(^|/)(optimizer|_?metrics|compiled_metrics)/")
 
 
-def layer_keys(model: Layer, config: Mapping[str, Any] | None = None) -> dict[Any, str]:
-    """Each layer with its key. Given the model's config, a graph's layers count in its order."""
-    keys: dict[Any, str] = {}
+@dataclass(frozen=True)
+class Walk:
+    """How a writer went through a model. A layer's key is the first way that led to it."""
 
-    def visit(item: Any, key: str, entry: Mapping[str, Any] | None) -> None:
-        if item in keys:
+    backwards: bool = False
+    counts_repeats: bool = True
+    enters_nested_lists: bool = True
+    reads_properties: bool = True
+    sorts_dicts: bool = False
+
+
+#: Those of today's Keras, of cnnkit's first release and of the earlier Keras 3.
+WALKS = (Walk(), Walk(reads_properties=False), Walk(enters_nested_lists=False))
+KERAS_2_WALKS = tuple(Walk(**each) for each in keras2.WALKS)
+
+
+class Stored:
+    """The layers in a tree, or in one group of it, by key."""
+
+    def __init__(self, tree: Tree, group: str = "") -> None:
+        self.tree = tree
+        #: The paths of each layer's arrays, by their names.
+        self.variables: defaultdict[str, dict[str, str]] = defaultdict(dict)
+        #: Each layer's name, where the file has it.
+        self.names: dict[str, str | None] = {}
+        pattern = re.compile(re.escape(f"{group}/" * bool(group)) + "(?:(.*)/)?vars(?:/(.+))?")
+        for path in tree.arrays:
+            if (found := pattern.fullmatch(keras2.key(path))) and found[2]:
+                self.variables[found[1] or ""][found[2]] = path
+        for path, attributes in tree.attributes.items():
+            if (found := pattern.fullmatch(keras2.key(path))) and not found[2]:
+                name = attributes.get("name")
+                self.names[found[1] or ""] = name if isinstance(name, str) else None
+
+    def numbered(self, key: str) -> list[str]:
+        """The paths of a layer's weights, in order. HDF5 itself lists 10 before 2."""
+        paths = self.variables.get(key, {})
+        return [paths[name] for name in sorted(filter(str.isdecimal, paths), key=int)]
+
+    def holds(self, keys: Keys) -> bool:
+        """Whether it has weights under these keys, and under no others."""
+        lacks = any(
+            each._direct_weights() and key not in self.variables for each, key in keys.items()
+        )
+        return not lacks and not _surplus(self, keys)
+
+
+def layer_keys(
+    model: Layer,
+    config: Mapping[str, Any] | None = None,
+    names: Mapping[str, str | None] | None = None,
+    walk: Walk = WALKS[0],
+) -> Keys:
+    """Each layer with its key.
+
+    Args:
+        config: The model's. A graph's layers then count in its order.
+        names: Those of a file's layers, by key. A layer that has moved then gets its old key.
+    """
+    keys: Keys = {}
+    used, owned = set[str](), set(model._flatten_layers())
+
+    def visit(layer: Any, key: str, entry: Mapping[str, Any] | None) -> None:
+        if layer in keys or layer not in owned:
             return
-        keys[item] = key
-        entries = _layer_entries(entry) if isinstance(item, Model) and item._graph else {}
+        # The second Dense of a list, and a class that is named Dense_1, want the same key.
+        while key in used:
+            key += "_"
+        keys[layer] = key
+        used.add(key)
+        entries = {each["config"].get("name"): each for each in versions.inner_entries(entry or {})}
         places = {name: place for place, name in enumerate(entries)}
-        for name, held in _attributes(item):
-            is_graph = name == "layers" and len(entries) >= len(held) > 0 and not _repeats(held)
+        for name, held in _attributes(layer, walk):
+            is_graph = name == "layers" and entries and len(set(held)) == len(held)
             if is_graph:
-                held = sorted(held, key=lambda layer: places.get(layer.name, len(places)))
-            for layer, inner in _layers_in(held, join(key, name)):
-                visit(layer, inner, entries.get(layer.name) if is_graph else None)
+                held = sorted(held, key=lambda each: places.get(each.name, len(places)))
+            for inner, inner_key in members(held, join(key, name)):
+                visit(inner, inner_key, entries.get(inner.name) if is_graph else None)
+
+    def members(item: Any, key: str) -> Iterator[tuple[Layer, str]]:
+        if isinstance(item, Layer):
+            yield item, key
+            return
+        items = list(item.values() if isinstance(item, dict) else item)
+        layers = [each for each in items if isinstance(each, Layer)]
+        numbers, counts = _numbers(layers, key, names or {}), Counter[str]()
+        for each in items:
+            if isinstance(each, Layer) and (walk.counts_repeats or each not in keys):
+                stem = snake_case(type(each).__name__)
+                yield each, _key(key, stem, numbers.get((stem, counts[stem]), counts[stem]))
+                counts[stem] += 1
+            elif isinstance(each, list | tuple | dict) and walk.enters_nested_lists:
+                yield from members(each, _key(key, "container", counts["container"]))
+                counts["container"] += 1
 
     visit(model, "", config)
     return keys
 
 
-def _repeats(layers: list[Any]) -> bool:
-    return len(set(layers)) < len(layers)
+def _key(parent: str, stem: str, number: int) -> str:
+    return join(parent, f"{stem}_{number}" if number else stem)
 
 
-def _layer_entries(entry: Mapping[str, Any] | None) -> dict[str, Any]:
-    if entry is None or entry["class_name"] not in ("Functional", "Sequential"):
-        return {}
-    return {each["config"].get("name"): each for each in entry["config"]["layers"]}
+def _numbers(
+    layers: Sequence[Layer], parent: str, names: Mapping[str, str | None]
+) -> dict[tuple[str, int], int]:
+    """For each layer of a list, by its class and its count in that class, its count in a file."""
+    by_stem = defaultdict(list)
+    for layer in layers if names else ():
+        by_stem[snake_case(type(layer).__name__)].append(layer)
+    numbers = {}
+    for stem, alike in by_stem.items():
+        stored, gap = list[str | None](), 0
+        # A layer that was stored elsewhere leaves a gap.
+        while gap <= len(alike):
+            key = _key(parent, stem, len(stored))
+            stored.append(names.get(key))
+            gap = 0 if key in names else gap + 1
+        for count, place in enumerate(matching.places(alike, stored[:-gap])):
+            numbers[stem, count] = place
+    return numbers
 
 
-def _attributes(layer: Any) -> list[tuple[str, Any]]:
-    """The attributes that may hold layers, in the order that Keras walks them."""
+def keyed_entries(entry: Mapping[str, Any], key: str = "") -> dict[Any, Any]:
+    """The entries of a config's graphs and stacks, by the keys that Keras 3 gives them."""
+    entries, counts = {key: entry}, Counter[str]()
+    for each in versions.inner_entries(entry):
+        stem = snake_case(each["class_name"])
+        if stem != "input_layer" and not graph_config.is_operation(each):
+            entries |= keyed_entries(each, _key(join(key, "layers"), stem, counts[stem]))
+            counts[stem] += 1
+    return entries
+
+
+def _attributes(layer: Any, walk: Walk) -> list[tuple[str, Any]]:
+    """The attributes that may hold layers, in the order that they are walked."""
     held = {name: each for name, each in vars(layer).items() if name not in layer._untracked}
+    users_classes = [each for each in type(layer).__mro__ if not is_built_in(each)]
+    for name, member in (pair for each in users_classes for pair in vars(each).items()):
+        if walk.reads_properties and isinstance(member, property) and not hasattr(Layer, name):
+            with contextlib.suppress(Exception):
+                held[name] = getattr(layer, name)
     if isinstance(layer, Model):
-        held["layers"] = layer.layers
+        is_sorted = walk.sorts_dicts and not layer._graph
+        held["layers"] = keras2.layers_inside(layer) if is_sorted else layer.layers
+    pairs = [pair for pair in held.items() if isinstance(pair[1], Layer | list | tuple | dict)]
+    if walk.backwards:
+        return sorted(pairs, key=lambda each: each[0], reverse=True)
     first = "layers" if getattr(layer, "_graph", None) or "_stack" in held else None
-    return sorted(held.items(), key=lambda each: (each[0] != first, each[0][0] == "_", each[0]))
+    return sorted(pairs, key=lambda each: (each[0] != first, each[0][:1] == "_", each[0]))
 
 
-def _layers_in(item: Any, key: str) -> Iterator[tuple[Layer, str]]:
-    if isinstance(item, Layer):
-        yield item, key
-    elif isinstance(item, list | tuple | dict):
-        counts: Counter[str] = Counter()
-        for each in item.values() if isinstance(item, dict) else item:
-            if isinstance(each, Layer | list | tuple | dict):
-                stem = snake_case(type(each).__name__) if isinstance(each, Layer) else "container"
-                yield from _layers_in(each, join(key, f"{stem}_{counts[stem]}".removesuffix("_0")))
-                counts[stem] += 1
+def weight_paths(layer: Layer, key: str) -> dict[Weight, str]:
+    """Where a layer's own weights go."""
+    weights = layer._direct_weights()
+    return {weight: join(key, "vars", str(index)) for index, weight in enumerate(weights)}
 
 
-def write(tree: Tree, model: Layer) -> dict[Weight, str]:
-    """Adds the model's weights, and gives the path of each."""
+def write(tree: Tree, keys: Keys, stores: Mapping[Any, Mapping[str, Any]]) -> dict[Weight, str]:
+    """Adds the weights, or what a layer put in its store. Gives the path of each weight."""
     paths = {}
-    for layer, key in layer_keys(model).items():
+    for layer, key in keys.items():
+        paths.update(weight_paths(layer, key))
         tree.attributes[join(key, "vars")] = {"name": layer.name}
-        for index, weight in enumerate(layer._direct_weights()):
-            paths[weight] = join(key, "vars", str(index))
-            tree.arrays[paths[weight]] = weight.numpy()
+        if layer in stores:
+            write_variables(tree, key, stores[layer])
+        else:
+            write_numbered(tree, key, [each.numpy() for each in layer._direct_weights()])
     return paths
 
 
-def _numbered(tree: Tree) -> dict[str, list[str]]:
-    """The paths of each key's arrays, in order. HDF5 itself lists 10 before 2."""
-    groups = defaultdict(list)
-    for path in tree.arrays:
-        if found := re.fullmatch(r"(?:(.*)/)?vars/(\d+)", path):
-            # Keras 2.13 and 2.14 reached the layers by a private attribute.
-            key = (found[1] or "").replace("_layer_checkpoint_dependencies", "layers")
-            groups[key].append((int(found[2]), path))
-    return {key: [path for _, path in sorted(pairs)] for key, pairs in groups.items()}
+def write_variables(tree: Tree, key: str, arrays: Mapping[str, Any]) -> None:
+    """Adds arrays by name."""
+    tree.arrays.update((join(key, "vars", name), array) for name, array in arrays.items())
 
 
-def match(tree: Tree, keys: Mapping[Any, str]) -> Match:
-    """Pairs the weights of the layers in `keys` with the file's arrays."""
-    result, groups = Match(tree.arrays), _numbered(tree)
+def write_numbered(tree: Tree, key: str, arrays: Sequence[Any]) -> None:
+    """Adds a list of arrays, such as an optimizer's state."""
+    write_variables(tree, key, {str(index): array for index, array in enumerate(arrays)})
+
+
+def match(stored: Stored, keys: Keys, self_loading: Mapping[Any, Any]) -> matching.Match:
+    """Pairs the weights of the layers in `keys`, but those that load their own, with arrays."""
+    result = matching.Match(stored.tree.arrays, surplus=_surplus(stored, keys))
     for layer, key in keys.items():
-        result.pair(layer, layer._direct_weights(), groups.pop(key, []))
-    result.problems += [
-        f"The file has weights for {key!r}, which the model lacks."
-        for key in sorted(groups)
-        if not _TRAINING_STATE.search(f"{key}/")
-    ]
+        if layer not in self_loading:
+            result.pair(layer, layer._direct_weights(), stored.numbered(key))
     return result
 
 
-def write_optimizer(tree: Tree, arrays: list[Any]) -> None:
-    """Adds an optimizer's state."""
-    tree.arrays.update((f"optimizer/vars/{index}", array) for index, array in enumerate(arrays))
-
-
-def optimizer_arrays(tree: Tree) -> list[Any]:
-    """The optimizer's state, if any."""
-    return [tree.arrays[path] for path in _numbered(tree).get("optimizer", [])]
+def _surplus(stored: Stored, keys: Keys) -> list[str]:
+    """The keys of stored weights that no layer takes."""
+    model = next(iter(keys))
+    left = sorted(key for key in stored.variables.keys() - keys.values() if stored.numbered(key))
+    if is_built_in(type(model)):
+        # Anything else is a user's addition.
+        left = [key for key in left if not key or key.startswith("layers/")]
+    left = [key for key in left if not _TRAINING_STATE.search(f"{key}/")]
+    trackers = tuple(
+        f"{join(key, name)}/"
+        for layer, key in (keys.items() if left else ())
+        for name, held in vars(layer).items()
+        if any(isinstance(each, Metric | Optimizer) for each in _tree.flatten(held))
+    )
+    return [key for key in left if not f"{key}/".startswith(trackers)]

@@ -2,16 +2,19 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from cnnkit.ops.weight import Weight
-from cnnkit.saving import versions
+from cnnkit.saving import keras2, matching, stored_order, versions
 from cnnkit.saving.hdf5 import Tree, join
-from cnnkit.saving.matching import Match
 
 _TOP_LEVEL = "top_level_model_weights"
 _OPTIMIZER = "optimizer_weights"
+# The names of a layer's weights in the order of `weights`, which freezing does not change.
+_PLAIN_ORDER = "cnnkit_weight_names"
+# The longest run of words that an optimizer puts after a weight's name: "average_gradient".
+_MOST_SLOT_WORDS = 3
 
 
 def weights_group(tree: Tree) -> str | None:
@@ -22,95 +25,132 @@ def weights_group(tree: Tree) -> str | None:
     return None
 
 
-def _labels(layer: Any) -> dict[Weight, str]:
-    """Each weight's name, after that of the innermost layer that holds it."""
-    return {
-        weight: f"{owner.name}/{weight.name.replace('/', '_')}"
-        for owner in layer._flatten_layers()
-        for weight in owner._direct_weights()
-    }
+def _link_name(name: str) -> str:
+    """A name that HDF5 takes for one step of a path."""
+    if name in ("", ".", _TOP_LEVEL) or re.search("[/\0\ud800-\udfff]", name):
+        return f"_{name.encode(errors='surrogatepass').hex()}"
+    return name
+
+
+def _distinct(names: Sequence[str], pattern: str) -> Iterator[str]:
+    seen = Counter[str]()
+    for name in names:
+        yield pattern.format(name, seen[name])
+        seen[name] += 1
+
+
+def _group_names(layers: Sequence[Any]) -> list[str]:
+    """A subclassed model's layers need not have different names."""
+    names = _distinct([_link_name(layer.name) for layer in layers], "{}:{}")
+    return [name.removesuffix(":0") for name in names]
+
+
+def _top_level_weights(model: Any) -> list[Weight]:
+    """The model's own, and those of any layer that a Sequential holds beside its stack."""
+    listed = {weight for layer in model.layers for weight in layer.weights}
+    own = model._direct_weights()
+    return [*own, *(each for each in model.weights if each not in listed and each not in set(own))]
 
 
 def write(tree: Tree, model: Any, group: str) -> dict[Weight, str]:
     """Adds the model's weights, and gives the path of each."""
-    layers = dict.fromkeys(model.layers)
-    tree.attributes.setdefault(group, {})["layer_names"] = [layer.name for layer in layers]
-    parts = {layer.name: layer.trainable_weights + layer.non_trainable_weights for layer in layers}
-    if len(parts) < len(layers) or _TOP_LEVEL in parts:
-        raise ValueError("An .h5 file needs a different name for each layer. Save as .keras.")
-    paths, labels = {}, _labels(model)
-    for part, weights in (parts | {_TOP_LEVEL: model._direct_weights()}).items():
-        seen: Counter[str] = Counter()
-        names = []
-        for weight in weights:
-            names.append(f"{labels[weight]}:{seen[labels[weight]]}")
-            seen[labels[weight]] += 1
-            paths[weight] = join(group, part, names[-1])
+    layers = list(dict.fromkeys(model.layers))
+    parts = tree.attributes.setdefault(group, {})["layer_names"] = _group_names(layers)
+    labels = {
+        weight: f"{_link_name(owner.name)}/{weight.name.replace('/', '_')}"
+        for owner in model._flatten_layers()
+        for weight in owner._direct_weights()
+    }
+    paths = {}
+    for part, layer in zip([*parts, _TOP_LEVEL], [*layers, None], strict=True):
+        plain = layer.weights if layer else _top_level_weights(model)
+        names = dict(zip(plain, _distinct([labels[each] for each in plain], "{}:{}"), strict=True))
+        order = layer.trainable_weights + layer.non_trainable_weights if layer else plain
+        attributes = tree.attributes[join(group, part)] = {}
+        attributes["weight_names"] = [names[weight] for weight in order]
+        attributes[_PLAIN_ORDER] = list(names.values())
+        for weight, name in names.items():
+            paths[weight] = join(group, part, name)
             tree.arrays[paths[weight]] = weight.numpy()
-        tree.attributes[join(group, part)] = {"weight_names": names}
     return paths
 
 
-def _listed(tree: Tree, group: str) -> list[str]:
-    return [join(group, name) for name in tree.names(group, "weight_names")]
+def _listed(tree: Tree, group: str, attribute: str = "weight_names") -> list[str]:
+    if group not in tree.attributes and group.endswith((_TOP_LEVEL, _OPTIMIZER)):
+        return []
+    # HDF5 drops the steps of a path that lead nowhere.
+    names = (name.split("/") for name in tree.names(group, attribute))
+    return [join(group, *(step for step in steps if step != ".")) for steps in names]
 
 
-def match(tree: Tree, model: Any, group: str, by_name: bool) -> Match:
+def _parts(tree: Tree, group: str) -> list[str]:
+    return [join(group, name) for name in (*tree.names(group, "layer_names"), _TOP_LEVEL)]
+
+
+def weight_paths(tree: Tree, group: str) -> list[str]:
+    """Where all the weights are."""
+    return [path for part in _parts(tree, group) for path in _listed(tree, part)]
+
+
+def match(
+    tree: Tree,
+    model: Any,
+    group: str,
+    by_name: bool,
+    config: Mapping[str, Any] | None,
+    is_keras_2: bool,
+) -> matching.Match:
     """Pairs the layers that have weights with the file's, in order or by name."""
-    result = Match(tree.arrays)
-    stored = {
-        versions.layer_name(name): paths
-        for name in tree.names(group, "layer_names")
-        if (paths := _listed(tree, join(group, name)))
-    }
-    layers = [layer for layer in dict.fromkeys(model.layers) if layer.weights]
-    names = [layer.name for layer in layers] if by_name else list(stored)
-    for index, layer in enumerate(layers):
-        paths = stored.get(names[index], []) if index < len(names) else []
-        weights = _in_stored_order(layer, paths, tree)
-        if weights is None:
-            result.problems.append(
-                f"The weights of {layer.name!r} are stored in another order. Freeze the layers "
-                "that were frozen when the file was saved."
-            )
+    result = matching.Match(tree.arrays)
+    parts = [name for name in tree.names(group, "layer_names") if _listed(tree, join(group, name))]
+    names = [*map(keras2.layer_name, parts)]
+    inside = keras2.layers_inside(model) if is_keras_2 and not model._graph else model.layers
+    layers = [layer for layer in dict.fromkeys(inside) if layer.weights]
+    if by_name:
+        by_group = {name: place for place, name in enumerate(names)}
+        places = [by_group.get(name, len(names)) for name in _group_names(layers)]
+    else:
+        places = matching.places(layers, names)
+        result.surplus = [names[place] for place in sorted(set(range(len(names))) - set(places))]
+    entries = {_name(each): each for each in versions.inner_entries(config or {})}
+    for layer, place in zip(layers, places, strict=True):
+        if place < len(parts):
+            part = join(group, parts[place])
+            _pair(result, tree, layer, part, entries.get(parts[place]), is_keras_2)
+        elif by_name:
+            result.unnamed.append(layer.name)
         else:
-            result.pair(layer, weights, paths)
-    result.problems += [
-        f"The file has weights for {name!r}, which the model lacks."
-        for name in names[len(layers) :]
-    ]
-    top_level = join(group, _TOP_LEVEL)
-    paths = _listed(tree, top_level) if top_level in tree.attributes else []
-    result.pair(model, model._direct_weights(), paths)
+            result.pair(layer, layer.weights, [])
+    paths, own = _listed(tree, join(group, _TOP_LEVEL)), model._direct_weights()
+    result.pair(model, own if len(paths) == len(own) else _top_level_weights(model), paths)
     return result
 
 
-def _kind(name: str) -> str:
-    """`dense_1/kernel_2:0` gives `kernel`."""
-    return re.sub(r"(_\d+)?(:\d+)?$", "", name.rpartition("/")[2])
+def _name(entry: Mapping[str, Any]) -> str:
+    return str(entry["config"].get("name") if isinstance(entry["config"], dict) else "")
 
 
-def _in_stored_order(layer: Any, paths: Sequence[str], tree: Tree) -> list[Weight] | None:
-    """A layer's weights in the file's order, which put first those that were trainable then."""
-    by_label = {label: weight for weight, label in _labels(layer).items()}
-    stored_labels = ["/".join(path.partition(":")[0].split("/")[-2:]) for path in paths]
-    weights = layer.weights
-    if len(by_label) == len(weights) and sorted(stored_labels) == sorted(by_label):
-        return [by_label[label] for label in stored_labels]
-    as_now = layer.trainable_weights + layer.non_trainable_weights
-    kinds = [*map(_kind, paths)]
-    if sorted(kinds) != sorted(_kind(weight.name) for weight in weights):
-        return list(as_now)
-    learned = {weight for each in layer._flatten_layers() for weight in each._learned}
-    all_thawed = sorted(weights, key=lambda weight: weight not in learned)
-    orders = [
-        order
-        for order in (as_now, all_thawed, weights)
-        if [_kind(weight.name) for weight in order] == kinds
-    ]
-    shapes = [tree.arrays[path].shape for path in paths]
-    orders.sort(key=lambda order: [weight.shape for weight in order] != shapes)
-    return list(orders[0]) if orders else None
+def _pair(
+    result: matching.Match, tree: Tree, layer: Any, part: str, entry: Any, is_keras_2: bool
+) -> None:
+    plain = _listed(tree, part, _PLAIN_ORDER)
+    paths = plain or _listed(tree, part)
+    entries = versions.layer_entries(entry) if entry else []
+    weights = stored_order.weights_for(
+        layer,
+        keras2.weight_order(layer) if is_keras_2 else layer.weights,
+        [path.removeprefix(f"{part}/") for path in paths],
+        [matching.numbers(tree.arrays, path).shape for path in paths],
+        is_plain=bool(plain),
+        layer_names=[keras2.layer_name(_name(each)) for each in entries],
+    )
+    if weights is None:
+        result.problems.append(
+            f"The weights of {layer.name!r} are stored in another order. Freeze the layers that "
+            "were frozen when the file was saved."
+        )
+    else:
+        result.pair(layer, weights, paths)
 
 
 def write_optimizer(tree: Tree, arrays: list[Any]) -> None:
@@ -120,7 +160,29 @@ def write_optimizer(tree: Tree, arrays: list[Any]) -> None:
     tree.arrays.update(zip(_listed(tree, _OPTIMIZER), arrays, strict=True))
 
 
-def optimizer_arrays(tree: Tree) -> list[Any]:
-    """The optimizer's state, if any."""
-    paths = _listed(tree, _OPTIMIZER) if _OPTIMIZER in tree.attributes else []
-    return [tree.arrays[path] for path in paths]
+def optimizer_paths(tree: Tree) -> list[str]:
+    """Where the optimizer's state is, without that of Keras's loss scaling around it."""
+    scaling = re.compile(f"{_OPTIMIZER}/loss_scale_optimizer[^/]*/[^/]+")
+    return [path for path in _listed(tree, _OPTIMIZER) if not scaling.fullmatch(path)]
+
+
+def _words(path: str, group: str) -> tuple[str, ...]:
+    return tuple(re.split("[/_]", re.sub(r":\d+$", "", path.removeprefix(f"{group}/"))))
+
+
+def slot_owners(tree: Tree, group: str, paths: Mapping[Weight, str]) -> dict[str, Weight]:
+    """The weight of each slot whose name holds one's, by the slot's path."""
+    weights = {path: weight for weight, path in paths.items()}
+    by_words: dict[tuple[str, ...], Weight] = {}
+    for part in _parts(tree, group):
+        for path in filter(weights.__contains__, _listed(tree, part)):
+            if by_words.setdefault(_words(path, part), weights[path]) is not weights[path]:
+                return {}
+    owners = {}
+    for path in optimizer_paths(tree):
+        words = _words(path, _OPTIMIZER)
+        ends = range(len(words), len(words) - _MOST_SLOT_WORDS - 1, -1)
+        runs = [words[start:end] for end in ends for start in range(end)]
+        if longest := max(filter(by_words.__contains__, runs), key=len, default=None):
+            owners[path] = by_words[longest]
+    return owners

@@ -13,11 +13,16 @@ from cnnkit.ops.weight import Weight
 _PAIRED = ("adam", "adamax", "nadam", "adadelta")
 
 
+def in_stored_order(rule: str, rows: Sequence[Sequence[Any]], paired: bool) -> list[Any]:
+    """The slots of all weights as one list, from a row of them for each weight."""
+    together = 2 if paired and rule in _PAIRED else 0
+    columns = zip(*(row[together:] for row in rows), strict=False)
+    return [slot for part in (*(row[:together] for row in rows), *columns) for slot in part]
+
+
 def _slots(optimizer: Any, weights: Sequence[Weight], paired: bool) -> list[_core.Variable]:
     rows = [optimizer.engine.slots(weight.variable) for weight in weights]
-    together = 2 if paired and optimizer._rule in _PAIRED else 0
-    columns = zip(*(row[together:] for row in rows), strict=True)
-    return [slot for part in (*(row[:together] for row in rows), *columns) for slot in part]
+    return in_stored_order(optimizer._rule, rows, paired)
 
 
 def to_arrays(optimizer: Any, weights: Sequence[Weight]) -> list[Any]:
@@ -40,6 +45,7 @@ class OptimizerState:
     learning_rate: float | None
     momentum_product: float
     slots: list[tuple[_core.Variable, Any]]
+    weights: list[Weight]
 
     def assign_to(self, optimizer: Any) -> None:
         """Cannot fail."""
@@ -51,6 +57,7 @@ class OptimizerState:
             engine.learning_rate = rate
         for slot, array in self.slots:
             slot.assign(array)
+        optimizer._built_for.update(self.weights)
 
 
 def from_arrays(
@@ -85,7 +92,9 @@ def from_arrays(
     if product is None:
         product = _momentum_product(optimizer.beta_1, iterations) if is_nadam else 1.0
     rate = second if optimizer._schedule is None else None
-    return OptimizerState(iterations, rate, product, list(zip(slots, body, strict=True)))
+    return OptimizerState(
+        iterations, rate, product, list(zip(slots, body, strict=True)), list(weights)
+    )
 
 
 def _momentum_product(beta_1: float, iterations: int) -> float:

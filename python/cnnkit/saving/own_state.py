@@ -7,9 +7,7 @@ from cnnkit._arguments import check_integer, check_number
 from cnnkit.ops.scope import structure_changed
 from cnnkit.ops.weight import Weight
 from cnnkit.random import SeedGenerator
-from cnnkit.saving.hdf5 import Tree
-
-_FROZEN_SLOT = "cnnkit/frozen_slots/{}/{}"
+from cnnkit.serialization import build_from, is_built_in, serialize_keras_object
 
 
 def describe_layers(keys: Mapping[Any, str], paths: Mapping[Weight, str]) -> dict[str, Any]:
@@ -34,20 +32,22 @@ def describe_layers(keys: Mapping[Any, str], paths: Mapping[Weight, str]) -> dic
     }
 
 
-def describe_optimizer(model: Any, paths: Mapping[Weight, str], tree: Tree) -> dict[str, Any]:
-    """The optimizer's JSON-ready state. The slots of frozen weights go in `tree`."""
-    optimizer, trainable = model.optimizer, set(model.trainable_weights)
-    frozen = [each for each in paths if each in optimizer._built_for and each not in trainable]
-    for place, weight in enumerate(frozen):
-        for index, slot in enumerate(optimizer.engine.slots(weight.variable)):
-            tree.arrays[_FROZEN_SLOT.format(place, index)] = slot.numpy()
+def describe_builds(keys: Mapping[Any, str]) -> dict[str, Any]:
+    """How each layer was built, if a user's class might not build all of its own again."""
+    if all(is_built_in(type(layer)) for layer in keys):
+        return {}
     return {
-        "rule": optimizer._rule,
-        "learning_rate": optimizer.engine.learning_rate,
-        "frozen": [paths[each] for each in frozen],
-        "undecayed": [paths[each] for each in optimizer._undecayed_weights if each in paths],
-        "undecayed_patterns": optimizer._undecayed_patterns,
+        key: serialize_keras_object(layer.get_build_config())
+        for layer, key in keys.items()
+        if layer.built and layer._direct_weights()
     }
+
+
+def build_the_rest(state: Mapping[str, Any], keys: Mapping[Any, str]) -> None:
+    """Builds the layers that only training, or a method other than `call`, had reached."""
+    for layer, key in keys.items():
+        if not layer.built and (build_config := state.get("builds", {}).get(key)):
+            build_from(layer, build_config)
 
 
 def hidden_weights(
@@ -79,18 +79,3 @@ def restore_layers(state: Mapping[str, Any], keys: Mapping[Any, str]) -> None:
         for weight, flag in zip(layer._direct_weights(), stored["trainable_weights"], strict=True):
             weight.trainable = flag
     structure_changed()
-
-
-def restore_optimizer(
-    stored: Mapping[str, Any], optimizer: Any, paths: Mapping[Weight, str], tree: Tree
-) -> None:
-    """The inverse of `describe_optimizer`."""
-    weights = {path: weight for weight, path in paths.items()}
-    optimizer.engine.learning_rate = check_number(stored["learning_rate"], "learning_rate", 0)
-    optimizer.exclude_from_weight_decay(
-        [weights[path] for path in stored["undecayed"]], stored["undecayed_patterns"]
-    )
-    for place, path in enumerate(stored["frozen"]):
-        optimizer._built_for.add(weights[path])
-        for index, slot in enumerate(optimizer.engine.slots(weights[path].variable)):
-            slot.assign(tree.arrays[_FROZEN_SLOT.format(place, index)])

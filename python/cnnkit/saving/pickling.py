@@ -11,12 +11,13 @@ def reduce(model: Any) -> tuple[Any, ...]:
     """The result of `Layer.__reduce__`. Users' classes and functions go beside the file."""
     file = io.BytesIO()
     with serialization.trusting_live_objects() as definitions:
-        contents = snapshot.capture(model, listed=False, with_config=True, with_optimizer=True)
+        contents = snapshot.whole(model, listed=False, with_optimizer=True)
     containers.write_zip(file, contents)
     return unpickle, (file.getvalue(), definitions)
 
 
 def unpickle(archive: bytes, definitions: serialization.CustomObjects) -> Any:
     """The inverse of `reduce`. Pickles name this function, so it must stay where it is."""
-    with serialization.custom_object_scope(definitions):
-        return snapshot.rebuild(containers.read(io.BytesIO(archive)), compile=True)
+    reading = containers.reading(io.BytesIO(archive))
+    with reading as contents, serialization.custom_object_scope(definitions):
+        return snapshot.rebuild(contents, compile=True)

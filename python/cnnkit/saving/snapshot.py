@@ -3,14 +3,33 @@
 import warnings
 from typing import Any
 
+from cnnkit import _sharing
 from cnnkit.models.model import Model
 from cnnkit.ops.scope import not_tracing
-from cnnkit.ops.weight import Weight, element_budget
-from cnnkit.saving import keyed_layout, listed_layout, optimizer_state, own_state, versions
+from cnnkit.ops.weight import element_budget
+from cnnkit.saving import (
+    checks,
+    keras2,
+    keyed_layout,
+    layer_hooks,
+    listed_layout,
+    optimizer_state,
+    own_state,
+    resuming,
+    shared_layers,
+    versions,
+)
 from cnnkit.saving.containers import Contents
-from cnnkit.saving.hdf5 import Tree
-from cnnkit.saving.matching import Match
-from cnnkit.serialization import is_built_in, knows_custom_objects, resolve, serialize_keras_object
+from cnnkit.saving.hdf5 import Tree, join
+from cnnkit.saving.pairing import KEYED_GROUP, Pairing
+from cnnkit.serialization import (
+    is_built_in,
+    is_entry,
+    is_users_entry,
+    knows_custom_objects,
+    resolve,
+    serialize_keras_object,
+)
 
 # Enough that a file which is only a little short gets the message that names each layer.
 _SPARE_ELEMENTS = 1 << 22
@@ -18,173 +37,240 @@ _SPARE_ELEMENTS = 1 << 22
 _SPARE_FOR_CUSTOM_OBJECTS = 1 << 28
 
 
-def capture(model: Any, *, listed: bool, with_config: bool, with_optimizer: bool) -> Contents:
-    """The model as it is now, in the layout of `.h5` files if `listed`, else in Keras 3's."""
-    tree, is_model = Tree(), isinstance(model, Model)
-    config = serialize_keras_object(model) if with_config else None
-    if listed:
-        paths = listed_layout.write(tree, model, "model_weights" if with_config else "")
+def whole(model: Any, *, listed: bool, with_optimizer: bool) -> Contents:
+    """All of a model, in the layout of `.h5` files if `listed`, else in Keras 3's."""
+
+    def review(layer: Any, entry: dict[str, Any]) -> None:
+        checks.check_constructor(layer, entry)
+        if not with_optimizer or not isinstance(layer, Model):
+            return
+        try:
+            if compile_config := serialize_keras_object(layer.get_compile_config()):
+                entry["compile_config"] = compile_config
+        except (ValueError, TypeError, NotImplementedError) as error:
+            # How an inner model was once trained must not keep the outer one from being saved.
+            if layer is model:
+                raise ValueError(
+                    f"{error} With `include_optimizer=False` it is saved uncompiled."
+                ) from error
+
+    config = _sharing.written(lambda: serialize_keras_object(model), _sharing.Writing(review))
+    keys = keyed_layout.layer_keys(model)
+    contents = _capture(model, keys, "model_weights" if listed else None, with_optimizer)
+    contents.config, contents.assets = config, layer_hooks.saved_assets(keys)
+    contents.state = {**(contents.state or {}), "builds": own_state.describe_builds(keys)}
+    return contents
+
+
+def weights(model: Any, listed: bool) -> Contents:
+    """The weights and, in Keras 3's layout, the optimizer."""
+    return _capture(model, keyed_layout.layer_keys(model), "" if listed else None, not listed)
+
+
+def progress(model: Any) -> Contents:
+    """All that `restore` needs."""
+    contents = weights(model, listed=False)
+    contents.assets = layer_hooks.saved_assets(keyed_layout.layer_keys(model))
+    return contents
+
+
+def _capture(
+    model: Any, keys: keyed_layout.Keys, group: str | None, with_optimizer: bool
+) -> Contents:
+    """`group` is the one that lists the layers, or None for Keras 3's layout."""
+    tree, top = Tree(), "" if group is None else KEYED_GROUP
+    # As in Keras, an .h5 file of weights alone has only the weights.
+    stores = {} if group == "" else layer_hooks.saved_variables(keys)
+    if group is None:
+        paths = keyed_layout.write(tree, keys, stores)
     else:
-        paths = keyed_layout.write(tree, model)
-    state = own_state.describe_layers(keyed_layout.layer_keys(model), paths)
-    if is_model:
-        state["training"] = model._training_state.get_config()
-    if is_model and with_optimizer and model.compiled:
-        if config:
-            config["compile_config"] = model.get_compile_config()
-        if model.optimizer is not None:
-            arrays = optimizer_state.to_arrays(model.optimizer, model.trainable_weights)
-            (listed_layout if listed else keyed_layout).write_optimizer(tree, arrays)
-            state["optimizer"] = own_state.describe_optimizer(model, paths, tree)
-    return Contents(tree, config, state)
+        paths = listed_layout.write(tree, model, group)
+        if group:
+            own = {
+                layer: keys[layer]
+                for layer in keys
+                if layer in stores or layer_hooks.reads_store(layer)
+            }
+            keyed_layout.write(tree, {layer: join(top, key) for layer, key in own.items()}, stores)
+    state = own_state.describe_layers(keys, paths)
+    state["has_stores"] = group != ""
+    for layer, key in keys.items():
+        if not isinstance(layer, Model):
+            continue
+        optimizer = layer.optimizer if with_optimizer else None
+        if key and not (optimizer and optimizer.iterations):
+            continue
+        record = state.setdefault("inner_models", {}).setdefault(key, {}) if key else state
+        record["training"] = layer._training_state.get_config()
+        if optimizer:
+            arrays = optimizer_state.to_arrays(optimizer, layer.trainable_weights)
+            if group is None or key:
+                keyed_layout.write_numbered(tree, join(top, key, "optimizer"), arrays)
+            else:
+                listed_layout.write_optimizer(tree, arrays)
+            record["optimizer"] = resuming.describe(layer, key, paths, tree)
+    return Contents(tree, None, state)
 
 
 def rebuild(contents: Contents, compile: bool) -> Any:
     """A new model from a whole-model file."""
+    config = _usable_config(contents)
+    spare = _SPARE_FOR_CUSTOM_OBJECTS if knows_custom_objects() else _SPARE_ELEMENTS
+    with not_tracing(), element_budget(contents.tree.elements + spare):
+        with _sharing.reading(_sharing.Reading()) as made:
+            model = resolve(config, "models")
+        pairing = Pairing(contents, model, config)
+        own_state.build_the_rest(contents.state or {}, pairing.keys)
+        stores = pairing.stores()
+        for layer, store in stores.items():
+            layer.load_own_variables(store)
+    if not all(is_built_in(type(layer)) for layer in pairing.keys):
+        pairing.find_keys()
+    # A subclassed model makes its own layers, whose automatic names differ each time.
+    match = pairing.match(stores, by_name=pairing.group is not None and is_built_in(type(model)))
+    if match.unnamed:
+        match = pairing.match(stores)
+    if match.problems:
+        hint = "" if model.built else " Build the model in Python, and use `load_weights`."
+        raise ValueError(f"Its weights do not fit its architecture. {match.report()}{hint}")
+    if match.surplus:
+        warnings.warn(f"Left some weights unused. {match.report()}", stacklevel=3)
+    pairing.assign(match)
+    _load_assets(pairing)
+    for layer, entry in made.entries.items():
+        if compile and entry.get("compile_config") and isinstance(layer, Model):
+            _compile(layer, entry["compile_config"], layer is model, contents)
+    _resume(pairing, compile)
+    return model
+
+
+def _usable_config(contents: Contents) -> Any:
+    is_listed = listed_layout.weights_group(contents.tree) is not None
+    if is_listed and versions.numbers(contents.keras_version) < (2,):
+        keras2.refuse_keras_1()
     if contents.config is None:
-        _listing_group(contents)
         raise ValueError(
             "It holds no architecture. If it is a file of weights, build the model in Python or "
             "with `models.model_from_json`, and use `load_weights`."
         )
-    config = contents.config
-    if contents.state is None:
-        _listing_group(contents)
-        config = versions.upgrade(
-            config if compile else config | {"compile_config": None}, contents.keras_version
+    if contents.state:
+        return contents.config
+    config = versions.upgrade(contents.config, contents.keras_version)
+    if not is_listed and versions.numbers(contents.keras_version) >= (3,):
+        shared_layers.mark_twins(config, keyed_layout.Stored(contents.tree).names.values())
+    return config
+
+
+def _compile(model: Any, config: dict[str, Any], is_outermost: bool, contents: Contents) -> None:
+    try:
+        model.compile_from_config(config)
+    except (ValueError, TypeError, NotImplementedError) as error:
+        names_users = any(
+            is_entry(each) and is_users_entry(each) for each in _sharing.dicts_in(config)
         )
-    stored = sum(array.size for array in contents.tree.arrays.values())
-    spare = _SPARE_FOR_CUSTOM_OBJECTS if knows_custom_objects() else _SPARE_ELEMENTS
-    with not_tracing(), element_budget(stored + spare):
-        model = resolve(config, "models")
-    keys = keyed_layout.layer_keys(model, config)
-    # A subclassed model makes its own layers, whose automatic names differ each time.
-    by_name = _listing_group(contents) is not None and is_built_in(type(model))
-    match = _match(contents, model, keys, by_name)
-    if match.problems:
-        raise ValueError(f"Its weights do not fit its architecture. {match.report()}")
-    _assign(contents, model, match)
-    if compile and config.get("compile_config"):
-        try:
-            model.compile_from_config(config["compile_config"])
-        except (ValueError, TypeError) as error:
+        if is_outermost and (contents.state or names_users):
             raise ValueError(
                 f"It cannot be compiled as it was: {error} To load it anyway, pass `compile=False`."
             ) from error
-    _resume(contents, model, keys, match)
-    return model
+        # Keras would load it, and it can still predict.
+        warnings.warn(
+            f"{model.name!r} is loaded uncompiled, so call `compile` before `fit` or `evaluate`. "
+            f"{error}",
+            stacklevel=4,
+        )
+
+
+def _load_assets(pairing: Pairing) -> None:
+    expected = (pairing.contents.state or {}).get("assets", ())
+    layer_hooks.load_assets(pairing.contents.assets, pairing.keys, expected)
 
 
 def load_weights(contents: Contents, model: Any, skip_mismatch: bool, by_name: bool) -> None:
     """Changes the weights of an existing model: all that are asked for, or none."""
-    keys = keyed_layout.layer_keys(model)
-    match = _match(contents, model, keys, by_name)
-    if match.problems and not (skip_mismatch and match.paths):
-        hint = "" if skip_mismatch else " To load the layers that fit, pass `skip_mismatch=True`."
-        raise ValueError(f"It does not fit {model.name!r}. {match.report()}{hint}")
-    columns = None
-    if contents.state and not match.problems:
-        columns = {key: list(each) for key, each in contents.state["training"]["columns"].items()}
+    pairing = Pairing(contents, model)
+    stores = pairing.stores() if pairing.group is None else {}
+    match = pairing.match(stores, by_name)
+
+    def refuse_misfit() -> None:
+        if match.unnamed and not match.paths and match.is_whole:
+            raise ValueError(
+                f"It names none of the layers of {model.name!r}. To match them by order, leave "
+                "out `by_name`."
+            )
+        if not match.is_whole and not (skip_mismatch and (match.paths or stores)):
+            hint = (
+                "" if skip_mismatch else " To load the layers that fit, pass `skip_mismatch=True`."
+            )
+            raise ValueError(f"It does not fit {model.name!r}. {match.report()}{hint}")
+
+    refuse_misfit()
+    is_whole = match.is_whole and not match.unnamed
+    stored_columns = contents.state["training"]["columns"] if contents.state and is_whole else {}
+    columns = {key: list(each) for key, each in stored_columns.items()}
     # As in Keras, an optimizer that has taken steps goes back with the weights. A new one stays.
-    state = None
-    is_keyed = _listing_group(contents) is None
-    if is_keyed and not match.problems and model.optimizer and model.optimizer.iterations:
-        state = _optimizer_state(contents, model, keys, match)
-    _assign(contents, model, match)
-    if state:
-        state.assign_to(model.optimizer)
+    states = {
+        each: resuming.stored_state(pairing, each)
+        for each in _with_optimizers(pairing)
+        if is_whole and pairing.group is None and each.optimizer.iterations
+    }
+    with layer_hooks.undoing_on_error(stores):
+        match.problems += filter(None, map(layer_hooks.load_variables, stores, stores.values()))
+        refuse_misfit()
+    pairing.assign(match)
+    for each, state in states.items():
+        if state:
+            state.assign_to(each.optimizer)
     if columns:
         model._training_state.columns = columns
-    if match.problems:
-        warnings.warn(f"Skipped some weights. {' '.join(match.problems)}", stacklevel=4)
+    if not match.is_whole or match.unnamed:
+        unnamed = f" The file has no layers named {match.unnamed}." if match.unnamed else ""
+        warnings.warn(f"Skipped some weights. {match.report(None)}{unnamed}", stacklevel=4)
 
 
 def restore(contents: Contents, model: Any) -> None:
     """Puts an existing model back as it was: weights, optimizer and random state."""
-    keys = keyed_layout.layer_keys(model)
-    match = _match(contents, model, keys, by_name=False)
-    if match.problems:
+    pairing = Pairing(contents, model)
+    stores = pairing.stores()
+    match = pairing.match(stores)
+    if not match.is_whole:
         raise ValueError(f"It does not fit {model.name!r}. {match.report()}")
-    if _optimizer_state(contents, model, keys, match) is None:
-        raise ValueError(f"{model.name!r} has another optimizer now, or other layers frozen.")
-    _assign(contents, model, match)
-    _resume(contents, model, keys, match)
-
-
-def _listing_group(contents: Contents) -> str | None:
-    group = listed_layout.weights_group(contents.tree)
-    if group is not None:
-        versions.refuse_keras_1(contents.keras_version)
-    return group
-
-
-def _match(contents: Contents, model: Any, keys: dict[Any, str], by_name: bool) -> Match:
-    tree, group = contents.tree, _listing_group(contents)
-    if group is None:
-        if by_name:
-            raise ValueError("`by_name` needs an .h5 file: Keras 3's files key layers by class.")
-        return keyed_layout.match(tree, keys)
-    match = listed_layout.match(tree, model, group, by_name)
-    if (tree.attributes[group] | tree.attributes[""]).get("backend") == "theano":
-        versions.undo_theano(model, match.arrays, match.paths)
-    return match
-
-
-def _assign(contents: Contents, model: Any, match: Match) -> None:
-    hidden = own_state.hidden_weights(contents.state, model, match.paths) if contents.state else []
-    for weight, path in match.paths.items():
-        weight.assign(match.arrays[path])
-    # Last, since assigning a layer's statistics resets them.
-    for weight, value in hidden:
-        weight.assign(value)
-
-
-def _optimizer_arrays(contents: Contents) -> list[Any]:
-    layout = keyed_layout if _listing_group(contents) is None else listed_layout
-    return layout.optimizer_arrays(contents.tree)
-
-
-def _optimizer_state(
-    contents: Contents, model: Any, keys: dict[Any, str], match: Match
-) -> optimizer_state.OptimizerState | None:
-    optimizer, version = model.optimizer, contents.keras_version
-    if contents.state and contents.state.get("optimizer", {}).get("rule") != optimizer._rule:
-        return None
-    arrays = _optimizer_arrays(contents)
-    weights: list[Weight] = model.trainable_weights
-    if contents.state is None and model._graph:
-        order = [weight for layer in keys for weight in layer._direct_weights()]
-        trainable = set(weights)
-        weights = [weight for weight in dict.fromkeys(order) if weight in trainable]
-    weights = versions.slot_owners(version, weights, match.paths)
-    paired = versions.pairs_slots(version, contents.config)
-    return optimizer_state.from_arrays(optimizer, weights, arrays, paired) if arrays else None
-
-
-def _resume(contents: Contents, model: Any, keys: dict[Any, str], match: Match) -> None:
-    """Restores all that further training depends on, apart from the weights."""
-    own = contents.state
-    if own:
-        own_state.restore_layers(own, keys)
-        if isinstance(model, Model):
-            model._training_state.restore(own["training"])
-    if not isinstance(model, Model) or model.optimizer is None:
-        return
-    state = _optimizer_state(contents, model, keys, match)
-    if state:
-        state.assign_to(model.optimizer)
-        model.optimizer._built_for.update(model.trainable_weights)
-        if own:
-            own_state.restore_optimizer(
-                own["optimizer"], model.optimizer, match.paths, contents.tree
-            )
-    elif own:
-        raise ValueError(
-            "Its optimizer's state is damaged. To load the rest, pass `compile=False`."
-        )
-    elif any(array.ndim for array in _optimizer_arrays(contents)):
+    if resuming.stored_state(pairing, model) is None:
+        raise ValueError(f"{model.name!r} has another optimizer now.")
+    trainable = model.trainable_weights
+    with layer_hooks.undoing_on_error(stores):
+        for layer, store in stores.items():
+            layer.load_own_variables(store)
+    pairing.assign(match)
+    _load_assets(pairing)
+    _resume(pairing, with_optimizers=True)
+    if set(model.trainable_weights) != set(trainable):
         warnings.warn(
-            "The stored optimizer state does not fit the trainable weights, so the optimizer "
-            "starts afresh. The model's weights are loaded.",
-            stacklevel=4,
+            f"The backup had other layers of {model.name!r} frozen, and the fit goes on with "
+            "those. If it is from another stage of training, give each stage a `backup_dir`.",
+            stacklevel=2,
         )
+
+
+def _with_optimizers(pairing: Pairing) -> list[Any]:
+    return [each for each in pairing.keys if isinstance(each, Model) and each.optimizer]
+
+
+def _resume(pairing: Pairing, with_optimizers: bool) -> None:
+    """Restores all that further training depends on, apart from the weights."""
+    own, arrays = pairing.contents.state, pairing.contents.tree.arrays
+    if own:
+        own_state.restore_layers(own, pairing.keys)
+        for layer in pairing.keys:
+            if isinstance(layer, Model) and (record := resuming.own_record(pairing, layer)):
+                layer._training_state.restore(record["training"])
+    for model in _with_optimizers(pairing) if with_optimizers else ():
+        if state := resuming.stored_state(pairing, model):
+            state.assign_to(model.optimizer)
+            if own:
+                resuming.restore_options(pairing, model)
+        elif any(arrays[path].ndim for path in resuming.stored_paths(pairing, model)):
+            warnings.warn(
+                f"The stored optimizer state does not fit the optimizer or the trainable weights "
+                f"of {model.name!r}, so the optimizer starts afresh. The weights are loaded.",
+                stacklevel=4,
+            )

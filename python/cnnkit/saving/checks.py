@@ -1,0 +1,28 @@
+"""Finding out, before a file is written, that a user's classes could not be made from it."""
+
+import inspect
+from typing import Any
+
+from cnnkit.models import graph_config
+from cnnkit.models.sequential import Sequential
+from cnnkit.serialization import is_built_in
+
+
+def check_constructor(layer: Any, entry: dict[str, Any]) -> None:
+    """Raises if the layer's constructor would not accept its config."""
+    cls, options = type(layer), entry["config"]
+    if is_built_in(cls.__init__) or not is_built_in(cls.from_config):
+        return
+    if isinstance(layer, Sequential) and not cls._records_arguments():
+        return
+    signature = inspect.signature(cls.__init__)
+    names = options.keys() - ({"name", "trainable", "dtype"} - signature.parameters.keys())
+    if getattr(layer, "_graph", None) and graph_config.holds_graph(options):
+        names = names - graph_config.GRAPH_KEYS | {"inputs", "outputs"}
+    try:
+        signature.bind(layer, **dict.fromkeys(names))
+    except TypeError as error:
+        raise ValueError(
+            f"{cls.__name__} could not be made again from its config ({error}). Have its "
+            "`get_config` give its constructor's arguments, or define `from_config`."
+        ) from error

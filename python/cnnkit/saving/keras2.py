@@ -1,0 +1,322 @@
+"""All that cnnkit knows of Keras 2 and 1. Configs are rewritten as Keras 3's."""
+
+from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from typing import Any
+
+from cnnkit import _tree, layers, ops, optimizers
+from cnnkit._sharing import dicts_in
+from cnnkit.layers.convolution import Conv, ConvTranspose
+from cnnkit.models import graph_config
+from cnnkit.models.model import Model
+from cnnkit.ops.operation import OPERATIONS
+from cnnkit.ops.recording import record
+from cnnkit.ops.weight import Weight
+from cnnkit.serialization import constructor_arguments, get_registered_object, is_users_entry
+
+Entry = dict[str, Any]
+Version = tuple[int, ...]
+
+#: How 2.15, and 2.13 before it, went through a model for the keys of a `.keras` file.
+WALKS = tuple(
+    {"counts_repeats": False, "enters_nested_lists": False, "sorts_dicts": True, "backwards": each}
+    for each in (True, False)
+)
+
+_MODELS = ("Functional", "Model", "Sequential")
+_KERAS_1_KEYS = {"W_regularizer", "border_mode", "dim_ordering", "nb_filter"}
+# Options that later versions dropped, with the value at which each does nothing.
+_DROPPED: dict[str, dict[str, Any]] = {
+    "BatchNormalization": {"virtual_batch_size": None, "adjustment": None, "fused": None},
+    "Nadam": {"schedule_decay": 0.004},
+    **{f"Conv{rank}DTranspose": {"groups": 1} for rank in (1, 2, 3)},
+}
+_COMPILE_HINTS = (
+    *("sample_weight_mode", "target_tensors", "pss_evaluation_shards"),
+    *("run_eagerly", "steps_per_execution", "jit_compile"),
+)
+_CHOSEN_ACCURACIES = ("binary_accuracy", "categorical_accuracy", "sparse_categorical_accuracy")
+# TensorFlow's operators between layers, as Keras 3's ops.
+_TF_OPERATORS = {
+    "__operators__.add": "Add",
+    "math.add": "Add",
+    "math.subtract": "Subtract",
+    "math.multiply": "Multiply",
+    "math.truediv": "Divide",
+    "math.divide": "Divide",
+}
+
+
+def refuse_keras_1() -> None:
+    """Raises for a file from before Keras 2."""
+    raise ValueError(
+        "It comes from Keras 1, whose files seldom say how their kernels are ordered and "
+        "flipped, so loading could silently go wrong. Open it in Keras 2 and save it again."
+    )
+
+
+def check_unversioned(arrays: Mapping[str, Any], paths: Iterable[str]) -> None:
+    """Raises for Keras 1's kernels, unless TensorFlow named them, as in the published nets."""
+    if any(arrays[path].ndim > 2 and not path.endswith(":0") for path in paths):
+        refuse_keras_1()
+
+
+def is_old(entries: list[Entry], version: Version) -> bool:
+    """Whether a config with these layers is Keras 2's. Raises if it is Keras 1's."""
+    built_in = [each for each in entries if not get_registered_object(each["class_name"])]
+    options = {
+        name
+        for each in built_in
+        if not is_users_entry(each)
+        for name in each["config"]
+        if isinstance(name, str)
+    }
+    if version < (2,) if version else options & _KERAS_1_KEYS:
+        refuse_keras_1()
+    return version < (3,) if version else "batch_input_shape" in options
+
+
+def layer_name(name: str) -> str:
+    """Keras 2 allowed slashes in names."""
+    return name.replace("/", "_")
+
+
+def key(path: str) -> str:
+    """A path in a `.keras` file as Keras 3 has it. Windows gave backslashes, and 2.13 a detour."""
+    return path.replace("\\", "/").replace("_layer_checkpoint_dependencies", "layers")
+
+
+def pairs_slots(config: Mapping[str, Any] | None) -> bool:
+    """Whether the optimizer of an `.h5` file is of the kind that came with Keras 2.11."""
+    compiled = (config or {}).get("compile_config") or {}
+    return any("use_ema" in each for each in dicts_in(compiled))
+
+
+def layers_inside(layer: Any) -> list[Any]:
+    """The layers directly inside one, in Keras 2's order: those of a dict went by their keys."""
+    inner = layer._sublayers()
+    if getattr(layer, "_graph", None):
+        return list(inner)
+    places = {each: place for place, each in enumerate(inner)}
+    for held in dicts_in(
+        [each for name, each in vars(layer).items() if name not in layer._untracked]
+    ):
+        values = _tree.flatten([held[key] for key in sorted(held, key=str)])
+        members = dict.fromkeys(
+            each for each in values if isinstance(each, layers.Layer) and each in places
+        )
+        places.update(zip(members, sorted(places[each] for each in members), strict=True))
+    return sorted(inner, key=places.__getitem__)
+
+
+def weight_order(layer: Any, inside: Callable[[Any], list[Any]] = layers_inside) -> list[Weight]:
+    """A layer's weights in Keras 2's order, in which a model's own came last."""
+    own = layer._direct_weights()
+    inner = [weight for each in inside(layer) for weight in weight_order(each, inside)]
+    return list(dict.fromkeys([*inner, *own] if isinstance(layer, Model) else [*own, *inner]))
+
+
+def slot_owners(
+    version: Version, weights: list[Weight], paths: Mapping[Weight, str]
+) -> list[Weight]:
+    """The trainable weights in the optimizer's order. Up to 2.0.5, Keras sorted them by name."""
+    if version >= (2, 0, 6):
+        return weights
+    return sorted(weights, key=lambda weight: paths[weight].split("/", 2)[-1])
+
+
+def undo_theano(model: Any, arrays: MutableMapping[str, Any], paths: Mapping[Weight, str]) -> None:
+    """Flips the kernels in `arrays`, since Theano convolves where others correlate."""
+    for layer in model._flatten_layers():
+        if getattr(layer, "padding", None) == "same" and not _pads_like_theano(layer):
+            raise ValueError(
+                f"It comes from Theano, whose padding='same' places the windows of {layer.name!r} "
+                "differently from TensorFlow's and cnnkit's."
+            )
+        # Keras itself made up for the flip in depthwise and separable layers.
+        if isinstance(layer, Conv | ConvTranspose) and layer.kernel in paths:
+            array = arrays[paths[layer.kernel]]
+            arrays[paths[layer.kernel]] = array[(slice(None, None, -1),) * (array.ndim - 2)]
+
+
+def _pads_like_theano(layer: Any) -> bool:
+    if not hasattr(layer, "kernel_size"):
+        return not hasattr(layer, "pool_size")
+    windows = zip(layer.kernel_size, layer.strides, strict=True)
+    return all(size == 1 or (size % 2 and stride == 1) for size, stride in windows)
+
+
+def upgrade(entry: Entry) -> Entry:
+    """A copy of a model's config in Keras 3's form."""
+    return _layer(_plain(entry))
+
+
+def _plain(item: Any) -> Any:
+    """A copy without Keras 2's encodings of tuples and arrays, or its marks on shared options."""
+    if isinstance(item, list):
+        return [_plain(each) for each in item]
+    if not isinstance(item, dict):
+        return item
+    if item.get("class_name") in ("__tuple__", "TensorShape") and "items" in item:
+        return _plain(item["items"])
+    if item.keys() == {"type", "value"} and item["type"] == "ndarray":
+        return item["value"]
+    copy = {key: _plain(each) for key, each in item.items()}
+    options = copy.get("config")
+    if isinstance(options, dict) and "shared_object_id" in options:
+        copy["shared_object_id"] = options.pop("shared_object_id")
+    return copy
+
+
+def _drop_neutral(entry: Entry) -> None:
+    for option, neutral in _DROPPED.get(entry["class_name"], {}).items():
+        value = entry["config"].get(option, neutral)
+        if value == neutral or (isinstance(value, float) and abs(value - neutral) < 1e-8):
+            entry["config"].pop(option, None)
+
+
+def _layer(entry: Entry) -> Entry:
+    kind = entry["class_name"]
+    if isinstance(entry["config"], list):
+        entry["config"] = {"layers": entry["config"]}
+    options = entry["config"]
+    for named in (entry, options):
+        if named.get("name"):
+            named["name"] = layer_name(named["name"])
+    if ("layers" in options and kind in _MODELS) or graph_config.holds_graph(options):
+        # A frozen model held back even the layers inside it that were thawed.
+        for each in options["layers"] if options.get("trainable") is False else ():
+            if "trainable" in each["config"]:
+                each["config"]["trainable"] = False
+        options["layers"] = [_layer(each) for each in options["layers"]]
+        if "input_layers" in options:
+            entry["class_name"] = "Functional" if kind in _MODELS else kind
+            _upgrade_calls(options)
+    elif kind == "TFOpLambda" and options["function"] in _TF_OPERATORS:
+        operation = _TF_OPERATORS[options["function"]]
+        entry.update(class_name=operation, module=OPERATIONS[operation].keras_module)
+        entry["config"] = {"name": options["name"]}
+    elif kind in ("TFOpLambda", "SlicingOpLambda", "TensorFlowOpLayer"):
+        raise ValueError(
+            f"Layer {options['name']!r} is a {kind}: a TensorFlow function, which cnnkit lacks. "
+            "Build the model in Python with `ops`, and use `load_weights`."
+        )
+    elif kind in layers.__all__ and not get_registered_object(kind) and not is_users_entry(entry):
+        _upgrade_options(entry)
+    else:
+        for each in _tree.flatten(list(options.values()), _is_object):
+            if (
+                _is_object(each)
+                and each["class_name"] in (*_MODELS, *layers.__all__)
+                and "name" in each["config"]
+            ):
+                _layer(each)
+    return entry
+
+
+def _upgrade_options(entry: Entry) -> None:
+    kind, options = entry["class_name"], entry["config"]
+    _drop_neutral(entry)
+    if "data_format" in constructor_arguments(getattr(layers, kind)):
+        # Before a layer had the option it was channels last, whatever the global setting.
+        options.setdefault("data_format", "channels_last")
+    if kind == "BatchNormalization" and len(_tree.flatten(options.get("axis"))) == 1:
+        options["axis"] = _tree.flatten(options.get("axis", -1))[0]
+    if kind.startswith(("Separable", "Depthwise")):
+        # Inherited from the convolution class, and never used.
+        for option in ("kernel_initializer", "kernel_regularizer", "kernel_constraint"):
+            options.pop(option, None)
+    # Which of TensorFlow's generators a random layer drew from.
+    options.pop("rng_type", None)
+    for option, value in options.items():
+        if option.endswith("_initializer") and isinstance(value, dict):
+            value["config"].pop("dtype", None)
+    if options.get("activation") == "hard_sigmoid":
+        graph = record(lambda x: ops.clip(0.2 * x + 0.5, 0, 1), (None,))
+        function = {"class_name": "__op_graph__", "config": {"inference": graph}}
+        options["activation"] = {"class_name": "Lambda", "config": {"function": function}}
+    if kind == "Lambda":
+        if options.pop("function_type", None) == "function":
+            options["function"] = {"class_name": "function", "config": options["function"]}
+        for option in ("module", "output_shape", "output_shape_type", "output_shape_module"):
+            options.pop(option, None)
+
+
+def _is_reference(item: Any) -> bool:
+    """Whether `item` is [layer, call, output], with keyword arguments at the end or without."""
+    is_short = isinstance(item, list) and len(item) in (3, 4)
+    return is_short and isinstance(item[0], str) and isinstance(item[1], int)
+
+
+def _upgrade_calls(graph: Entry) -> None:
+    """Keras 2 lists a call's tensors, each with a copy of the call's keyword arguments."""
+    entries = graph["layers"]
+    histories: list[list[Any]] = []
+
+    def history(reference: Any) -> list[Any]:
+        histories.append([layer_name(reference[0]), reference[1], reference[2]])
+        return histories[-1]
+
+    def argument(item: Any) -> Any:
+        if not _is_reference(item):
+            return item
+        if item[0] == "_CONSTANT_VALUE":
+            return item[2]
+        return {"class_name": "__keras_tensor__", "config": {"keras_history": history(item)}}
+
+    def call(entry: Entry, node: Any) -> Entry:
+        last = _tree.flatten(node, _is_reference)[-1]
+        keywords = _tree.map_structure(argument, last[3] if last[3:] else {}, _is_reference)
+        inputs = _tree.map_structure(argument, node, _is_reference)
+        inputs = inputs[0] if isinstance(inputs, list) and len(inputs) == 1 else inputs
+        if str(entry.get("module")).startswith("keras.src.ops."):
+            return {"args": [inputs, keywords["y"]], "kwargs": {}}
+        return {"args": [inputs], "kwargs": keywords}
+
+    for entry in entries:
+        entry["inbound_nodes"] = [call(entry, node) for node in entry["inbound_nodes"]]
+    between_layers = len(histories)
+    for side in ("input_layers", "output_layers"):
+        graph[side] = _tree.map_structure(history, graph[side], _is_reference)
+
+    # Keras 3 counts one more for a nested model among a graph's ends than in its calls.
+    nested = {entry["name"] for entry in entries if graph_config.holds_graph(entry["config"])}
+    for each in histories[between_layers:]:
+        each[1] += each[0] in nested
+
+
+def _is_object(item: Any) -> bool:
+    return isinstance(item, dict) and "class_name" in item and isinstance(item.get("config"), dict)
+
+
+def upgrade_compile_config(config: Entry) -> Entry:
+    """The arguments of `compile` in Keras 3's form. A user's own keys stay."""
+    for entry in filter(_is_object, dicts_in(config)):
+        kind, options = entry["class_name"].removeprefix("Custom>"), entry["config"]
+        if get_registered_object(entry.get("registered_name") or entry["class_name"]):
+            continue
+        if kind in optimizers.__all__:
+            entry.update(class_name=kind, registered_name=None)
+            if not options.get("use_ema"):
+                options.pop("ema_overwrite_frequency", None)
+        if not kind.endswith("Wrapper"):
+            options.pop("fn", None)
+        _drop_neutral(entry)
+    upgraded = {name: each for name, each in config.items() if name not in _COMPILE_HINTS}
+    if str(config.get("optimizer")).lower() == "adadelta":
+        # A name stands for Keras's defaults, and cnnkit's rate is another.
+        upgraded["optimizer"] = {"class_name": "Adadelta", "config": {"learning_rate": 0.001}}
+    for name in upgraded.keys() & {"metrics", "weighted_metrics"}:
+        upgraded[name] = _tree.map_structure(_metric, config[name], _is_object)
+    return upgraded
+
+
+def _metric(item: Any) -> Any:
+    """Keras 2 stores a metric that was given by name as the function that it chose for it."""
+    if not _is_object(item) or item["class_name"] != "MeanMetricWrapper":
+        return item
+    options = item["config"]
+    if not isinstance(options["fn"], str) or options.keys() - {"name", "dtype", "fn"}:
+        return item
+    if options["fn"] in _CHOSEN_ACCURACIES and not options["name"].endswith(options["fn"]):
+        return "accuracy"
+    return options["name"] if options["name"] in ("mae", "mse", "mape", "msle") else options["fn"]
