@@ -17,6 +17,8 @@ class Writing:
     #: Is shown each layer with its entry, to check or add to.
     review: Callable[[Any, dict[str, Any]], None] | None = None
     numbers: dict[Any, int] = field(default_factory=dict)
+    #: The user's classes and functions that went by each name.
+    definitions: dict[str, set[Any]] = field(default_factory=dict)
 
     def number(self, layer: Any) -> int:
         """The mark of this layer's entries."""

@@ -128,7 +128,10 @@ def get_registered_name(definition: Any) -> str:
         live[name] = definition
         return name
     names = (name for name, each in _registered.items() if each is definition)
-    return next(names, definition.__name__)
+    name = next(names, definition.__name__)
+    if (scope := _sharing.current_writing.get()) and not is_built_in(definition):
+        scope.definitions.setdefault(name, set()).add(definition)
+    return name
 
 
 def get_registered_object(name: str, custom_objects: CustomObjects = None) -> Any:

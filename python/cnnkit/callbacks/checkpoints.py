@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import contextlib
 import os
+import warnings
 from pathlib import Path
 from typing import Any
 
@@ -105,12 +106,27 @@ class ModelCheckpoint(_Periodic, MonitorCallback):
         path = self._path(batch, logs)
         if _ranks.is_first():
             path.parent.mkdir(parents=True, exist_ok=True)
-        (self.model.save_weights if self.save_weights_only else self.model.save)(path)
+        (self.model.save_weights if self.save_weights_only else self._save_whole)(path)
         if self.save_best_only:
             self.best = value
         if self.verbose:
             reason = f" {self.monitor} improved to {value:.5g}," if self.save_best_only else ""
             _ranks.report(f"\n{start}{reason} saved {path}")
+
+    def _save_whole(self, path: Path) -> None:
+        try:
+            self.model.save(path)
+            return
+        except ValueError as error:
+            reason = error.__cause__ or error
+        # A loss that no file can hold, such as a lambda, is no reason to end the run.
+        try:
+            self.model.save(path, include_optimizer=False)
+        except ValueError as error:
+            raise ValueError(
+                f"{error} In ModelCheckpoint, pass `save_weights_only=True`."
+            ) from error
+        warnings.warn(f"ModelCheckpoint saves the model uncompiled. {reason}", stacklevel=2)
 
     def _path(self, batch: int | None, logs: Logs) -> Path:
         fields = {**logs, "epoch": self._epoch + 1} | (

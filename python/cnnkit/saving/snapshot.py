@@ -54,7 +54,9 @@ def whole(model: Any, *, listed: bool, with_optimizer: bool) -> Contents:
                     f"{error} With `include_optimizer=False` it is saved uncompiled."
                 ) from error
 
-    config = _sharing.written(lambda: serialize_keras_object(model), _sharing.Writing(review))
+    scope = _sharing.Writing(review)
+    config = _sharing.written(lambda: serialize_keras_object(model), scope)
+    checks.check_names(scope.definitions)
     keys = keyed_layout.layer_keys(model)
     contents = _capture(model, keys, "model_weights" if listed else None, with_optimizer)
     contents.config, contents.assets = config, layer_hooks.saved_assets(keys)

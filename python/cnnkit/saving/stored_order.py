@@ -38,12 +38,13 @@ def weights_for(
     trainable = set(() if is_plain else layer.trainable_weights)
     as_now = sorted(weights, key=lambda weight: weight not in trainable)
     paths = {
-        weight: (*owner.path.split("/"), weight.name.replace("/", "_"))
+        weight: f"{owner.path}/{weight.name.replace('/', '_')}"
         for owner in owners
         for weight in owner._direct_weights()
     }
     known = {owner.name for owner in owners}
-    ours, theirs = [paths[each] for each in as_now], [_path(name, known) for name in names]
+    ours = [_path(paths[weight], known) for weight in as_now]
+    theirs = [_path(name, known) for name in names]
 
     def labelled(own: Iterable[Any], stored: Iterable[Any]) -> list[Weight]:
         by_label = dict(zip(_counted(own), as_now, strict=True))
@@ -76,6 +77,7 @@ def weights_for(
 def _path(name: str, known: set[str]) -> Path:
     """`net/dense_1/kernel:0` gives `net`, `dense_1` and `kernel`."""
     *scopes, kind = re.sub(r":\d+$", "", name).split("/")
+    scopes = [each for each in scopes if each != "."]
     for start in range(len(scopes)):
         if (owner := keras2.layer_name("/".join(scopes[start:]))) in known and scopes[
             -1

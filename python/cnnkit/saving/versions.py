@@ -9,7 +9,9 @@ from typing import Any
 from cnnkit import layers
 from cnnkit._sharing import dicts_in
 from cnnkit.layers.noise import RandomLayer
+from cnnkit.ops.operation import OPERATIONS
 from cnnkit.saving import keras2
+from cnnkit.serialization import get_registered_object
 
 Entry = dict[str, Any]
 
@@ -37,6 +39,8 @@ def upgrade(entry: Entry, version: str | None = None) -> Entry:
         entry = keras2.upgrade(entry)
     elif numbers(version) < (3, 16):
         _upgrade_random_layers(entry)
+    if numbers(version) >= (3,):
+        _name_operations(entry)
     _use_float32(entry)
     for each in dicts_in(entry):
         if "class_name" in each and each.get("compile_config"):
@@ -62,6 +66,20 @@ def inner_entries(entry: Mapping[str, Any]) -> list[Entry]:
 def layer_entries(entry: Entry) -> list[Entry]:
     """A model's entry and those of the layers inside it at any depth, outermost first."""
     return [entry, *(found for each in inner_entries(entry) for found in layer_entries(each))]
+
+
+def _name_operations(model: Entry) -> None:
+    """Keras 3's `.h5` files do not say which entries are ops. Only layers can be frozen."""
+    for entry in layer_entries(model):
+        operation = OPERATIONS.get(entry["class_name"])
+        if (
+            operation
+            and "module" not in entry
+            and "inbound_nodes" in entry
+            and "trainable" not in entry["config"]
+            and not get_registered_object(entry["class_name"])
+        ):
+            entry["module"] = operation.keras_module
 
 
 def _use_float32(model: Entry) -> None:
