@@ -98,7 +98,8 @@ def test_strides_folded_into_channels(cpu):
         rank = pick(rng, 1, 2, 2, 3)
         size = integers(rng, 2, 7 if rank < 3 else 4, rank)
         image, options = random_padding(rng, size, np.array(size) - 1)
-        inner, strides = pick(rng, 1, 3, 8, 17), [*integers(rng, 1, 3, rank - 1), 2]
+        inner = pick(rng, 1, 3, 8, 17)
+        strides = [*integers(rng, 1, np.minimum(size[:-1], 3), rank - 1), 2]
         kernel = [*size, inner, channels(rng)]
         plan = check_conv(rng, [batch(rng), *image, inner], kernel, strides=strides, **options)
         cpu.expect(plan, "winograd_conv", "winograd_input_gradient", "winograd_kernel_gradient")

@@ -78,7 +78,7 @@ Shape transposed_shape(const Values& inputs, const Attributes& attributes) {
 
 Value lower_transposed(const Value& self) {
   return make_op("conv_input_gradient", self.inputs(),
-                 forward_geometry(self.inputs(), self.attributes()));
+                 with(forward_geometry(self.inputs(), self.attributes()), {{"transposed", 1}}));
 }
 
 constexpr Op kOps[] = {
@@ -110,6 +110,11 @@ constexpr Op kOps[] = {
 }  // namespace
 
 std::span<const Op> conv_ops() { return kOps; }
+
+bool is_forward_product(const Value& value) {
+  return value.op() == "conv" ||
+         (value.op() == "conv_input_gradient" && value.attributes().flag("transposed"));
+}
 
 Convolution convolution_of(const Value& value) {
   const Attributes& attributes = value.attributes();

@@ -28,6 +28,14 @@ Integers spatial_option(const Attributes& attributes, std::string_view name, siz
   return values;
 }
 
+Attributes explicit_padding(const Window& window) {
+  Integers pads;
+  for (const auto side : {&WindowAxis::pad_before, &WindowAxis::pad_after}) {
+    for (int i = 3 - window.rank; i < 3; ++i) pads.push_back(window.axes[i].*side);
+  }
+  return {{"padding", "explicit"}, {"pads", pads}};
+}
+
 Window::Window(const Shape& image, const Integers& size, const Attributes& attributes)
     : rank(static_cast<int>(size.size())) {
   check(rank >= 1 && rank <= 3, "a window has 1 to 3 axes, but got ", rank);

@@ -59,8 +59,13 @@ struct Pooling {
 
 /// The forward convolution behind a "conv" or either of its gradients.
 Convolution convolution_of(const Value& value);
+/// A "conv", or the input gradient that a transposed convolution is lowered to.
+bool is_forward_product(const Value& value);
 /// The forward pooling behind a pool, its indices or its gradient.
 Pooling pooling_of(const Value& value);
+
+/// The attributes that give a window its padding.
+Attributes explicit_padding(const Window& window);
 
 /// One number for each of `rank` spatial axes, all `fallback` if the option is absent or empty.
 Integers spatial_option(const Attributes& attributes, std::string_view name, size_t rank,

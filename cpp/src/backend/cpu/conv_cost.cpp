@@ -155,6 +155,11 @@ double folding_cycles(const Convolution& conv, const ConvolutionWork& work) {
   return copies * (image + (work.weights_change ? kernel : 0)) / work.threads + 2 * kBarrierCycles;
 }
 
+double direct_cycles(const Convolution& conv, const ConvolutionWork& work,
+                     const Routines& routines) {
+  return CostModel(conv, work, routines).direct();
+}
+
 ConvolutionMethod cheapest_method(const Convolution& conv, const ConvolutionWork& work,
                                   const Routines& routines) {
   const CostModel model(conv, work, routines);

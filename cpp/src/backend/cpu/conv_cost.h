@@ -24,6 +24,9 @@ struct ConvolutionMethod {
   double cycles;
 };
 
+double direct_cycles(const Convolution& conv, const ConvolutionWork& work,
+                     const Routines& routines);
+
 ConvolutionMethod cheapest_method(const Convolution& conv, const ConvolutionWork& work,
                                   const Routines& routines);
 

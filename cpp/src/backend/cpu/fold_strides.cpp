@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/cpu/gathering_form.h"
 #include "base/arithmetic.h"
 #include "ops/layout.h"
 #include "ops/rules.h"
@@ -37,7 +38,7 @@ class Folding {
       const WindowAxis& axis = conv.window.axes[3 - rank + i];
       const WindowAxis& coarse = folded.window.axes[3 - rank + i];
       const int64_t blocks = is_image ? coarse.image : coarse.size;
-      offsets_[first + i] = is_image ? axis.pad_before : 0;
+      offsets_[first + i] = is_image ? axis.pad_before % axis.stride : 0;
       framed_[first + i] = blocks * axis.stride;
       folded_[first + i] = blocks;
       split_.insert(split_.end(), {blocks, axis.stride});
@@ -82,7 +83,7 @@ class Folding {
 
 bool can_fold_strides(const Convolution& conv) {
   const auto is_plain = [](const WindowAxis& axis) {
-    return axis.dilation == 1 && axis.pad_before < axis.size;
+    return axis.dilation == 1 && axis.pad_before < axis.size && axis.stride <= axis.size;
   };
   const auto& axes = conv.window.axes;
   return conv.groups == 1 && conv.window.product(&WindowAxis::stride) > 1 &&
@@ -94,7 +95,15 @@ Convolution with_strides_folded(const Convolution& conv) {
   folded.in_channels *= conv.window.product(&WindowAxis::stride);
   for (WindowAxis& axis : folded.window.axes) {
     const int64_t size = ceil_div(axis.size, axis.stride);
-    axis = {.image = axis.positions + size - 1, .positions = axis.positions, .size = size};
+    const int64_t blocks = axis.positions + size - 1;
+    // Blocks that are all padding stay padding.
+    const Range inside{axis.pad_before / axis.stride,
+                       smaller(blocks, ceil_div(axis.pad_before + axis.image, axis.stride))};
+    axis = {.image = inside.size(),
+            .positions = axis.positions,
+            .size = size,
+            .pad_before = inside.begin,
+            .pad_after = blocks - inside.end};
   }
   return folded;
 }
@@ -105,12 +114,20 @@ Value fold_strides(const Value& value) {
   const Value& second = value.input(1);
   const Folding image(conv, value.attributes().integers("image", first.shape()), true);
   const Folding kernel(conv, value.attributes().integers("kernel", second.shape()), false);
-  const Attributes geometry = {{"image", image.folded_shape()}, {"kernel", kernel.folded_shape()}};
-  if (value.op() == "conv") return make_op("conv", {image.fold(first), kernel.fold(second)});
-  if (value.op() == "conv_input_gradient") {
-    return image.unfold(make_op(value.op(), {first, kernel.fold(second)}, geometry));
+  Attributes attributes = explicit_padding(with_strides_folded(conv).window);
+  if (is_forward_product(value)) {
+    const auto& [depth, height, width] = conv.window.axes;
+    attributes["unfolded_size"] = Integers{depth.size, height.size, width.size};
+    attributes["unfolded_strides"] = Integers{depth.stride, height.stride, width.stride};
   }
-  return kernel.unfold(make_op(value.op(), {image.fold(first), second}, geometry));
+  if (value.op() == "conv")
+    return make_op("conv", {image.fold(first), kernel.fold(second)}, attributes);
+  attributes =
+      with(attributes, {{"image", image.folded_shape()}, {"kernel", kernel.folded_shape()}});
+  if (value.op() == "conv_kernel_gradient")
+    return kernel.unfold(make_op(value.op(), {image.fold(first), second}, attributes));
+  const Value gradient = make_op(value.op(), {first, kernel.fold(second)}, attributes);
+  return image.unfold(is_forward_product(value) ? gathering_form(gradient) : gradient);
 }
 
 }  // namespace cnnkit::cpu

@@ -103,11 +103,53 @@ inline constexpr TileShape kTileShapes[] = {{1, 1}, {2, 3}, {4, 3}, {6, 3}, {2, 
                                             {2, 7}, {3, 2}, {5, 2}, {3, 4}, {5, 4}, {3, 6}};
 inline constexpr int kTileShapeCount = sizeof(kTileShapes) / sizeof(TileShape);
 
+inline constexpr int kMaxTilePoints = 8;
+
 struct TileTransforms {
   TileTransform image;
   TileTransform filter;
   TileTransform output;
+  /// The variance of the rounding error that each output gets from the square of each line.
+  float spread[kMaxTilePoints][kMaxTilePoints];
 };
+
+/// An output that Winograd may have got wrong, by its place in a strip.
+struct Suspect {
+  int16_t place[3];
+  bool has_empty_window;
+};
+
+/// Compares the windows of one strip with the error that each gets from the rest of its tile. A
+/// pixel's "energy" is the square of its largest magnitude.
+struct StripSurvey {
+  struct Axis {
+    const TileTransforms* transforms;
+    int64_t outputs;
+    int64_t points;
+    /// The taps that count as the window.
+    Range taps;
+    int64_t image_stride;
+    /// The strip's lines that lie inside the image, and its outputs that lie inside the result.
+    Range lines;
+    int64_t positions;
+  } axes[3];
+  /// The first of those pixels.
+  const float* image;
+  int64_t channels;
+  /// A map has a value for each pixel of the strip, in lines of this many floats.
+  int64_t map_line;
+  /// The width's `spread` as lines of a map: one for each distance from 1 - outputs to points - 1.
+  const float* spread_across;
+  /// The most variance that a window allows for each unit of its largest energy.
+  float allowance;
+  /// No output is suspect if no pixel is more than this many times as large as another.
+  float safe_contrast;
+  /// Room for kSurveyMaps maps of `map_floats`, each with a spare cache line at both ends.
+  float* maps;
+  int64_t map_floats;
+  Suspect* suspects;
+};
+inline constexpr int64_t kSurveyMaps = 5;
 
 /// Windows over an image that is already padded: tap t of position p starts at
 /// image[position_offsets[p] + tap_offsets[t]]. `result` is (positions, channels).
@@ -138,6 +180,8 @@ struct Routines {
   void (*multiply_bfloat16)(const Product&, bool runs_along_depth, float* scratch) = nullptr;
   void (*copy_panel)(const PanelCopy&);
   TileTransforms winograd[kTileShapeCount];
+  /// Returns how many it has written.
+  int64_t (*find_suspects)(const StripSurvey&);
 
   using Map = void (*)(float* result, const float* a, const float* b, const float* c,
                        int64_t count);

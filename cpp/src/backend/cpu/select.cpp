@@ -5,6 +5,7 @@
 
 #include "backend/cpu/conv_cost.h"
 #include "backend/cpu/fold_strides.h"
+#include "backend/cpu/gathering_form.h"
 #include "backend/cpu/kernels/winograd_filter.h"
 #include "backend/cpu/policy.h"
 #include "base/settings.h"
@@ -64,33 +65,13 @@ Value fuse_epilogue(const Value& value, const Uses& uses) {
                  with(product.attributes(), {{"relu", adds_bias ? 0 : 1}}));
 }
 
-/// With a stride of 1, a depthwise gradient is a convolution with the flipped kernel, which writes
-/// each pixel once instead of once for each tap.
-Value gathering_gradient(const Value& value, const Convolution& conv) {
-  const int rank = conv.window.rank;
-  Integers pads(2 * static_cast<size_t>(rank));
-  Integers dilations;
-  for (int i = 0; i < rank; ++i) {
-    const WindowAxis& axis = conv.window.axes[3 - rank + i];
-    pads[i] = axis.span() - 1 - axis.pad_before;
-    pads[rank + i] = axis.span() - 1 - axis.pad_after;
-    dilations.push_back(axis.dilation);
-    if (axis.stride > 1 || pads[i] < 0 || pads[rank + i] < 0) return value;
-  }
-  const Value& kernel = value.input(1);
-  const Value flipped =
-      make_op("slice", {ops::reshape(kernel, {-1, conv.groups})}, {{"axis", 0}, {"step", -1}});
-  return make_op(
-      "conv", {value.input(0), ops::reshape(flipped, kernel.shape())},
-      {{"groups", conv.groups}, {"dilations", dilations}, {"padding", "explicit"}, {"pads", pads}});
-}
-
 class Selector {
  public:
   Selector(const LoweredGraph& graph, const Routines& routines, int threads)
       : graph_(graph), routines_(routines), threads_(threads) {
     for (const Value& value : topological_order(graph.roots())) {
-      if (value.op() == "conv_input_gradient") input_gradients_.insert(value.attributes());
+      if (value.op() == "conv_input_gradient" && !is_forward_product(value))
+        input_gradients_.insert(value.attributes());
       if (value.op() == "conv_kernel_gradient") kernel_gradients_.insert(value.attributes());
     }
   }
@@ -101,14 +82,22 @@ class Selector {
       return make_op("dense", value.inputs(), with(value.attributes(), {{"partial", 1}}));
     if (!is_convolution(value)) return value;
     const Convolution conv = convolution_of(value);
-    if (!can_fold_strides(conv)) return value;
-    const ConvolutionWork work = work_of(value);
-    const Convolution folded = with_strides_folded(conv);
-    const ConvolutionMethod method = cheapest_method(folded, work, routines_);
-    const bool pays =
-        method.cycles + folding_cycles(conv, work) < cheapest_method(conv, work, routines_).cycles;
-    return method.tiling && (pays || !is_enabled(Optimization::kCostModel)) ? fold_strides(value)
-                                                                            : value;
+    const bool folds = can_fold_strides(conv);
+    // Winograd's guard watches over "conv" alone, so a transposed convolution must become one.
+    const bool gathers = value.op() != "conv" && is_forward_product(value);
+    Convolution plain = folds ? with_strides_folded(conv) : conv;
+    if (gathers ? conv.groups > 1 || !can_gather(plain) : !folds) return value;
+    ConvolutionWork work = work_of(value);
+    const double as_it_is = direct_cycles(conv, work, routines_);
+    const double folding = folds ? folding_cycles(conv, work) : 0;
+    if (gathers) {
+      plain = gathering_form(plain);
+      std::swap(work.forward, work.input_gradient);
+    }
+    const ConvolutionMethod method = cheapest_method(plain, work, routines_);
+    const bool pays = method.cycles + folding < as_it_is || !is_enabled(Optimization::kCostModel);
+    if (!method.tiling || !pays) return value;
+    return folds ? fold_strides(value) : gathering_form(value);
   }
 
   Value select(const Value& value) const {
@@ -148,9 +137,11 @@ class Selector {
 
   ConvolutionWork work_of(const Value& value) const {
     const bool forward = value.op() == "conv";
-    const bool kernel_gradient = !forward && kernel_gradients_.contains(value.attributes());
+    const bool kernel_gradient =
+        !is_forward_product(value) && kernel_gradients_.contains(value.attributes());
     return {.forward = forward,
-            .input_gradient = !forward && input_gradients_.contains(value.attributes()),
+            .input_gradient = value.op() == "conv_input_gradient" ||
+                              (!forward && input_gradients_.contains(value.attributes())),
             .kernel_gradient = kernel_gradient,
             .weights_change = kernel_gradient || changes(value.input(1)),
             .threads = threads_};
@@ -159,7 +150,8 @@ class Selector {
   Value convolution(const Value& value) const {
     const Convolution conv = convolution_of(value);
     if (conv.is_depthwise())
-      return value.op() == "conv_input_gradient" ? gathering_gradient(value, conv) : value;
+      return value.op() == "conv_input_gradient" && can_gather(conv) ? gathering_form(value)
+                                                                     : value;
     const ConvolutionWork work = work_of(value);
     const bool sums_kernel = value.op() == "conv_kernel_gradient";
     Value weights = value.input(1);
@@ -168,7 +160,7 @@ class Selector {
       attributes =
           with(attributes, {{"image", value.input(0).shape()}, {"kernel", weights.shape()}});
     const std::optional<Tiling> tiling = cheapest_method(conv, work, routines_).tiling;
-    if (!tiling) {
+    if (!tiling || is_forward_product(value) != work.forward) {
       if (sums_kernel) return value;
       weights = packed(weights, work.forward ? forward_packing(conv) : backward_packing(conv));
       return with_weights(work.forward ? kDirectConv : kDirectInputGradient, value, weights,
@@ -183,8 +175,10 @@ class Selector {
           make(kWinogradFilter, {weights}, with(attributes, {{"forward", work.forward ? 1 : 0}}),
                {tiling->slices, FilterTransform(*tiling, work.forward, routines_).slice_floats()});
     }
-    return with_weights(work.forward ? kWinogradConv : kWinogradInputGradient, value, weights,
-                        attributes);
+    if (!work.forward) return with_weights(kWinogradInputGradient, value, weights, attributes);
+    Values inputs = value.inputs();
+    inputs.insert(inputs.begin() + 1, weights);
+    return make(kWinogradConv, std::move(inputs), attributes, value.shape());
   }
 
   const LoweredGraph& graph_;

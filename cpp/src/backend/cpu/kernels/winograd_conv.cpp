@@ -9,6 +9,8 @@
 #include "backend/cpu/kernels/kernel.h"
 #include "backend/cpu/kernels/strips.h"
 #include "backend/cpu/kernels/winograd_filter.h"
+#include "backend/cpu/kernels/winograd_guard.h"
+#include "base/memory.h"
 
 namespace cnnkit::cpu {
 namespace {
@@ -117,13 +119,17 @@ class WinogradKernel : public Kernel {
   int64_t strip_floats_;
 };
 
+/// The inputs are the image, the filter (perhaps transformed), the plain kernel and perhaps a bias.
 class WinogradConv final : public WinogradKernel {
  public:
   WinogradConv(const Value& node, const KernelContext& context)
       : WinogradKernel(node, context, true),
-        write_(node.attributes().flag("relu") ? Write::kRectify : Write::kOverwrite) {
+        write_(node.attributes().flag("relu") ? Write::kRectify : Write::kOverwrite),
+        guard_(node, tiling_, strips_.width(), routines_),
+        guard_offset_(round_up(scratch_floats, kLineFloats)) {
+    scratch_floats = guard_offset_ + guard_.scratch_floats();
     state_floats = is_prepared_ ? 0 : filter_.slice_floats();
-    if (node.inputs().size() < 3) return;
+    if (node.inputs().size() < 4) return;
     // The point 1 on every axis reaches each output of its tile with the factor 1.
     bias_point_ = 0;
     for (const TileAxis& axis : tiling_.axes)
@@ -142,6 +148,9 @@ class WinogradConv final : public WinogradKernel {
     const float* filter = filter_of(call, slice);
     const Panels panels = filter_.panels_of(slice);
     const Range filters = filter_.channels_of(slice);
+    const float* bias = bias_point_ >= 0 ? call.inputs[3] : nullptr;
+    WinogradGuard::Repairs repairs(guard_, {call.inputs[0], call.inputs[2], bias, call.outputs[0]},
+                                   filters, call.scratch + guard_offset_);
     for_each_chunk(call, own, [&](const Chunk& chunk) {
       for_each_strip(chunk, [&](const Strip& strip, int64_t tile) {
         image_.to_points(call.inputs[0], strip, image_.all_channels(), chunk.image.from_tile(tile),
@@ -149,16 +158,20 @@ class WinogradConv final : public WinogradKernel {
       });
       for (int64_t point = 0; point < tiling_.points; ++point) {
         multiply_by_filter(call, panels, chunk.tiles, chunk.image, filter, chunk.output, point,
-                           point == bias_point_ ? call.inputs[2] + filters.begin : nullptr);
+                           point == bias_point_ ? bias + filters.begin : nullptr);
       }
       for_each_strip(chunk, [&](const Strip& strip, int64_t tile) {
         output_.to_tensor(call.outputs[0], strip, filters, chunk.output.from_tile(tile),
                           call.scratch, write_);
+        repairs.inspect(strip);
       });
     });
+    repairs.finish();
   }
 
   Write write_;
+  WinogradGuard guard_;
+  int64_t guard_offset_;
   int64_t bias_point_ = -1;
 };
 

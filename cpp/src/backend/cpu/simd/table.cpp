@@ -7,6 +7,7 @@ Routines make_routines() {
   routines.lanes = kLanes;
   add_product(routines);
   add_winograd(routines);
+  add_survey(routines);
   add_elementwise(routines);
   add_reductions(routines);
   add_windows(routines);

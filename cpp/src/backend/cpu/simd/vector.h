@@ -111,6 +111,18 @@ CNNKIT_SHARED Vector keep_first(Vector value, int64_t count, float rest = 0.0F) 
   return lane_numbers() < static_cast<int32_t>(smaller(count, kLanes)) ? value : splat(rest);
 }
 
+/// A bit for each lane of a comparison that holds.
+CNNKIT_SHARED uint32_t lane_bits(Ints holds) {
+#if defined(__AVX512F__)
+  return _mm512_movepi32_mask(reinterpret_cast<__m512i>(holds));
+#elif defined(__AVX2__)
+  return _mm256_movemask_ps(reinterpret_cast<Vector>(holds));
+#else
+  const Ints bits = holds & Ints{1, 2, 4, 8};
+  return bits[0] | bits[1] | bits[2] | bits[3];
+#endif
+}
+
 CNNKIT_SHARED Vector square_root(Vector x) {
 #if defined(__AVX512F__)
   return _mm512_maskz_sqrt_ps(0xFFFF, x);
@@ -208,6 +220,7 @@ void multiply(const Product& product);
 // Each file of this folder fills in its part of the table.
 void add_product(Routines& routines);
 void add_winograd(Routines& routines);
+void add_survey(Routines& routines);
 void add_elementwise(Routines& routines);
 void add_reductions(Routines& routines);
 void add_windows(Routines& routines);

@@ -10,12 +10,11 @@ namespace {
 /// The last row of a matrix stands for infinity. After zero, points come in pairs of +p and -p,
 /// whose rows differ only in the sign of their odd columns.
 constexpr double kPoints[] = {0, 1, -1, 2, -2, 0.5, -0.5};
-constexpr int kMaxPoints = 8;
 
 enum class Role : uint8_t { kImage, kFilter, kOutput };
 
 struct Matrix {
-  float at[kMaxPoints][kMaxPoints] = {};
+  float at[kMaxTilePoints][kMaxTilePoints] = {};
 };
 
 constexpr Matrix derive(Role role, int points, int lines) {
@@ -23,11 +22,11 @@ constexpr Matrix derive(Role role, int points, int lines) {
   const int finite = points - 1;
   for (int row = 0; row < points; ++row) {
     // The polynomial whose roots are the other finite points, and its value at this one.
-    double coefficients[kMaxPoints + 1] = {1};
+    double coefficients[kMaxTilePoints + 1] = {1};
     double value = 1;
     for (int other = 0; other < finite; ++other) {
       if (other == row) continue;
-      for (int i = kMaxPoints; i >= 0; --i) {
+      for (int i = kMaxTilePoints; i >= 0; --i) {
         coefficients[i] = (i > 0 ? coefficients[i - 1] : 0) - kPoints[other] * coefficients[i];
       }
       if (row < finite) value *= kPoints[row] - kPoints[other];
@@ -41,6 +40,27 @@ constexpr Matrix derive(Role role, int points, int lines) {
     }
   }
   return matrix;
+}
+
+/// Each point rounds on its own, in proportion to its product, so the variances add. The filter is
+/// taken to have a norm of 1, spread evenly over its taps.
+constexpr Matrix derive_spread(int outputs, int taps) {
+  const int points = outputs + taps - 1;
+  const Matrix image = derive(Role::kImage, points, points);
+  const Matrix filter = derive(Role::kFilter, points, taps);
+  const Matrix result = derive(Role::kOutput, points, outputs);
+  Matrix spread;
+  for (int point = 0; point < points; ++point) {
+    float gain = 0;
+    for (const float factor : filter.at[point]) gain += factor * factor / static_cast<float>(taps);
+    for (int output = 0; output < outputs; ++output) {
+      for (int line = 0; line < points; ++line) {
+        const float path = result.at[point][output] * image.at[point][line];
+        spread.at[output][line] += gain * path * path;
+      }
+    }
+  }
+  return spread;
 }
 
 /// Returns the cursor and moves it on. One moving pointer needs two registers, where the compiler
@@ -189,9 +209,12 @@ TileTransform transform_for() {
 
 template <int kOutputs, int kTaps, int kPointCount = kOutputs + kTaps - 1>
 TileTransforms transforms_for() {
-  return {transform_for<Role::kImage, kPointCount, kPointCount>(),
-          transform_for<Role::kFilter, kPointCount, kTaps>(),
-          transform_for<Role::kOutput, kPointCount, kOutputs>()};
+  TileTransforms transforms{transform_for<Role::kImage, kPointCount, kPointCount>(),
+                            transform_for<Role::kFilter, kPointCount, kTaps>(),
+                            transform_for<Role::kOutput, kPointCount, kOutputs>()};
+  constexpr Matrix kSpread = derive_spread(kOutputs, kTaps);
+  __builtin_memcpy(transforms.spread, kSpread.at, sizeof(kSpread.at));
+  return transforms;
 }
 
 template <int... kShape>

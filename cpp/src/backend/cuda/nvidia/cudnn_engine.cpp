@@ -47,10 +47,11 @@ bool is_acceptable(const Descriptor& configuration, Precision precision) {
       case CUDNN_NUMERICAL_NOTE_NONDETERMINISTIC:
       case CUDNN_NUMERICAL_NOTE_DOWN_CONVERT_INPUTS:
       case CUDNN_NUMERICAL_NOTE_REDUCED_PRECISION_REDUCTION:
-        return true;
-      case CUDNN_NUMERICAL_NOTE_TENSOR_CORE:
+      // These spread a pixel's rounding error, or its NaN, beyond the windows that hold it.
       case CUDNN_NUMERICAL_NOTE_FFT:
       case CUDNN_NUMERICAL_NOTE_WINOGRAD:
+        return true;
+      case CUDNN_NUMERICAL_NOTE_TENSOR_CORE:
         return precision == Precision::kFloat32;
       default:
         return false;

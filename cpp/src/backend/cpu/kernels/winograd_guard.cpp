@@ -1,0 +1,223 @@
+#include "backend/cpu/kernels/winograd_guard.h"
+
+#include <algorithm>
+#include <cmath>
+#include <numeric>
+
+#include "backend/cpu/kernels/matrix.h"
+#include "backend/cpu/machine.h"
+#include "base/memory.h"
+
+namespace cnnkit::cpu {
+namespace {
+
+/// Of the window's largest magnitude times the filter's Euclidean norm.
+constexpr float kMostError = 1e-3F;
+/// How many standard deviations an error may reach. It also covers filters that lean on one tap.
+constexpr float kDeviations = 12;
+
+/// The variance of an error, relative to that which the transforms' `spread` gives. Each channel of
+/// a product's sum rounds once, until the product starts a new sum, and the transforms add their
+/// own roundings.
+float rounding_variance(int64_t channels) {
+  constexpr float kOfOneRounding = 3.2e-16F;
+  return kOfOneRounding * static_cast<float>(smaller(channels, 384) + 20);
+}
+
+}  // namespace
+
+WinogradGuard::WinogradGuard(const Value& node, const Tiling& tiling, int64_t strip_width,
+                             const Routines& routines)
+    : routines_(routines),
+      tiling_(tiling),
+      relu_(node.attributes().flag("relu")),
+      depth_(tiling.conv.window.taps() * tiling.conv.in_channels),
+      patch_stride_(spread_stride(depth_ + 1)),
+      most_patches_(std::clamp<int64_t>(cache_floats() / 4 / patch_stride_, 6, kMostPatches)) {
+  find_gaps(node.attributes());
+  describe_survey(strip_width);
+  suspects_offset_ = kSurveyMaps * (survey_.map_floats + 2 * kLineFloats);
+  patches_offset_ =
+      suspects_offset_ + survey_.map_floats * int64_t{sizeof(Suspect) / sizeof(float)};
+}
+
+/// A folded kernel has a block of channels for each pixel of a stride: input channels or, if it is
+/// flipped, filters. On an axis that the stride does not divide, the last tap lacks some blocks.
+void WinogradGuard::find_gaps(const Attributes& attributes) {
+  const Convolution& conv = tiling_.conv;
+  const auto& [depth, height, width] = tiling_.axes;
+  const Integers size =
+      attributes.integers("unfolded_size", Integers{depth.taps, height.taps, width.taps});
+  const Integers strides = attributes.integers("unfolded_strides", Integers{1, 1, 1});
+  const bool flipped = attributes.flag("flipped");
+  for (size_t i = 0; i < 3; ++i) {
+    const int64_t whole = size[i] / strides[i];
+    const int64_t taps = tiling_.axes[i].taps;
+    survey_.axes[i].taps = flipped ? Range{taps - whole, taps} : Range{0, whole};
+    has_gaps_ |= whole < taps;
+  }
+  const auto is_gap = [&](int64_t tap, int64_t block) {
+    if (flipped) tap = conv.window.taps() - 1 - tap;
+    for (int i = 2; i >= 0; tap /= tiling_.axes[i].taps, block /= strides[i], --i) {
+      if (tap % tiling_.axes[i].taps * strides[i] + block % strides[i] >= size[i]) return true;
+    }
+    return false;
+  };
+  const int64_t blocks = strides[0] * strides[1] * strides[2];
+  const int64_t parts = flipped && has_gaps_ ? blocks : 1;
+  const int64_t run = conv.in_channels / (flipped ? 1 : blocks);
+  for (int64_t part = 0; part < parts; ++part) {
+    Integers elements(depth_);
+    std::iota(elements.begin(), elements.end(), 0);
+    for (int64_t at = 0; at < depth_; at += run) {
+      if (is_gap(at / conv.in_channels, flipped ? part : at / run % blocks))
+        std::fill_n(elements.begin() + at, run, depth_);
+    }
+    parts_.push_back({share_of(conv.out_channels, part, parts), std::move(elements)});
+  }
+}
+
+void WinogradGuard::describe_survey(int64_t strip_width) {
+  survey_.channels = tiling_.conv.in_channels;
+  survey_.allowance =
+      kMostError * kMostError / (kDeviations * kDeviations * rounding_variance(survey_.channels));
+  // The most variance that pixels of energy 1 can give an output.
+  float widest_spread = 1;
+  bool windows_hold_pixels = true;
+  int64_t image_stride = survey_.channels;
+  for (int i = 2; i >= 0; --i) {
+    const TileAxis& tile = tiling_.axes[i];
+    const WindowAxis& window = tiling_.conv.window.axes[i];
+    StripSurvey::Axis& axis = survey_.axes[i];
+    axis = {&routines_.winograd[tile.shape], tile.outputs, tile.points, axis.taps, image_stride};
+    image_stride *= window.image;
+    float widest = 0;
+    for (const auto& spread : axis.transforms->spread)
+      widest = std::max(widest, std::accumulate(std::begin(spread), std::end(spread), 0.0F));
+    widest_spread *= widest;
+    windows_hold_pixels &=
+        window.pad_before < axis.taps.end && window.pad_after < tile.taps - axis.taps.begin;
+  }
+  survey_.safe_contrast = windows_hold_pixels ? std::sqrt(survey_.allowance / widest_spread) : 0;
+
+  const auto& [depth, height, width] = survey_.axes;
+  survey_.map_line = round_up((strip_width - 1) * width.outputs + width.points, routines_.lanes);
+  survey_.map_floats = round_up(depth.points * height.points * survey_.map_line, kLineFloats);
+  for (int64_t away = 1 - width.outputs; away < width.points; ++away) {
+    for (int64_t column = 0; column < survey_.map_line; ++column) {
+      const int64_t output = column % width.outputs;
+      const int64_t line = output + away;
+      const bool is_in_tile = line >= 0 && line < width.points;
+      spread_across_.push_back(is_in_tile ? width.transforms->spread[output][line] : 0);
+    }
+  }
+  survey_.spread_across = spread_across_.data();
+}
+
+WinogradGuard::Repairs::Repairs(const WinogradGuard& guard, const Tensors& tensors, Range filters,
+                                float* scratch)
+    : guard_(guard),
+      tensors_(tensors),
+      filters_(filters),
+      survey_(guard.survey_),
+      patches_(scratch + guard.patches_offset_) {
+  survey_.maps = scratch;
+  survey_.suspects = reinterpret_cast<Suspect*>(scratch + guard.suspects_offset_);
+}
+
+void WinogradGuard::Repairs::inspect(const Strip& strip) {
+  const Convolution& conv = guard_.tiling_.conv;
+  const auto& axes = conv.window.axes;
+  const float* image = tensors_.image + strip.sample * axes[0].image * survey_.axes[0].image_stride;
+  survey_.image = image;
+  Place corner;
+  for (size_t i = 0; i < 3; ++i) {
+    StripSurvey::Axis& axis = survey_.axes[i];
+    corner[i] = strip.tile[i] * axis.outputs;
+    const int64_t outputs = axis.outputs * (i == 2 ? strip.tiles : 1);
+    const int64_t first = corner[i] - axes[i].pad_before;
+    axis.lines = {larger(0, -first), smaller(outputs + axes[i].size - 1, axes[i].image - first)};
+    axis.positions = smaller(outputs, axes[i].positions - corner[i]);
+    survey_.image += larger(0, first) * axis.image_stride;
+  }
+  const int64_t count = guard_.routines_.find_suspects(survey_);
+  for (const Suspect& suspect : std::span(survey_.suspects, count)) {
+    Place position;
+    int64_t target = strip.sample;
+    for (size_t i = 0; i < 3; ++i) {
+      position[i] = corner[i] + suspect.place[i];
+      target = target * axes[i].positions + position[i];
+    }
+    target *= conv.out_channels;
+    // The survey leaves out the taps that have gaps, so it cannot tell that those are empty.
+    if (suspect.has_empty_window && !guard_.has_gaps_) {
+      write_bias(tensors_.result + target);
+      continue;
+    }
+    copy_window(image, position, patches_ + waiting_ * guard_.patch_stride_);
+    targets_[waiting_++] = target;
+    if (waiting_ == guard_.most_patches_) finish();
+  }
+}
+
+void WinogradGuard::Repairs::write_bias(float* output) const {
+  output += filters_.begin;
+  if (tensors_.bias == nullptr) {
+    std::fill_n(output, filters_.size(), 0.0F);
+  } else {
+    guard_.routines_.map[static_cast<int>(guard_.relu_ ? Function::kRelu : Function::kCopy)](
+        output, tensors_.bias + filters_.begin, nullptr, nullptr, filters_.size());
+  }
+}
+
+void WinogradGuard::Repairs::copy_window(const float* image, const Place& position,
+                                         float* patch) const {
+  const auto& axes = guard_.tiling_.conv.window.axes;
+  std::array<Range, 3> taps;
+  bool is_padded = false;
+  for (size_t i = 0; i < 3; ++i) {
+    const int64_t first = position[i] - axes[i].pad_before;
+    taps[i] = {larger(0, -first), smaller(axes[i].size, axes[i].image - first)};
+    is_padded |= taps[i].size() < axes[i].size;
+    image += larger(0, first) * survey_.axes[i].image_stride;
+  }
+  if (is_padded) std::fill_n(patch, guard_.depth_, 0.0F);
+  patch[guard_.depth_] = 0;
+  const Routines::Map copy = guard_.routines_.map[static_cast<int>(Function::kCopy)];
+  for (int64_t z = 0; z < taps[0].size(); ++z) {
+    for (int64_t y = 0; y < taps[1].size(); ++y) {
+      const int64_t line = (taps[0].begin + z) * axes[1].size + taps[1].begin + y;
+      copy(patch + (line * axes[2].size + taps[2].begin) * survey_.channels,
+           image + z * survey_.axes[0].image_stride + y * survey_.axes[1].image_stride, nullptr,
+           nullptr, taps[2].size() * survey_.channels);
+    }
+  }
+}
+
+void WinogradGuard::Repairs::finish() {
+  if (waiting_ == 0) return;
+  for (const Part& part : guard_.parts_) {
+    const Range filters{larger(part.filters.begin, filters_.begin),
+                        smaller(part.filters.end, filters_.end)};
+    if (filters.size() <= 0) continue;
+    const int64_t panel = panel_width(filters.size(), guard_.routines_);
+    guard_.routines_.multiply(
+        {.rows = waiting_,
+         .columns = filters.size(),
+         .depth = guard_.depth_,
+         .a = patches_,
+         .a_rows = {guard_.patch_stride_},
+         .a_depths = {.offsets = part.elements.data()},
+         .b = tensors_.kernel + filters.begin,
+         .b_stride = guard_.tiling_.conv.out_channels,
+         .b_panel_stride = panel,
+         .panel = panel,
+         .c = tensors_.result + filters.begin,
+         .c_rows = {.offsets = targets_.data()},
+         .bias = tensors_.bias != nullptr ? tensors_.bias + filters.begin : nullptr,
+         .relu = guard_.relu_});
+  }
+  waiting_ = 0;
+}
+
+}  // namespace cnnkit::cpu

@@ -1,0 +1,228 @@
+// Finds the outputs of a Winograd strip whose tile is far larger than their window.
+#include "backend/cpu/simd/vector.h"
+#include "base/memory.h"
+
+namespace cnnkit::cpu::CNNKIT_SET {
+namespace {
+
+/// The energies of magnitudes between these neither vanish nor overflow in a variance. Any other
+/// pixel counts as infinite, which also keeps the transforms far from overflow.
+constexpr float kLeastMagnitude = 0x1p-50F;
+constexpr float kMostMagnitude = 0x1p40F;
+
+// Magnitudes are compared as integers, among which NaN is the largest.
+CNNKIT_SHARED Ints greater_of(Ints a, Ints b) { return a > b ? a : b; }
+CNNKIT_SHARED Ints lesser_of(Ints a, Ints b) { return a < b ? a : b; }
+CNNKIT_SHARED Ints as_ints(Vector x) { return reinterpret_cast<Ints>(x); }
+CNNKIT_SHARED Vector as_floats(Ints x) { return reinterpret_cast<Vector>(x); }
+
+/// The largest magnitude of each of kLanes pixels. If there are fewer, the last is repeated.
+template <bool kIsShort>
+CNNKIT_SHARED Ints peaks_of(const float* pixels, int64_t count, int64_t channels) {
+  Ints peaks[kLanes] = {};
+  for (int64_t at = 0; at < channels; at += kLanes) {
+    const Ints mask = (lane_numbers() < static_cast<int32_t>(channels - at)) & INT32_MAX;
+    const float* pixel = pixels + at;
+    CNNKIT_UNROLL
+    for (int i = 0; i < kLanes; ++i) {
+      peaks[i] = greater_of(peaks[i], load<Ints>(pixel) & mask);
+      pixel = opaque(!kIsShort || i + 1 < count ? pixel + channels : pixel);
+    }
+  }
+  // A transposition that halves the vectors in each round.
+  CNNKIT_UNROLL
+  for (int round = 1; round <= __builtin_ctz(kLanes); ++round) {
+    CNNKIT_UNROLL
+    for (int i = 0; i < kLanes >> round; ++i) {
+      const Vector a = as_floats(peaks[i]);
+      const Vector b = as_floats(peaks[i + (kLanes >> round)]);
+      peaks[i] = greater_of(as_ints(interleave<0>(a, b, count_to<kLanes>())),
+                            as_ints(interleave<1>(a, b, count_to<kLanes>())));
+    }
+  }
+  return peaks[0];
+}
+
+struct Extremes {
+  /// Each lane has that of some of the pixels.
+  Vector least;
+  float most;
+};
+
+/// Lists the peak of each pixel inside the image.
+Extremes measure_peaks(const StripSurvey& survey, float* peaks) {
+  const auto& [depth, height, width] = survey.axes;
+  const int64_t channels = survey.channels;
+  const bool lines_adjoin = width.lines.size() * channels == height.image_stride;
+  const int64_t runs = lines_adjoin ? 1 : height.lines.size();
+  const int64_t run = width.lines.size() * (lines_adjoin ? height.lines.size() : 1);
+  Ints least = Ints{} + INT32_MAX;
+  Ints most = {};
+  for (int64_t plane = 0; plane < depth.lines.size(); ++plane) {
+    for (int64_t line = 0; line < runs; ++line, peaks += run) {
+      const float* pixels = survey.image + plane * depth.image_stride + line * height.image_stride;
+      for (int64_t next = 0; next < run; next += kLanes) {
+        const int64_t at = larger(0, smaller(next, run - kLanes));
+        const Ints found = run < kLanes ? peaks_of<true>(pixels, run, channels)
+                                        : peaks_of<false>(pixels + at * channels, run, channels);
+        store(peaks + at, as_floats(found));
+        least = lesser_of(least, found);
+        most = greater_of(most, found);
+      }
+    }
+  }
+  return {as_floats(least),
+          fold_lanes(as_floats(most), [](Vector a, Vector b) CNNKIT_INLINE_LAMBDA {
+            return as_floats(greater_of(as_ints(a), as_ints(b)));
+          })};
+}
+
+/// How many times larger than usual the errors may be, to judge by the first pixel whose peak
+/// reaches `floor`. Where channels are alike, as in a mask, a filter of one sign adds their
+/// roundings up instead of letting them cancel. The curve lies above the errors measured with such
+/// filters.
+float margin_for_like_channels(const StripSurvey& survey, const float* peaks, float floor) {
+  const auto& [depth, height, width] = survey.axes;
+  const auto reaching = [&](uint32_t first) CNNKIT_INLINE_LAMBDA {
+    return lane_bits(load<Ints>(peaks + first) >= as_ints(splat(floor)));
+  };
+  uint32_t number = 0;
+  while (reaching(number) == 0) number += kLanes;
+  number += __builtin_ctz(reaching(number));
+  const auto columns = static_cast<uint32_t>(width.lines.size());
+  const auto rows = static_cast<uint32_t>(height.lines.size());
+  const float* pixel = survey.image + number / columns / rows * depth.image_stride +
+                       number / columns % rows * height.image_stride +
+                       number % columns * survey.channels;
+  Vector sums = {};
+  int nonzero = 0;
+  for (int64_t at = 0; at < survey.channels; at += kLanes) {
+    const Vector values = keep_first(load(pixel + at), survey.channels - at);
+    sums += values;
+    nonzero += __builtin_popcount(lane_bits(values != 0));
+  }
+  const float sum = fold_lanes(sums, [](Vector a, Vector b) CNNKIT_INLINE_LAMBDA { return a + b; });
+  const float mean = sum / (peaks[number] * static_cast<float>(nonzero));
+  const float likeness = mean * mean < 1 ? mean * mean : 1;
+  return 1 + static_cast<float>(larger(0, nonzero - 1)) * likeness * likeness / 3;
+}
+
+/// Lays the peaks out as a map of energies, with zeros for the padding.
+void map_energies(const StripSurvey& survey, const float* peaks, float* energies) {
+  const auto& [depth, height, width] = survey.axes;
+  for (int64_t at = 0; at < survey.map_floats; at += kLanes) store(energies + at, Vector{});
+  for (int64_t plane = depth.lines.begin; plane < depth.lines.end; ++plane) {
+    for (int64_t row = height.lines.begin; row < height.lines.end; ++row) {
+      float* line = energies + (plane * height.points + row) * survey.map_line + width.lines.begin;
+      for (int64_t at = 0; at < width.lines.size(); at += kLanes) {
+        const Vector peak = keep_first(load(peaks + at), width.lines.size() - at);
+        const Ints is_plain =
+            ((peak >= kLeastMagnitude) & (peak <= kMostMagnitude)) | (as_ints(peak) == 0);
+        store(line + at, is_plain ? peak * peak : splat(__builtin_inff()));
+      }
+      peaks += width.lines.size();
+    }
+  }
+}
+
+/// Two maps that turn, an axis at a time, from energies into the variance of each output's error
+/// and the largest energy in its window.
+struct Maps {
+  float* variances;
+  float* windows;
+
+  CNNKIT_SHARED Maps operator+(int64_t offset) const {
+    return {variances + offset, windows + offset};
+  }
+};
+
+/// Along the depth or the height, whose lines are `floats` long.
+void reduce_lines(const StripSurvey::Axis& axis, int64_t floats, Maps from, Maps to) {
+  for (int64_t output = 0; output < axis.positions; ++output, to = to + floats) {
+    const float* spread = axis.transforms->spread[output];
+    for (int64_t at = 0; at < floats; at += kLanes) {
+      Vector variance = {};
+      Ints window = {};
+      for (int64_t line = 0; line < axis.points; ++line)
+        variance += spread[line] * load(from.variances + line * floats + at);
+      for (int64_t line = output + axis.taps.begin; line < output + axis.taps.end; ++line)
+        window = greater_of(window, load<Ints>(from.windows + line * floats + at));
+      store(to.variances + at, variance);
+      store(to.windows + at, as_floats(window));
+    }
+  }
+}
+
+/// Along the width, for one line of outputs. Returns the end of the suspects that it adds.
+Suspect* judge_line(const StripSurvey& survey, float allowance, Maps line, Suspect place,
+                    Suspect* suspects) {
+  const StripSurvey::Axis& width = survey.axes[2];
+  for (int64_t at = 0; at < width.positions; at += kLanes) {
+    Vector variance = {};
+    Ints window = {};
+    const float* spread = survey.spread_across + at;
+    for (int64_t away = 1 - width.outputs; away < width.points; ++away, spread += survey.map_line)
+      variance += load(spread) * load(line.variances + at + away);
+    for (int64_t tap = width.taps.begin; tap < width.taps.end; ++tap)
+      window = greater_of(window, load<Ints>(line.windows + at + tap));
+    const Ints is_sound =
+        (variance <= as_floats(window) * allowance) & (variance < __builtin_inff());
+    const uint32_t empty = lane_bits(window == 0);
+    uint32_t suspect =
+        lane_bits(~is_sound & (lane_numbers() < static_cast<int32_t>(width.positions - at)));
+    for (; suspect != 0; suspect &= suspect - 1) {
+      const int lane = __builtin_ctz(suspect);
+      *suspects++ = {{place.place[0], place.place[1], static_cast<int16_t>(at + lane)},
+                     (empty >> lane & 1U) != 0};
+    }
+  }
+  return suspects;
+}
+
+int64_t find_suspects(const StripSurvey& survey) {
+  const auto map = [&](int64_t number) CNNKIT_INLINE_LAMBDA {
+    return survey.maps + kLineFloats + number * (survey.map_floats + 2 * kLineFloats);
+  };
+  const auto [least, most] = measure_peaks(survey, map(1));
+  if (most == 0) return 0;
+  // Like channels are a trait of a whole tensor, so the largest pixel and the first one tell.
+  const float of_largest = margin_for_like_channels(survey, map(1), most);
+  const float of_first =
+      margin_for_like_channels(survey, map(1), kLeastMagnitude < most ? kLeastMagnitude : most);
+  const float margin = of_largest > of_first ? of_largest : of_first;
+  if (most >= kLeastMagnitude && most <= kMostMagnitude &&
+      lane_bits(least * survey.safe_contrast < most * margin) == 0) {
+    return 0;
+  }
+  const float allowance = survey.allowance / (margin * margin);
+  map_energies(survey, map(1), map(0));
+
+  const auto& [depth, height, width] = survey.axes;
+  const int64_t plane_floats = height.points * survey.map_line;
+  Maps planes{map(0), map(0)};
+  if (depth.points > 1) {
+    reduce_lines(depth, plane_floats, planes, {map(1), map(2)});
+    planes = {map(1), map(2)};
+  }
+  // Sums along the width reach past both ends of the lines, where they must find numbers.
+  const Maps lines{map(3), map(4)};
+  for (int64_t at = 0; at < kLineFloats; at += kLanes) {
+    store(lines.variances - kLineFloats + at, Vector{});
+    store(lines.variances + height.positions * survey.map_line + at, Vector{});
+  }
+  Suspect* end = survey.suspects;
+  for (int64_t plane = 0; plane < depth.positions; ++plane) {
+    reduce_lines(height, survey.map_line, planes + plane * plane_floats, lines);
+    for (int64_t row = 0; row < height.positions; ++row) {
+      const Suspect place{{static_cast<int16_t>(plane), static_cast<int16_t>(row)}};
+      end = judge_line(survey, allowance, lines + row * survey.map_line, place, end);
+    }
+  }
+  return end - survey.suspects;
+}
+
+}  // namespace
+
+void add_survey(Routines& routines) { routines.find_suspects = find_suspects; }
+
+}  // namespace cnnkit::cpu::CNNKIT_SET
