@@ -136,6 +136,8 @@ struct StripSurvey {
   /// The first of those pixels.
   const float* image;
   int64_t channels;
+  /// The rows of the last survey that this one starts with, so that they need no second reading.
+  Range shared_rows;
   /// A map has a value for each pixel of the strip, in lines of this many floats.
   int64_t map_line;
   /// The width's `spread` as lines of a map: one for each distance from 1 - outputs to points - 1.
@@ -149,7 +151,7 @@ struct StripSurvey {
   int64_t map_floats;
   Suspect* suspects;
 };
-inline constexpr int64_t kSurveyMaps = 5;
+inline constexpr int64_t kSurveyMaps = 6;
 
 /// Windows over an image that is already padded: tap t of position p starts at
 /// image[position_offsets[p] + tap_offsets[t]]. `result` is (positions, channels).

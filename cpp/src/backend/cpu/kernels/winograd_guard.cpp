@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 #include <numeric>
+#include <utility>
 
 #include "backend/cpu/kernels/matrix.h"
 #include "backend/cpu/machine.h"
@@ -31,6 +32,7 @@ WinogradGuard::WinogradGuard(const Value& node, const Tiling& tiling, int64_t st
     : routines_(routines),
       tiling_(tiling),
       relu_(node.attributes().flag("relu")),
+      strips_stack_(tiling.axes[0].points == 1 && strip_width == tiling.axes[2].tiles),
       depth_(tiling.conv.window.taps() * tiling.conv.in_channels),
       patch_stride_(spread_stride(depth_ + 1)),
       most_patches_(std::clamp<int64_t>(cache_floats() / 4 / patch_stride_, 6, kMostPatches)) {
@@ -129,7 +131,8 @@ void WinogradGuard::Repairs::inspect(const Strip& strip) {
   const Convolution& conv = guard_.tiling_.conv;
   const auto& axes = conv.window.axes;
   const float* image = tensors_.image + strip.sample * axes[0].image * survey_.axes[0].image_stride;
-  survey_.image = image;
+  const float* above = std::exchange(survey_.image, image);
+  const int64_t rows_above = survey_.axes[1].lines.size();
   Place corner;
   for (size_t i = 0; i < 3; ++i) {
     StripSurvey::Axis& axis = survey_.axes[i];
@@ -140,6 +143,9 @@ void WinogradGuard::Repairs::inspect(const Strip& strip) {
     axis.positions = smaller(outputs, axes[i].positions - corner[i]);
     survey_.image += larger(0, first) * axis.image_stride;
   }
+  const bool follows = above != nullptr && guard_.strips_stack_ && strip.tile[1] > 0;
+  survey_.shared_rows =
+      follows ? Range{(survey_.image - above) / survey_.axes[1].image_stride, rows_above} : Range{};
   const int64_t count = guard_.routines_.find_suspects(survey_);
   for (const Suspect& suspect : std::span(survey_.suspects, count)) {
     Place position;

@@ -31,7 +31,8 @@ class WinogradGuard {
    public:
     Repairs(const WinogradGuard& guard, const Tensors& tensors, Range filters, float* scratch);
 
-    /// After the strip's outputs are written. They may not be right until `finish`.
+    /// For consecutive strips, after their outputs are written. They may not be right until
+    /// `finish`.
     void inspect(const Strip& strip);
     void finish();
 
@@ -64,6 +65,8 @@ class WinogradGuard {
   const Routines& routines_;
   const Tiling& tiling_;
   bool relu_;
+  /// Each strip of a picture lies right below the one before.
+  bool strips_stack_;
   bool has_gaps_ = false;
   int64_t depth_;
   std::vector<Part> parts_;

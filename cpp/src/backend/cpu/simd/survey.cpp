@@ -18,7 +18,7 @@ CNNKIT_SHARED Vector as_floats(Ints x) { return reinterpret_cast<Vector>(x); }
 
 /// The largest magnitude of each of kLanes pixels. If there are fewer, the last is repeated.
 template <bool kIsShort>
-CNNKIT_SHARED Ints peaks_of(const float* pixels, int64_t count, int64_t channels) {
+CNNKIT_SHARED Vector peaks_of(const float* pixels, int64_t count, int64_t channels) {
   Ints peaks[kLanes] = {};
   for (int64_t at = 0; at < channels; at += kLanes) {
     const Ints mask = (lane_numbers() < static_cast<int32_t>(channels - at)) & INT32_MAX;
@@ -40,7 +40,33 @@ CNNKIT_SHARED Ints peaks_of(const float* pixels, int64_t count, int64_t channels
                             as_ints(interleave<1>(a, b, count_to<kLanes>())));
     }
   }
-  return peaks[0];
+  return as_floats(peaks[0]);
+}
+
+/// Lists the peak of each pixel inside the image, and returns their count.
+int64_t measure_peaks(const StripSurvey& survey, float* peaks) {
+  const auto& [depth, height, width] = survey.axes;
+  const int64_t channels = survey.channels;
+  const int64_t columns = width.lines.size();
+  int64_t count = survey.shared_rows.size() * columns;
+  for (int64_t at = 0; at < count; at += kLanes)
+    store_first(peaks + at, load(peaks + survey.shared_rows.begin * columns + at), count - at);
+
+  const int64_t rows = height.lines.size();
+  const int64_t together = columns * channels == height.image_stride ? rows : 1;
+  for (int64_t plane = 0; plane < depth.lines.size(); ++plane) {
+    for (int64_t row = survey.shared_rows.size(); row < rows; row += together) {
+      const float* pixels = survey.image + plane * depth.image_stride + row * height.image_stride;
+      const int64_t run = smaller(together, rows - row) * columns;
+      int64_t at = 0;
+      for (; at + kLanes <= run; at += kLanes)
+        store(peaks + count + at, peaks_of<false>(pixels + at * channels, kLanes, channels));
+      if (at < run)
+        store(peaks + count + at, peaks_of<true>(pixels + at * channels, run - at, channels));
+      count += run;
+    }
+  }
+  return count;
 }
 
 struct Extremes {
@@ -49,32 +75,18 @@ struct Extremes {
   float most;
 };
 
-/// Lists the peak of each pixel inside the image.
-Extremes measure_peaks(const StripSurvey& survey, float* peaks) {
-  const auto& [depth, height, width] = survey.axes;
-  const int64_t channels = survey.channels;
-  const bool lines_adjoin = width.lines.size() * channels == height.image_stride;
-  const int64_t runs = lines_adjoin ? 1 : height.lines.size();
-  const int64_t run = width.lines.size() * (lines_adjoin ? height.lines.size() : 1);
+CNNKIT_SHARED Extremes extremes_of(const float* peaks, int64_t count) {
   Ints least = Ints{} + INT32_MAX;
   Ints most = {};
-  for (int64_t plane = 0; plane < depth.lines.size(); ++plane) {
-    for (int64_t line = 0; line < runs; ++line, peaks += run) {
-      const float* pixels = survey.image + plane * depth.image_stride + line * height.image_stride;
-      for (int64_t next = 0; next < run; next += kLanes) {
-        const int64_t at = larger(0, smaller(next, run - kLanes));
-        const Ints found = run < kLanes ? peaks_of<true>(pixels, run, channels)
-                                        : peaks_of<false>(pixels + at * channels, run, channels);
-        store(peaks + at, as_floats(found));
-        least = lesser_of(least, found);
-        most = greater_of(most, found);
-      }
-    }
+  for (int64_t at = 0; at < count; at += kLanes) {
+    const Ints some = as_ints(keep_first(load(peaks + at), count - at, peaks[0]));
+    least = lesser_of(least, some);
+    most = greater_of(most, some);
   }
-  return {as_floats(least),
-          fold_lanes(as_floats(most), [](Vector a, Vector b) CNNKIT_INLINE_LAMBDA {
-            return as_floats(greater_of(as_ints(a), as_ints(b)));
-          })};
+  const auto greater = [](Vector a, Vector b) CNNKIT_INLINE_LAMBDA {
+    return as_floats(greater_of(as_ints(a), as_ints(b)));
+  };
+  return {as_floats(least), fold_lanes(as_floats(most), greater)};
 }
 
 /// How many times larger than usual the errors may be, to judge by the first pixel whose peak
@@ -91,9 +103,11 @@ float margin_for_like_channels(const StripSurvey& survey, const float* peaks, fl
   number += __builtin_ctz(reaching(number));
   const auto columns = static_cast<uint32_t>(width.lines.size());
   const auto rows = static_cast<uint32_t>(height.lines.size());
-  const float* pixel = survey.image + number / columns / rows * depth.image_stride +
-                       number / columns % rows * height.image_stride +
-                       number % columns * survey.channels;
+  const float* pixel = survey.image;
+  if (number > 0) {
+    pixel += number / columns / rows * depth.image_stride +
+             number / columns % rows * height.image_stride + number % columns * survey.channels;
+  }
   Vector sums = {};
   int nonzero = 0;
   for (int64_t at = 0; at < survey.channels; at += kLanes) {
@@ -104,7 +118,7 @@ float margin_for_like_channels(const StripSurvey& survey, const float* peaks, fl
   const float sum = fold_lanes(sums, [](Vector a, Vector b) CNNKIT_INLINE_LAMBDA { return a + b; });
   const float mean = sum / (peaks[number] * static_cast<float>(nonzero));
   const float likeness = mean * mean < 1 ? mean * mean : 1;
-  return 1 + static_cast<float>(larger(0, nonzero - 1)) * likeness * likeness / 3;
+  return 1 + static_cast<float>(larger(0, nonzero - 1)) * likeness * likeness * (1.0F / 3);
 }
 
 /// Lays the peaks out as a map of energies, with zeros for the padding.
@@ -183,19 +197,20 @@ int64_t find_suspects(const StripSurvey& survey) {
   const auto map = [&](int64_t number) CNNKIT_INLINE_LAMBDA {
     return survey.maps + kLineFloats + number * (survey.map_floats + 2 * kLineFloats);
   };
-  const auto [least, most] = measure_peaks(survey, map(1));
+  float* peaks = map(5);
+  const auto [least, most] = extremes_of(peaks, measure_peaks(survey, peaks));
   if (most == 0) return 0;
-  // Like channels are a trait of a whole tensor, so the largest pixel and the first one tell.
-  const float of_largest = margin_for_like_channels(survey, map(1), most);
+  // Like channels are a trait of a whole tensor, so the first pixel tells, unless it is a stray.
   const float of_first =
-      margin_for_like_channels(survey, map(1), kLeastMagnitude < most ? kLeastMagnitude : most);
-  const float margin = of_largest > of_first ? of_largest : of_first;
+      margin_for_like_channels(survey, peaks, kLeastMagnitude < most ? kLeastMagnitude : most);
   if (most >= kLeastMagnitude && most <= kMostMagnitude &&
-      lane_bits(least * survey.safe_contrast < most * margin) == 0) {
+      lane_bits(least * survey.safe_contrast < most * of_first) == 0) {
     return 0;
   }
+  const float of_largest = margin_for_like_channels(survey, peaks, most);
+  const float margin = of_largest > of_first ? of_largest : of_first;
   const float allowance = survey.allowance / (margin * margin);
-  map_energies(survey, map(1), map(0));
+  map_energies(survey, peaks, map(0));
 
   const auto& [depth, height, width] = survey.axes;
   const int64_t plane_floats = height.points * survey.map_line;
