@@ -1,9 +1,9 @@
 """A model's recent programs, kept while they are valid."""
 
-import threading
 from collections.abc import Callable, Hashable
 from typing import Any
 
+from cnnkit._locks import new_lock
 from cnnkit.ops.scope import design_version, structure_version
 
 #: A loop may freeze and thaw a model in turn, and should find the programs of both states.
@@ -20,7 +20,7 @@ class ProgramCache:
         self._design_version = -1
         self._by_freezing: dict[Hashable, dict[Hashable, Any]] = {}
         self._most = most
-        self._making = threading.RLock()
+        self._making = new_lock()
 
     def get(self, key: Hashable, make: Callable[..., Any], model: Any, *arguments: Any) -> Any:
         """The program for `key`, which is `make(model, *arguments)`."""
