@@ -96,3 +96,21 @@ def test_a_code_in_a_mask_may_be_weighted_out_with_channels_first():
     y[:, :, 0, 1] = 255
     for weights in (y < 2, y[:, 0] < 2):
         assert model.test_on_batch(0 * y, y, weights) == pytest.approx(np.log(2) * 8 / 9)
+
+
+def test_weights_for_no_and_yes_on_a_row_of_sigmoids_say_how_to_mean_that():
+    y = np.array([[1, 1, 0, 0], [0, 0, 0, 1]])
+    model = cnnkit.Sequential([cnnkit.Input((4,)), layers.Dense(4, "sigmoid")])
+    model.compile(cnnkit.optimizers.SGD(0.0), "bce")
+    with pytest.warns(UserWarning, match="Reshape"):
+        model.train_on_batch(0 * y, y, class_weight={0: 1, 1: 9})
+    model.add(layers.Reshape((-1, 1)))
+    found = model.train_on_batch(0 * y, y[..., None], class_weight={0: 1, 1: 9})
+    assert found == pytest.approx(4 * np.log(2))
+
+
+def test_one_weight_serves_a_whole_batch():
+    model = segmenter(1, 1, False)
+    model.compile(loss="mse")
+    x = np.ones((2, 3, 1))
+    assert model.test_on_batch(x, 0 * x, sample_weight=2.5) == 2.5

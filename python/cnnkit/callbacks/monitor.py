@@ -62,18 +62,18 @@ class MonitorCallback(Callback):
         is_unvalidated = name.startswith("val_") and not (self.params or {}).get("validates")
         callbacks = getattr(self.model, "_callbacks", ())
         earlier = itertools.takewhile(lambda each: each is not self, callbacks)
-        if not any(runs_users_code(each) for each in earlier):
-            advice = (
-                "Give fit validation_data or validation_split, or monitor one of those."
-                if is_unvalidated
-                else "Monitor one of those, add the metric in compile, or put the callback that "
-                "logs it earlier in the list."
-            )
+        advice = (
+            "Give fit validation_data or validation_split, or monitor one of those."
+            if is_unvalidated
+            else "Monitor one of those, add the metric in compile, or put the callback that logs "
+            "it earlier in the list."
+        )
+        if not any(map(runs_users_code, earlier)):
             raise ValueError(f"{problem} {advice}")
         # A user's callback may log a costly score only now and then.
         if not self._is_expected:
             self._is_expected = True
-            warn(f"{problem} It waits for another callback to log that.")
+            warn(f"{problem} It waits for another callback to log that. If none does: {advice}")
 
     def _higher_is_better(self) -> bool:
         if self.mode != "auto":

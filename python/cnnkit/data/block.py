@@ -80,8 +80,10 @@ def is_plain(array: Any) -> bool:
 
 
 def is_plain_batch(x: Any, y: Any, sample_weight: Any = None) -> bool:
-    """Whether these are two plain arrays with the same rows."""
-    return sample_weight is None and is_plain(x) and is_plain(y) and len(x) == len(y)
+    """Whether these are plain arrays with the same rows. The weights may be None."""
+    if sample_weight is not None and not is_plain_batch(x, sample_weight):
+        return False
+    return is_plain(x) and is_plain(y) and len(x) == len(y)
 
 
 def unpacked(batch: Any) -> Data:

@@ -74,13 +74,13 @@ class Feed:
             blocks = _first_batches(blocks, steps)
         return self._ahead(blocks)
 
-    def checked_steps(self, steps: Any) -> int | None:
+    def checked_steps(self, steps: Any, name: str = "steps") -> int | None:
         """A count of batches, or None for a whole pass, which Keras also writes as 0 or -1."""
         # Scripts work this out as `len(x) // batch_size`, or with `np.ceil`.
         if steps is None or steps == -1 or (steps == 0 and self.steps):
             return None
         is_whole = isinstance(steps, float | np.floating) and float(steps).is_integer()
-        return check_integer(int(steps) if is_whole else steps, "steps")
+        return check_integer(int(steps) if is_whole else steps, name)
 
     def _ahead(self, blocks: Iterator[Block]) -> Generator[Block, None, None]:
         yield from read_ahead(blocks, self._depth) if self._depth else blocks
@@ -269,12 +269,10 @@ class _PyDatasetFeed(Feed):
         self.steps = dataset.num_batches
         self._depth = dataset.max_queue_size if dataset.workers == 1 else min(1, dataset.workers)
 
-    def checked_steps(self, steps: Any) -> int | None:
-        steps = super().checked_steps(steps)
+    def checked_steps(self, steps: Any, name: str = "steps") -> int | None:
+        steps = super().checked_steps(steps, name)
         if steps is None and self._dataset.num_batches is None:
-            raise ValueError(
-                "The PyDataset has no end. Define its __len__, or give the number of steps."
-            )
+            raise ValueError(f"The PyDataset has no end. Define its __len__, or give `{name}`.")
         return steps
 
     def _one_pass(self, seed: int, number: int) -> Iterator[Block]:
@@ -365,6 +363,6 @@ def _batch_as_block(batch: Any, prepare: Prepare) -> Block:
         raise ValueError(f"The data gave a bad batch. {error}{hint}") from error
     # Copied, because loaders often fill the same arrays again for the next batch.
     if is_plain_batch(*data):
-        return Block(x.copy(), y.copy(), None, len(x))
+        return Block(x.copy(), y.copy(), None if weights is None else weights.copy(), len(x))
     x, y, weights = (map_leaves(lambda array: np.asarray(array).copy(), part) for part in data)
     return Block(x, y, weights, len(leaves(x)[0]) or 1)

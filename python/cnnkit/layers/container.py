@@ -99,6 +99,9 @@ class Container:
         regularizer: Any = None,
         constraint: Any = None,
         name: str | None = None,
+        *,
+        autocast: bool = True,
+        aggregation: str | None = None,
     ) -> Weight:
         """Makes a weight of this layer. Call it in `build` or `__init__`.
 
@@ -107,6 +110,7 @@ class Container:
             initializer: "glorot_uniform" by default.
             regularizer: Its penalty joins the loss while the weight is trainable.
             constraint: Applied after each update.
+            autocast, aggregation: Hints for other engines.
         """
         check_float32(dtype)
         if isinstance(shape, str):

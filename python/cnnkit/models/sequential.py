@@ -39,12 +39,12 @@ class Sequential(Model):
         if not trainable:
             self.trainable = False
 
-    def add(self, layer: Any) -> None:
-        """Puts a layer on top. The first may be an `Input`."""
+    def add(self, layer: Any, rebuild: bool = True) -> None:
+        """Puts a layer on top. The first may be an `Input`. `rebuild` is a hint, as in `pop`."""
         self._append(layer)
         self._refresh()
 
-    def pop(self) -> Layer:
+    def pop(self, rebuild: bool = True) -> Layer:
         """Takes off the last layer, and returns it."""
         if not self._stack:
             raise ValueError(f"{self.name!r} has no layers to pop.")

@@ -87,7 +87,12 @@ def one_batch(model: Any, data: Data, columns: Columns | None = None) -> Data:
     """Like `prepared`, but everything is in memory."""
     if is_batched(data[0]):
         raise ValueError(f"`x` must be one batch of arrays, but got a {type(data[0]).__name__}.")
-    x, y, weights = (map_leaves(np.asarray, part) for part in prepared(model, data, columns))
+    x, y, weights = data
+    is_one_weight = isinstance(weights, Real) or getattr(weights, "shape", None) == ()
+    given = prepared(model, (x, y, None if is_one_weight else weights), columns)
+    if is_one_weight:
+        given = (*given[:2], np.full(len(leaves(given[0])[0]), weights))
+    x, y, weights = (map_leaves(np.asarray, part) for part in given)
     return x, y, weights
 
 

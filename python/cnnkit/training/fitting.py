@@ -69,7 +69,7 @@ class Fit:
         if validation.split:
             data = self._split(data, validation.split)
         self._feed = scored_feed(model, data, batch_size, self._columns, shuffle=shuffle)
-        self._steps = self._feed.checked_steps(steps)
+        self._steps = self._feed.checked_steps(steps, "steps_per_epoch")
         check_targets(model, self._feed.arrays, model.optimizer)
         self._class_weights = self._parse_class_weight(class_weight, data[0])
         if self._feed.arrays:
@@ -91,13 +91,13 @@ class Fit:
         """Opens the validation data, once the training data has set the order of columns."""
         model, validation = self._model, self._validation
         if self._held_out_data:
-            size = validation.batch_size or self._batch_size
+            size = self._batch_size if validation.batch_size is None else validation.batch_size
             columns = self._columns.copy()
             try:
                 self._held_out = scored_feed(
                     model, self._held_out_data, size, columns, any_order=not validation.steps
                 )
-                self._held_out.checked_steps(validation.steps)
+                self._held_out.checked_steps(validation.steps, "validation_steps")
                 check_targets(model, self._held_out.arrays, None)
             except ValueError as error:
                 raise ValueError(f"`validation_data`: {error}") from error

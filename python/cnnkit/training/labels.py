@@ -10,6 +10,7 @@ import numpy as np
 
 from cnnkit import _core, ops
 from cnnkit._arguments import check_number
+from cnnkit._warnings import warn
 from cnnkit.data.block import CHUNK_ELEMENTS, chunks
 from cnnkit.metrics.head import Head, is_sparse
 from cnnkit.ops.tensor import Tensor
@@ -103,6 +104,12 @@ class ClassWeights:
         width = y_pred.shape[-1] if y_pred.ndim > 1 else 1
         if width != 1:
             table = self._table(width or 0, ignored=ignored)
+            if head.independent and len(table) > 2 and [key for key, _ in self.pairs] == [0, 1]:
+                warn(
+                    f"`class_weight` takes the {width} sigmoid units for classes, as Keras does, "
+                    "and weighs the first two. To weigh each unit's no and yes instead, end the "
+                    "model with `Reshape((-1, 1))`, and give the targets that shape."
+                )
             if not is_sparse(y_true, y_pred):
                 y_true = ops.argmax(y_true, -1)
             labels = y_true if y_true.ndim == y_pred.ndim else ops.expand_dims(y_true, -1)

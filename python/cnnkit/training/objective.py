@@ -110,7 +110,7 @@ def _unnested(given: Any, nest: Any) -> Any:
 def _metrics_per_output(given: Any, names: Sequence[str], argument: str) -> list[list[Any]]:
     is_list = isinstance(given, list | tuple)
     is_flat = is_list and not any(isinstance(each, list | tuple) for each in given)
-    if (is_list and len(names) == 1) or (is_flat and len(given) != len(names)):
+    if len(names) == 1 or (is_flat and len(given) != len(names)):
         groups = [given] * len(names)
     else:
         groups = per_output(given, names, argument)

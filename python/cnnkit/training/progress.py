@@ -17,9 +17,11 @@ def verbosity(verbose: Any) -> int:
     """0 for silence, 1 for a bar where the output can show one, 2 for a line a pass."""
     if verbose == "auto":
         return 1
-    if not isinstance(verbose, int | np.integer | None) or (verbose or 0) < 0:
-        raise ValueError(f'`verbose` must be "auto", 0, 1 or 2, but got {verbose!r}.')
-    return min(int(verbose or 0), 2)
+    try:
+        # Other libraries' habit of -1 for silence has that effect in Keras too.
+        return min(max(int(verbose or 0), 0), 2)
+    except (TypeError, ValueError):
+        raise ValueError(f'`verbose` must be "auto", 0, 1 or 2, but got {verbose!r}.') from None
 
 
 def _duration(seconds: float) -> str:

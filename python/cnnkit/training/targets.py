@@ -28,7 +28,7 @@ def targets_of(model: Any, data: Data) -> list[tuple[Any, Target]]:
 
 def classes_in(y: Any, target: Target) -> Iterator[Any]:
     """The class of each sample or pixel that the loss does not ignore, flat, a chunk at a time."""
-    axis = target.class_axis
+    axis = target.class_axis if y.ndim >= len(target.output_shape) else None
     width = 1 if axis is None else target.output_shape[axis]
     for part in chunks(y):
         classes = np.ravel(as_classes(part, width, axis, target.head))

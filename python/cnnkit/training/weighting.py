@@ -45,6 +45,8 @@ def _reshaped_axis(value: _core.Value) -> int | None:
     source, shape = value.inputs[0], value.shape
     before = _channel_axis(source)
     last, width = len(shape) - 1, 1 if before is None else source.shape[before]
+    if shape[last] == 1 and source.op != "softmax":
+        return last
     choices = (1, last) if before == 1 and len(source.shape) > 2 else (last, 1)
     # Otherwise a flat layer was folded into a picture, which may have one channel.
     fitting = (axis for extent in (width, 1) for axis in choices if shape[axis] == extent)
