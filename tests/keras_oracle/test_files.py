@@ -25,11 +25,6 @@ OPTIMIZERS = [
 ]
 
 
-@pytest.fixture(scope="session")
-def keras2(keras):
-    return pytest.importorskip("tf_keras")
-
-
 def assert_predicts(model, x, expected):
     found = np.asarray(model(x, training=False))
     np.testing.assert_allclose(found, expected, rtol=1e-4, atol=1e-5)

@@ -118,3 +118,18 @@ def test_another_runs_backup_is_refused(tmp_path):
     fit(classifier(cnnkit), 1, BackupAndRestore(tmp_path, delete_checkpoint=False))
     with pytest.raises(ValueError, match="another optimizer"):
         fit(classifier(cnnkit, "adamax"), 2, BackupAndRestore(tmp_path))
+
+
+def test_a_run_that_thaws_a_layer_goes_on_as_it_was(tmp_path):
+    def run(*hooks):
+        cnnkit.utils.set_random_seed(1)
+        model = classifier(cnnkit)
+        model.layers[0].trainable = False
+        thaw = callbacks.LambdaCallback(lambda n, _: n == 1 and setattr(model, "trainable", True))
+        fit(model, 3, thaw, *hooks)
+        return model
+
+    with pytest.raises(KeyboardInterrupt):
+        run(BackupAndRestore(tmp_path), failing("on_epoch_begin", 2))
+    with pytest.warns(UserWarning, match="other layers"):
+        assert_same_weights(run(BackupAndRestore(tmp_path)), run())

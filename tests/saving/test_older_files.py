@@ -111,3 +111,28 @@ def test_the_mode_that_keras_3_stored_by_default_does_not_turn_dropout_off(versi
     del config["cnnkit_version"]
     model = model_from_json(json.dumps(config | {"keras_version": version}))
     assert (model(np.ones((1, 100)), training=True) == 0).any() == drops
+
+
+@pytest.mark.parametrize("name", ["conv_W:0", "param_0"])
+def test_unversioned_kernels_load_if_tensorflow_named_them(name, tmp_path):
+    kind, options, arrays = convolution([1.0, 10.0])
+    path = write_keras_2_0(tmp_path / "a.h5", [(kind, options, {name: arrays["kernel"]})], None)
+    model = cnnkit.Sequential([cnnkit.Input((3, 1)), layers.Conv1D(1, 2, use_bias=False)])
+    if name == "param_0":
+        with pytest.raises(ValueError, match="Keras 1"):
+            model.load_weights(path)
+    else:
+        model.load_weights(path)
+        assert model.get_weights()[0].ravel().tolist() == [1, 10]
+
+
+def test_a_users_option_is_no_sign_of_keras_1_or_2():
+    class Block(layers.Identity):
+        def __init__(self, nb_filter, batch_input_shape, **kwargs):
+            super().__init__(**kwargs)
+            self.nb_filter = nb_filter
+
+    x = cnnkit.Input((2,))
+    config = json.loads(cnnkit.Model(x, Block(3, [2])(x)).to_json())
+    del config["cnnkit_version"]
+    assert model_from_json(json.dumps(config), {"Block": Block}).layers[1].nb_filter == 3

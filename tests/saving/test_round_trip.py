@@ -10,24 +10,7 @@ import cnnkit
 from cnnkit import layers, ops, optimizers
 from cnnkit.models import load_model
 from layer_cases import CASES, random_weights
-from saving_helpers import assert_same_weights, classifier, pictures
-
-
-def through_file(ending):
-    def reload(model, folder, **custom_objects):
-        model.save(folder / f"model{ending}")
-        return load_model(folder / f"model{ending}", custom_objects)
-
-    return reload
-
-
-RELOADS = {
-    "keras": through_file(".keras"),
-    "h5": through_file(".h5"),
-    "pickle": lambda model, folder, **_: pickle.loads(pickle.dumps(model)),
-    "deepcopy": lambda model, folder, **_: copy.deepcopy(model),
-}
-each_reload = pytest.mark.parametrize("reload", RELOADS.values(), ids=list(RELOADS))
+from saving_helpers import RELOADS, assert_same_weights, classifier, each_reload, pictures
 
 OPTIMIZERS = {
     "sgd": lambda: optimizers.SGD(0.0123456789012),
@@ -270,3 +253,41 @@ def test_a_nested_models_order_does_not_depend_on_freezing(frozen_then, frozen_n
     source.save_weights(tmp_path / "a.h5")
     model.load_weights(tmp_path / "a.h5")
     assert_same_weights(model, source)
+
+
+@pytest.mark.parametrize("name", ["a.weights.h5", "a.h5"])
+def test_layers_follow_the_names_that_they_were_given(name, tmp_path):
+    source = stack(3, 3, 3)
+    source.save_weights(tmp_path / name)
+    moved, shorter, longer = (stack(*[3] * len(each), names=each) for each in ("cab", "ac", "axbc"))
+    moved.load_weights(tmp_path / name)
+    for model in (shorter, longer):
+        with pytest.warns(UserWarning, match="Skipped"):
+            model.load_weights(tmp_path / name, skip_mismatch=True)
+    for model in (moved, shorter, longer):
+        assert_same_weights(model.get_layer("c"), source.get_layer("c"))
+    # These may have been named anew, so the order decides.
+    renamed = stack(3, 3, 3, names="bcd")
+    renamed.load_weights(tmp_path / name)
+    assert_same_weights(renamed, source)
+
+
+def test_by_name_leaves_a_new_layer_alone(tmp_path):
+    source, model = stack(3, 3), stack(3, 5, names="ax")
+    source.save_weights(tmp_path / "a.h5")
+    with pytest.warns(UserWarning, match="'x'"):
+        model.load_weights(tmp_path / "a.h5", by_name=True)
+    assert_same_weights(model.layers[0], source.layers[0])
+    with pytest.raises(ValueError, match="names none"):
+        stack(3, 3, names="xy").load_weights(tmp_path / "a.h5", by_name=True)
+
+
+def test_the_options_of_save(tmp_path):
+    model = stack(3)
+    model.save(tmp_path / "new/a.h5", save_format="h5")
+    with (tmp_path / "new/a.h5").open("rb") as file:
+        assert_same_weights(load_model(file), model)
+    with pytest.raises(ValueError, match="must not end"):
+        model.save(tmp_path / "a.keras", zipped=False)
+    with pytest.raises(FileExistsError):
+        model.save(tmp_path / "new", overwrite=False, zipped=False)

@@ -4,12 +4,12 @@ from __future__ import annotations
 
 import contextlib
 import os
-import warnings
 from pathlib import Path
 from typing import Any
 
 from cnnkit import _ranks
 from cnnkit._arguments import check_integer
+from cnnkit._warnings import warn
 from cnnkit.callbacks.callback import Callback, Logs
 from cnnkit.callbacks.monitor import MonitorCallback
 
@@ -126,7 +126,7 @@ class ModelCheckpoint(_Periodic, MonitorCallback):
             raise ValueError(
                 f"{error} In ModelCheckpoint, pass `save_weights_only=True`."
             ) from error
-        warnings.warn(f"ModelCheckpoint saves the model uncompiled. {reason}", stacklevel=2)
+        warn(f"ModelCheckpoint saves the model uncompiled. {reason}")
 
     def _path(self, batch: int | None, logs: Logs) -> Path:
         fields = {**logs, "epoch": self._epoch + 1} | (

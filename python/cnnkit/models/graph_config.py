@@ -1,6 +1,7 @@
 """A Functional graph to and from Keras 3's config."""
 
 import contextlib
+import inspect
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -26,6 +27,11 @@ from cnnkit.serialization import (
 _TENSOR = "__keras_tensor__"
 GRAPH_KEYS = {"layers", "input_layers", "output_layers"}
 _COMMON_KEYS = {"name", "trainable", "dtype"}
+_KERAS_NAMES = {"Log1P": "Log1p"}
+# Options that Keras's ops take with each call, and not when they are made.
+_GIVEN_IN_CALLS = ("constant_values",)
+# An option that only Keras's op has does nothing at these.
+_IDLE_VALUES = (None, False, "float32")
 
 
 def holds_graph(config: Mapping[str, Any]) -> bool:
@@ -81,23 +87,40 @@ def read_layer(entry: Mapping[str, Any]) -> Any:
         if build_config and not layer.built and not is_built_in(type(layer).build_from_config):
             build_from(layer, build_config)
         return layer
-    if entry["class_name"] not in OPERATIONS:
+    function = operation_named(entry["class_name"])
+    if function is None:
         raise ValueError(f"The model uses the op {entry['class_name']!r}, which cnnkit lacks.")
     options = deserialize_keras_object(dict(entry["config"]))
     name = options.pop("name", entry.get("name"))
-    return Operation(OPERATIONS[entry["class_name"]], options, name)
+    for option in options.keys() - inspect.signature(function).parameters.keys():
+        if repr(value := options.pop(option)) not in map(repr, _IDLE_VALUES):
+            raise ValueError(f"The op {name!r} has `{option}={value!r}`, which cnnkit lacks.")
+    return Operation(function, options, name)
+
+
+def operation_named(class_name: str) -> Any:
+    """The function of the op that Keras names so, or None."""
+    ours = {theirs: name for name, theirs in _KERAS_NAMES.items()}
+    return OPERATIONS.get(ours.get(class_name, class_name))
 
 
 def _write_operation(operation: Operation) -> dict[str, Any]:
     function = operation.function
     if function not in OPERATIONS.values():
         raise ValueError(f"A config cannot hold {operation.name!r}. Put it in a Lambda layer.")
+    name = _KERAS_NAMES.get(function.class_name, function.class_name)
+    options = {key: each for key, each in operation.options.items() if key not in _GIVEN_IN_CALLS}
     return {
         "module": function.keras_module,
-        "class_name": function.class_name,
-        "config": {"name": operation.name, **serialize_keras_object(operation.options)},
-        "registered_name": function.class_name,
+        "class_name": name,
+        "config": {"name": operation.name, **serialize_keras_object(options)},
+        "registered_name": name,
     }
+
+
+def _keywords(node: Node) -> dict[str, Any]:
+    options = node.operation.options if isinstance(node.operation, Operation) else {}
+    return {name: options[name] for name in _GIVEN_IN_CALLS if name in options} | node.kwargs
 
 
 def _own_calls(operation: Any) -> int:
@@ -128,7 +151,7 @@ def write(graph: Graph) -> dict[str, Any]:
     for operation, entry in zip(graph.operations, entries, strict=True):
         entry["name"] = operation.name
         entry["inbound_nodes"] = [
-            _tree.map_structure(argument, {"args": node.args, "kwargs": node.kwargs})
+            _tree.map_structure(argument, {"args": node.args, "kwargs": _keywords(node)})
             for node in calls[operation]
             if node.inputs
         ]

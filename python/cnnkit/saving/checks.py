@@ -1,10 +1,10 @@
 """Finding out, before a file is written, that a user's classes could not be made from it."""
 
 import inspect
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from cnnkit._warnings import warn
 from cnnkit.models import graph_config
 from cnnkit.models.sequential import Sequential
 from cnnkit.serialization import is_built_in
@@ -13,10 +13,9 @@ from cnnkit.serialization import is_built_in
 def check_names(definitions: Mapping[str, set[Any]]) -> None:
     """Warns of classes or functions that share a name. They may yet be copies of one another."""
     if shared := [name for name, each in definitions.items() if len(each) > 1]:
-        warnings.warn(
+        warn(
             f"Several classes or functions are named {shared[0]!r}, and `load_model` will take one "
-            "for all. If they differ, give each its own name with `register_keras_serializable`.",
-            stacklevel=5,
+            "for all. If they differ, give each its own name with `register_keras_serializable`."
         )
 
 

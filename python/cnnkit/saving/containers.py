@@ -169,10 +169,11 @@ def _reading_members(source: members.Zip | members.Folder) -> Iterator[Contents]
     def text(name: str) -> bytes:
         return source.read(top + name, MOST_JSON_BYTES)
 
-    version = json.loads(text(_METADATA)).get("keras_version")
+    metadata = json.loads(text(_METADATA)) if top + _METADATA in source.names else {}
+    version = metadata.get("keras_version")
     versions.refuse_newer(version)
     # Keras leaves cnnkit's file behind when it saves into the same folder.
-    is_ours = top + _OWN in source.names and version == _KERAS_VERSION
+    is_ours = top + _OWN in source.names and version in (_KERAS_VERSION, None)
     state = _decode_state(text(_OWN)) if is_ours else None
     config = json.loads(text(_CONFIG))
     assets: dict[str, Any] = {

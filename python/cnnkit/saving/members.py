@@ -63,7 +63,7 @@ class Folder:
 
 def top_folder(source: Zip | Folder, needed: Sequence[str]) -> str:
     """Where the `needed` members are: "", or the name of a folder that was zipped with them."""
-    tops = {name.removesuffix(needed[0]) for name in source.names if name.endswith(needed[0])}
+    tops = {name[: name.rfind("/") + 1] for name in source.names}
     tops = {top for top in tops if all(top + name in source.names for name in needed)}
     if "" in tops or len(tops) == 1:
         return min(tops)

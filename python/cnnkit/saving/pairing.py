@@ -1,10 +1,10 @@
 """A model set beside the contents of a file, in either layout."""
 
 import functools
-import warnings
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from cnnkit._warnings import warn
 from cnnkit.ops.weight import Weight
 from cnnkit.saving import keras2, keyed_layout, layer_hooks, listed_layout, own_state, versions
 from cnnkit.saving.containers import Contents
@@ -59,10 +59,9 @@ class Pairing:
                 if key != self.keys.get(each) and each._direct_weights()
             ]
             if moved and self.stored.holds(self.keys):
-                warnings.warn(
+                warn(
                     f"The file is read as Keras 2's. If Keras 3.0 to 3.5 wrote it, {moved} have "
-                    "each other's weights: load it in Keras 3, and save it again.",
-                    stacklevel=6,
+                    "each other's weights: load it in Keras 3, and save it again."
                 )
             self.keys = older or self.keys
 

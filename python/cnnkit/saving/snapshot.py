@@ -1,9 +1,9 @@
 """A model to the contents of a file, and back."""
 
-import warnings
 from typing import Any
 
 from cnnkit import _sharing
+from cnnkit._warnings import warn
 from cnnkit.models.model import Model
 from cnnkit.ops.scope import not_tracing
 from cnnkit.ops.weight import element_budget
@@ -136,7 +136,7 @@ def rebuild(contents: Contents, compile: bool) -> Any:
         hint = "" if model.built else " Build the model in Python, and use `load_weights`."
         raise ValueError(f"Its weights do not fit its architecture. {match.report()}{hint}")
     if match.surplus:
-        warnings.warn(f"Left some weights unused. {match.report()}", stacklevel=3)
+        warn(f"Left some weights unused. {match.report()}")
     pairing.assign(match)
     _load_assets(pairing)
     for layer, entry in made.entries.items():
@@ -164,6 +164,7 @@ def _usable_config(contents: Contents) -> Any:
 
 
 def _compile(model: Any, config: dict[str, Any], is_outermost: bool, contents: Contents) -> None:
+    config = config if contents.state else versions.upgrade_compile_config(config)
     try:
         model.compile_from_config(config)
     except (ValueError, TypeError, NotImplementedError) as error:
@@ -175,10 +176,9 @@ def _compile(model: Any, config: dict[str, Any], is_outermost: bool, contents: C
                 f"It cannot be compiled as it was: {error} To load it anyway, pass `compile=False`."
             ) from error
         # Keras would load it, and it can still predict.
-        warnings.warn(
+        warn(
             f"{model.name!r} is loaded uncompiled, so call `compile` before `fit` or `evaluate`. "
-            f"{error}",
-            stacklevel=4,
+            f"{error}"
         )
 
 
@@ -226,7 +226,7 @@ def load_weights(contents: Contents, model: Any, skip_mismatch: bool, by_name: b
         model._training_state.columns = columns
     if not match.is_whole or match.unnamed:
         unnamed = f" The file has no layers named {match.unnamed}." if match.unnamed else ""
-        warnings.warn(f"Skipped some weights. {match.report(None)}{unnamed}", stacklevel=4)
+        warn(f"Skipped some weights. {match.report(None)}{unnamed}")
 
 
 def restore(contents: Contents, model: Any) -> None:
@@ -246,10 +246,9 @@ def restore(contents: Contents, model: Any) -> None:
     _load_assets(pairing)
     _resume(pairing, with_optimizers=True)
     if set(model.trainable_weights) != set(trainable):
-        warnings.warn(
+        warn(
             f"The backup had other layers of {model.name!r} frozen, and the fit goes on with "
-            "those. If it is from another stage of training, give each stage a `backup_dir`.",
-            stacklevel=2,
+            "those. If it is from another stage of training, give each stage a `backup_dir`."
         )
 
 
@@ -271,8 +270,7 @@ def _resume(pairing: Pairing, with_optimizers: bool) -> None:
             if own:
                 resuming.restore_options(pairing, model)
         elif any(arrays[path].ndim for path in resuming.stored_paths(pairing, model)):
-            warnings.warn(
+            warn(
                 f"The stored optimizer state does not fit the optimizer or the trainable weights "
-                f"of {model.name!r}, so the optimizer starts afresh. The weights are loaded.",
-                stacklevel=4,
+                f"of {model.name!r}, so the optimizer starts afresh. The weights are loaded."
             )

@@ -2,14 +2,13 @@
 
 import inspect
 import re
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
 from cnnkit import layers
-from cnnkit._sharing import dicts_in
+from cnnkit._warnings import warn
 from cnnkit.layers.noise import RandomLayer
-from cnnkit.ops.operation import OPERATIONS
+from cnnkit.models import graph_config
 from cnnkit.saving import keras2
 from cnnkit.serialization import get_registered_object
 
@@ -42,11 +41,6 @@ def upgrade(entry: Entry, version: str | None = None) -> Entry:
     if numbers(version) >= (3,):
         _name_operations(entry)
     _use_float32(entry)
-    for each in dicts_in(entry):
-        if "class_name" in each and each.get("compile_config"):
-            each["compile_config"] = keras2.upgrade_compile_config(
-                _unscaled(each["compile_config"])
-            )
     return entry
 
 
@@ -71,7 +65,7 @@ def layer_entries(entry: Entry) -> list[Entry]:
 def _name_operations(model: Entry) -> None:
     """Keras 3's `.h5` files do not say which entries are ops. Only layers can be frozen."""
     for entry in layer_entries(model):
-        operation = OPERATIONS.get(entry["class_name"])
+        operation = graph_config.operation_named(entry["class_name"])
         if (
             operation
             and "module" not in entry
@@ -88,23 +82,24 @@ def _use_float32(model: Entry) -> None:
     for entry in layer_entries(model):
         dtype = entry["config"].get("dtype")
         name = dtype.get("config", {}).get("name") if isinstance(dtype, dict) else dtype
-        if entry["class_name"] != "InputLayer" and _OTHER_DTYPES.fullmatch(str(name)):
+        is_layer = entry["class_name"] != "InputLayer" and not graph_config.is_operation(entry)
+        if is_layer and _OTHER_DTYPES.fullmatch(str(name)):
             entry["config"]["dtype"] = "float32"
             found.update([name] if "float" in name else [])
     if found:
-        warnings.warn(
+        warn(
             f"The model was saved with the dtype {' and '.join(sorted(found))}, and will compute "
-            "in float32.",
-            stacklevel=5,
+            "in float32."
         )
 
 
-def _unscaled(config: Entry) -> Entry:
-    """Only float16 needs the optimizer that scales the loss."""
+def upgrade_compile_config(config: Entry) -> Entry:
+    """The arguments of `compile`, from any version of Keras."""
     optimizer = config.get("optimizer")
+    # Only float16 needs the optimizer that scales the loss.
     if isinstance(optimizer, dict) and "LossScaleOptimizer" in optimizer.get("class_name", ""):
-        return config | {"optimizer": optimizer["config"]["inner_optimizer"]}
-    return config
+        config = config | {"optimizer": optimizer["config"]["inner_optimizer"]}
+    return keras2.upgrade_compile_config(config)
 
 
 def _upgrade_random_layers(model: Entry) -> None:
