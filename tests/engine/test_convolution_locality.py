@@ -41,7 +41,8 @@ def rough_image(rng, shape):
 def rough_kernel(rng, shape):
     kernel = rng.standard_normal(shape)
     leaning = rng.random((*shape[:-2], 1, 1)) ** 8
-    return pick(rng, kernel, kernel, kernel * leaning, np.abs(kernel), np.ones(shape)).astype(np.float32)
+    kinds = (kernel, kernel, kernel * leaning, np.abs(kernel), np.ones(shape))
+    return pick(rng, *kinds).astype(np.float32)
 
 
 def window_maxima(name, values, size, options):
@@ -124,10 +125,11 @@ def test_sizes_that_split_the_work(cpu, rng, name, image, kernel, stride):
 
 
 @pytest.mark.parametrize("relu", [False, True])
-def test_repaired_outputs_keep_their_bias_and_relu(cpu, rng, relu):
+@pytest.mark.parametrize("background", [0, 1e-7])
+def test_repaired_outputs_keep_their_bias_and_relu(cpu, rng, relu, background):
     cpu.disable("cost_model")
-    x = np.zeros((2, 12, 12, 8), np.float32)
-    x[:, 6:] = rng.standard_normal((2, 6, 12, 8))
+    x = np.full((2, 12, 300, 8), background, np.float32)
+    x[:, 6:] = rng.standard_normal((2, 6, 300, 8))
     x[:, 6, 6] = 1e12
     kernel, bias = (
         rng.standard_normal((3, 3, 8, 20), np.float32),
@@ -139,5 +141,5 @@ def test_repaired_outputs_keep_their_bias_and_relu(cpu, rng, relu):
 
     expected = reference_windows.conv(x.astype(float), kernel.astype(float), padding="same") + bias
     expected = np.maximum(expected, 0) if relu else expected
-    np.testing.assert_array_equal(actual[:, :5], expected[:, :5])
+    np.testing.assert_allclose(actual[:, :5], expected[:, :5], rtol=0, atol=10 * background)
     np.testing.assert_allclose(actual[:, 8:], expected[:, 8:], atol=1e-3)

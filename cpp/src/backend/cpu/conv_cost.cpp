@@ -90,7 +90,7 @@ class CostModel {
     const double weights = real(depth) * width;
     const double caches = weights * real(lanes_) / real(cache_floats());
     const double fetching =
-        (caches > 8 ? 11 : (caches > 0.75 ? 5 : 1.5)) * real(lanes_) / kLineFloats;
+        (caches >= 8 ? 11 : (caches > 0.75 ? 5 : 1.5)) * real(lanes_) / kLineFloats;
     const double chunks = std::ceil(uses / chunk);
     // With one vector of columns, the loads of the other matrix set the pace.
     const double multiplying = uses / chunks * (width > 1 ? 0.52 : 0.62);

@@ -136,7 +136,10 @@ struct StripSurvey {
   /// The first of those pixels.
   const float* image;
   int64_t channels;
-  /// The rows of the last survey that this one starts with, so that they need no second reading.
+  /// Gets each pixel's largest magnitude. Each plane starts with the last rows of that in the
+  /// survey before, `shared_rows`, which need no second reading.
+  float* peaks;
+  float* last_peaks;
   Range shared_rows;
   /// A map has a value for each pixel of the strip, in lines of this many floats.
   int64_t map_line;
@@ -151,7 +154,7 @@ struct StripSurvey {
   int64_t map_floats;
   Suspect* suspects;
 };
-inline constexpr int64_t kSurveyMaps = 6;
+inline constexpr int64_t kSurveyMaps = 5;
 
 /// Windows over an image that is already padded: tap t of position p starts at
 /// image[position_offsets[p] + tap_offsets[t]]. `result` is (positions, channels).

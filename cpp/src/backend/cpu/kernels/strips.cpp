@@ -42,7 +42,7 @@ void Strips::advance(Strip& strip) const {
 
 StripTransform::StripTransform(const Tiling& tiling, Side side, int64_t strip_width,
                                const Routines& routines)
-    : first_axis_(tiling.axes[0].points > 1 ? 0 : 1),
+    : first_axis_(tiling.axes[0].points > 1 ? 0 : (tiling.axes[1].points > 1 ? 1 : 2)),
       channels_(side == Side::kImage ? tiling.conv.in_channels : tiling.conv.out_channels),
       lanes_(routines.lanes) {
   for (size_t i = 0; i < 3; ++i) {
@@ -88,6 +88,11 @@ void StripTransform::plan(float* tensor, const Strip& strip, Range channels,
                .layers = depth.points * height.points,
                .line_layer_stride = scratch_line_,
                .point_layer_stride = width.points * tiles.point_stride};
+  if (first_axis_ == 2) {
+    passes[2].lines = start + plane * plane_size_ + row * line_size_;
+    passes[2].line_stride = channels_;
+    return;
+  }
   if (first_axis_ == 1) {
     passes[1] = {.lines = start + plane * plane_size_,
                  .line_stride = line_size_,
@@ -142,7 +147,7 @@ void StripTransform::to_tensor(float* tensor, const Strip& strip, Range channels
   TilePass& last = passes[first_axis_];
   last.relu = write == Write::kRectify;
   if (write == Write::kAdd) last.filled = last.extent;
-  if (write == Write::kAddToPrevious && strip.tile[1] > 0)
+  if (write == Write::kAddToPrevious && first_axis_ == 1 && strip.tile[1] > 0)
     last.filled = last.first - axes_[1].advance + axes_[1].lines;
   for (int i = 2; i >= first_axis_; --i) axes_[i].transform.to_lines(passes[i]);
 }

@@ -86,7 +86,7 @@ class StripTransform {
     int64_t points;
   };
 
-  /// Fills in the depth's, the height's and the width's pass. A depth of one point needs none.
+  /// Fills in the depth's, the height's and the width's pass. Leading axes of one point need none.
   void plan(float* tensor, const Strip& strip, Range channels, const TileMatrices& tiles,
             float* scratch, TilePass* passes) const;
 

@@ -125,7 +125,7 @@ class WinogradConv final : public WinogradKernel {
   WinogradConv(const Value& node, const KernelContext& context)
       : WinogradKernel(node, context, true),
         write_(node.attributes().flag("relu") ? Write::kRectify : Write::kOverwrite),
-        guard_(node, tiling_, strips_.width(), routines_),
+        guard_(node, tiling_, strips_.width(), chunk_strips_, routines_),
         guard_offset_(round_up(scratch_floats, kLineFloats)) {
     scratch_floats = guard_offset_ + guard_.scratch_floats();
     state_floats = is_prepared_ ? 0 : filter_.slice_floats();
@@ -153,6 +153,7 @@ class WinogradConv final : public WinogradKernel {
                                    filters, call.scratch + guard_offset_);
     for_each_chunk(call, own, [&](const Chunk& chunk) {
       for_each_strip(chunk, [&](const Strip& strip, int64_t tile) {
+        repairs.survey(strip);
         image_.to_points(call.inputs[0], strip, image_.all_channels(), chunk.image.from_tile(tile),
                          call.scratch);
       });
@@ -163,7 +164,7 @@ class WinogradConv final : public WinogradKernel {
       for_each_strip(chunk, [&](const Strip& strip, int64_t tile) {
         output_.to_tensor(call.outputs[0], strip, filters, chunk.output.from_tile(tile),
                           call.scratch, write_);
-        repairs.inspect(strip);
+        repairs.mend(strip);
       });
     });
     repairs.finish();

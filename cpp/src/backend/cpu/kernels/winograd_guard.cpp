@@ -2,6 +2,7 @@
 
 #include <algorithm>
 #include <cmath>
+#include <cstring>
 #include <numeric>
 #include <utility>
 
@@ -17,6 +18,8 @@ constexpr float kMostError = 1e-3F;
 /// How many standard deviations an error may reach. It also covers filters that lean on one tap.
 constexpr float kDeviations = 12;
 
+constexpr int16_t kEndOfStrip = -1;
+
 /// The variance of an error, relative to that which the transforms' `spread` gives. Each channel of
 /// a product's sum rounds once, until the product starts a new sum, and the transforms add their
 /// own roundings.
@@ -28,19 +31,20 @@ float rounding_variance(int64_t channels) {
 }  // namespace
 
 WinogradGuard::WinogradGuard(const Value& node, const Tiling& tiling, int64_t strip_width,
-                             const Routines& routines)
+                             int64_t chunk_strips, const Routines& routines)
     : routines_(routines),
       tiling_(tiling),
       relu_(node.attributes().flag("relu")),
-      strips_stack_(tiling.axes[0].points == 1 && strip_width == tiling.axes[2].tiles),
+      strips_stack_(strip_width == tiling.axes[2].tiles),
       depth_(tiling.conv.window.taps() * tiling.conv.in_channels),
       patch_stride_(spread_stride(depth_ + 1)),
       most_patches_(std::clamp<int64_t>(cache_floats() / 4 / patch_stride_, 6, kMostPatches)) {
   find_gaps(node.attributes());
   describe_survey(strip_width);
-  suspects_offset_ = kSurveyMaps * (survey_.map_floats + 2 * kLineFloats);
+  suspects_offset_ = (kSurveyMaps + 2) * map_stride();
+  const int64_t suspects = chunk_strips * (survey_.map_floats + 1);
   patches_offset_ =
-      suspects_offset_ + survey_.map_floats * int64_t{sizeof(Suspect) / sizeof(float)};
+      suspects_offset_ + round_up(suspects * sizeof(Suspect) / sizeof(float), kLineFloats);
 }
 
 /// A folded kernel has a block of channels for each pixel of a stride: input channels or, if it is
@@ -122,48 +126,72 @@ WinogradGuard::Repairs::Repairs(const WinogradGuard& guard, const Tensors& tenso
       tensors_(tensors),
       filters_(filters),
       survey_(guard.survey_),
+      suspects_(reinterpret_cast<Suspect*>(scratch + guard.suspects_offset_)),
+      unmended_(suspects_),
       patches_(scratch + guard.patches_offset_) {
   survey_.maps = scratch;
-  survey_.suspects = reinterpret_cast<Suspect*>(scratch + guard.suspects_offset_);
+  survey_.peaks = scratch + kSurveyMaps * guard.map_stride();
+  survey_.last_peaks = survey_.peaks + guard.map_stride();
+  survey_.suspects = suspects_;
 }
 
-void WinogradGuard::Repairs::inspect(const Strip& strip) {
+const float* WinogradGuard::Repairs::sample_of(const Strip& strip) const {
   const Convolution& conv = guard_.tiling_.conv;
-  const auto& axes = conv.window.axes;
-  const float* image = tensors_.image + strip.sample * axes[0].image * survey_.axes[0].image_stride;
-  const float* above = std::exchange(survey_.image, image);
+  return tensors_.image + strip.sample * conv.window.pixels() * conv.in_channels;
+}
+
+void WinogradGuard::Repairs::survey(const Strip& strip) {
+  const auto& axes = guard_.tiling_.conv.window.axes;
+  const float* above = std::exchange(survey_.image, sample_of(strip));
   const int64_t rows_above = survey_.axes[1].lines.size();
-  Place corner;
   for (size_t i = 0; i < 3; ++i) {
     StripSurvey::Axis& axis = survey_.axes[i];
-    corner[i] = strip.tile[i] * axis.outputs;
+    const int64_t corner = strip.tile[i] * axis.outputs;
     const int64_t outputs = axis.outputs * (i == 2 ? strip.tiles : 1);
-    const int64_t first = corner[i] - axes[i].pad_before;
+    const int64_t first = corner - axes[i].pad_before;
     axis.lines = {larger(0, -first), smaller(outputs + axes[i].size - 1, axes[i].image - first)};
-    axis.positions = smaller(outputs, axes[i].positions - corner[i]);
+    axis.positions = smaller(outputs, axes[i].positions - corner);
     survey_.image += larger(0, first) * axis.image_stride;
   }
   const bool follows = above != nullptr && guard_.strips_stack_ && strip.tile[1] > 0;
   survey_.shared_rows =
       follows ? Range{(survey_.image - above) / survey_.axes[1].image_stride, rows_above} : Range{};
-  const int64_t count = guard_.routines_.find_suspects(survey_);
-  for (const Suspect& suspect : std::span(survey_.suspects, count)) {
+  std::swap(survey_.peaks, survey_.last_peaks);
+  survey_.suspects += guard_.routines_.find_suspects(survey_);
+  *survey_.suspects++ = {{kEndOfStrip}};
+}
+
+void WinogradGuard::Repairs::mend(const Strip& strip) {
+  const Convolution& conv = guard_.tiling_.conv;
+  for (; unmended_->place[0] != kEndOfStrip; ++unmended_) {
     Place position;
     int64_t target = strip.sample;
     for (size_t i = 0; i < 3; ++i) {
-      position[i] = corner[i] + suspect.place[i];
-      target = target * axes[i].positions + position[i];
+      position[i] = strip.tile[i] * survey_.axes[i].outputs + unmended_->place[i];
+      target = target * conv.window.axes[i].positions + position[i];
     }
     target *= conv.out_channels;
     // The survey leaves out the taps that have gaps, so it cannot tell that those are empty.
-    if (suspect.has_empty_window && !guard_.has_gaps_) {
+    if (unmended_->has_empty_window && !guard_.has_gaps_) {
       write_bias(tensors_.result + target);
-      continue;
+    } else {
+      compute_later(sample_of(strip), position, target);
     }
-    copy_window(image, position, patches_ + waiting_ * guard_.patch_stride_);
-    targets_[waiting_++] = target;
-    if (waiting_ == guard_.most_patches_) finish();
   }
+  if (++unmended_ == survey_.suspects) unmended_ = survey_.suspects = suspects_;
+}
+
+void WinogradGuard::Repairs::compute_later(const float* image, const Place& position,
+                                           int64_t target) {
+  float* patch = patches_ + waiting_ * guard_.patch_stride_;
+  copy_window(image, position, patch);
+  const size_t bytes = guard_.depth_ * sizeof(float);
+  if (waiting_ > 0 && std::memcmp(patch, patch - guard_.patch_stride_, bytes) == 0) {
+    repeats_[repeat_count_++] = {targets_[waiting_ - 1], target};
+  } else {
+    targets_[waiting_++] = target;
+  }
+  if (waiting_ == guard_.most_patches_ || repeat_count_ == std::ssize(repeats_)) finish();
 }
 
 void WinogradGuard::Repairs::write_bias(float* output) const {
@@ -223,7 +251,10 @@ void WinogradGuard::Repairs::finish() {
          .bias = tensors_.bias != nullptr ? tensors_.bias + filters.begin : nullptr,
          .relu = guard_.relu_});
   }
-  waiting_ = 0;
+  float* result = tensors_.result + filters_.begin;
+  for (const auto& [source, target] : std::span(repeats_.data(), repeat_count_))
+    std::copy_n(result + source, filters_.size(), result + target);
+  waiting_ = repeat_count_ = 0;
 }
 
 }  // namespace cnnkit::cpu

@@ -6,12 +6,13 @@
 #pragma once
 
 #include "backend/cpu/kernels/strips.h"
+#include "base/memory.h"
 
 namespace cnnkit::cpu {
 
 class WinogradGuard {
  public:
-  WinogradGuard(const Value& node, const Tiling& tiling, int64_t strip_width,
+  WinogradGuard(const Value& node, const Tiling& tiling, int64_t strip_width, int64_t chunk_strips,
                 const Routines& routines);
 
   int64_t scratch_floats() const { return patches_offset_ + most_patches_ * patch_stride_; }
@@ -31,13 +32,16 @@ class WinogradGuard {
    public:
     Repairs(const WinogradGuard& guard, const Tensors& tensors, Range filters, float* scratch);
 
-    /// For consecutive strips, after their outputs are written. They may not be right until
-    /// `finish`.
-    void inspect(const Strip& strip);
+    /// For consecutive strips, just before their transform, which then finds them in the cache.
+    void survey(const Strip& strip);
+    /// For the same strips, once their outputs are written. These may be wrong until `finish`.
+    void mend(const Strip& strip);
     void finish();
 
    private:
     using Place = std::array<int64_t, 3>;
+    const float* sample_of(const Strip& strip) const;
+    void compute_later(const float* image, const Place& position, int64_t target);
     void write_bias(float* output) const;
     void copy_window(const float* image, const Place& position, float* patch) const;
 
@@ -45,10 +49,20 @@ class WinogradGuard {
     Tensors tensors_;
     Range filters_;
     StripSurvey survey_;
+    /// Those of the strips that are surveyed but not mended, with an end mark after each strip.
+    Suspect* suspects_;
+    const Suspect* unmended_;
     float* patches_;
     int64_t waiting_ = 0;
     /// Where each waiting output is in the result.
     std::array<int64_t, kMostPatches> targets_;
+    /// Outputs that will be copied from a waiting one, since a flat background repeats its window.
+    struct Repeat {
+      int64_t source;
+      int64_t target;
+    };
+    int64_t repeat_count_ = 0;
+    std::array<Repeat, 4 * kMostPatches> repeats_;
   };
 
  private:
@@ -59,13 +73,14 @@ class WinogradGuard {
     Integers elements;
   };
 
+  int64_t map_stride() const { return survey_.map_floats + 2 * kLineFloats; }
   void describe_survey(int64_t strip_width);
   void find_gaps(const Attributes& attributes);
 
   const Routines& routines_;
   const Tiling& tiling_;
   bool relu_;
-  /// Each strip of a picture lies right below the one before.
+  /// A strip spans the width, so the next lies right below it.
   bool strips_stack_;
   bool has_gaps_ = false;
   int64_t depth_;

@@ -48,13 +48,15 @@ int64_t measure_peaks(const StripSurvey& survey, float* peaks) {
   const auto& [depth, height, width] = survey.axes;
   const int64_t channels = survey.channels;
   const int64_t columns = width.lines.size();
-  int64_t count = survey.shared_rows.size() * columns;
-  for (int64_t at = 0; at < count; at += kLanes)
-    store_first(peaks + at, load(peaks + survey.shared_rows.begin * columns + at), count - at);
-
+  const Range shared{survey.shared_rows.begin * columns, survey.shared_rows.end * columns};
+  int64_t count = 0;
   const int64_t rows = height.lines.size();
   const int64_t together = columns * channels == height.image_stride ? rows : 1;
   for (int64_t plane = 0; plane < depth.lines.size(); ++plane) {
+    const float* known = survey.last_peaks + plane * shared.end + shared.begin;
+    for (int64_t at = 0; at < shared.size(); at += kLanes)
+      store(peaks + count + at, load(known + at));
+    count += shared.size();
     for (int64_t row = survey.shared_rows.size(); row < rows; row += together) {
       const float* pixels = survey.image + plane * depth.image_stride + row * height.image_stride;
       const int64_t run = smaller(together, rows - row) * columns;
@@ -150,54 +152,79 @@ struct Maps {
   }
 };
 
-/// Along the depth or the height, whose lines are `floats` long.
+/// Along the depth or the height, whose lines are `floats` long. The sums of all kOutputs grow side
+/// by side, since each alone would wait for its last term.
+template <int kOutputs>
 void reduce_lines(const StripSurvey::Axis& axis, int64_t floats, Maps from, Maps to) {
-  for (int64_t output = 0; output < axis.positions; ++output, to = to + floats) {
-    const float* spread = axis.transforms->spread[output];
-    for (int64_t at = 0; at < floats; at += kLanes) {
-      Vector variance = {};
-      Ints window = {};
-      for (int64_t line = 0; line < axis.points; ++line)
-        variance += spread[line] * load(from.variances + line * floats + at);
-      for (int64_t line = output + axis.taps.begin; line < output + axis.taps.end; ++line)
-        window = greater_of(window, load<Ints>(from.windows + line * floats + at));
-      store(to.variances + at, variance);
-      store(to.windows + at, as_floats(window));
+  for (int64_t at = 0; at < floats; at += kLanes) {
+    Vector variances[kOutputs] = {};
+    Ints windows[kOutputs] = {};
+    for (int64_t line = 0; line < axis.points; ++line) {
+      const Vector source = load(from.variances + line * floats + at);
+      CNNKIT_UNROLL
+      for (int i = 0; i < kOutputs; ++i) variances[i] += axis.transforms->spread[i][line] * source;
+    }
+    for (int64_t tap = axis.taps.begin; tap < axis.taps.end; ++tap) {
+      CNNKIT_UNROLL
+      for (int i = 0; i < kOutputs; ++i)
+        windows[i] = greater_of(windows[i], load<Ints>(from.windows + (i + tap) * floats + at));
+    }
+    CNNKIT_UNROLL
+    for (int i = 0; i < kOutputs; ++i) {
+      store(to.variances + i * floats + at, variances[i]);
+      store(to.windows + i * floats + at, as_floats(windows[i]));
     }
   }
 }
 
-/// Along the width, for one line of outputs. Returns the end of the suspects that it adds.
-Suspect* judge_line(const StripSurvey& survey, float allowance, Maps line, Suspect place,
-                    Suspect* suspects) {
+/// Along the width, for the kRows lines of outputs in one plane. Returns the end of the suspects.
+template <int kRows>
+Suspect* judge_lines(const StripSurvey& survey, float allowance, Maps lines, int16_t plane,
+                     Suspect* suspects) {
   const StripSurvey::Axis& width = survey.axes[2];
+  const int64_t floats = survey.map_line;
   for (int64_t at = 0; at < width.positions; at += kLanes) {
-    Vector variance = {};
-    Ints window = {};
+    Vector variances[kRows] = {};
+    Ints windows[kRows] = {};
     const float* spread = survey.spread_across + at;
-    for (int64_t away = 1 - width.outputs; away < width.points; ++away, spread += survey.map_line)
-      variance += load(spread) * load(line.variances + at + away);
-    for (int64_t tap = width.taps.begin; tap < width.taps.end; ++tap)
-      window = greater_of(window, load<Ints>(line.windows + at + tap));
-    const Ints is_sound =
-        (variance <= as_floats(window) * allowance) & (variance < __builtin_inff());
-    const uint32_t empty = lane_bits(window == 0);
-    uint32_t suspect =
-        lane_bits(~is_sound & (lane_numbers() < static_cast<int32_t>(width.positions - at)));
-    for (; suspect != 0; suspect &= suspect - 1) {
-      const int lane = __builtin_ctz(suspect);
-      *suspects++ = {{place.place[0], place.place[1], static_cast<int16_t>(at + lane)},
-                     (empty >> lane & 1U) != 0};
+    for (int64_t away = 1 - width.outputs; away < width.points; ++away, spread += floats) {
+      CNNKIT_UNROLL
+      for (int i = 0; i < kRows; ++i)
+        variances[i] += load(spread) * load(lines.variances + i * floats + at + away);
+    }
+    for (int64_t tap = width.taps.begin; tap < width.taps.end; ++tap) {
+      CNNKIT_UNROLL
+      for (int i = 0; i < kRows; ++i)
+        windows[i] = greater_of(windows[i], load<Ints>(lines.windows + i * floats + at + tap));
+    }
+    const uint32_t present = lane_bits(lane_numbers() < static_cast<int32_t>(width.positions - at));
+    CNNKIT_UNROLL
+    for (int16_t row = 0; row < kRows; ++row) {
+      const uint32_t sound = lane_bits((variances[row] <= as_floats(windows[row]) * allowance) &
+                                       (variances[row] < __builtin_inff()));
+      for (uint32_t left = present & ~sound; left != 0; left &= left - 1) {
+        const int lane = __builtin_ctz(left);
+        *suspects++ = {{plane, row, static_cast<int16_t>(at + lane)},
+                       (lane_bits(windows[row] == 0) >> lane & 1U) != 0};
+      }
     }
   }
   return suspects;
 }
 
+/// The two above for 1 to 6 lines, the most outputs of a tile.
+template <int... kIndex>
+struct Passes {
+  static constexpr decltype(&reduce_lines<1>) kReduce[] = {reduce_lines<kIndex + 1>...};
+  static constexpr decltype(&judge_lines<1>) kJudge[] = {judge_lines<kIndex + 1>...};
+};
+using AllPasses = Passes<0, 1, 2, 3, 4, 5>;
+
 int64_t find_suspects(const StripSurvey& survey) {
   const auto map = [&](int64_t number) CNNKIT_INLINE_LAMBDA {
     return survey.maps + kLineFloats + number * (survey.map_floats + 2 * kLineFloats);
   };
-  float* peaks = map(5);
+  float* peaks = survey.peaks;
   const auto [least, most] = extremes_of(peaks, measure_peaks(survey, peaks));
   if (most == 0) return 0;
   // Like channels are a trait of a whole tensor, so the first pixel tells, unless it is a stray.
@@ -216,7 +243,7 @@ int64_t find_suspects(const StripSurvey& survey) {
   const int64_t plane_floats = height.points * survey.map_line;
   Maps planes{map(0), map(0)};
   if (depth.points > 1) {
-    reduce_lines(depth, plane_floats, planes, {map(1), map(2)});
+    AllPasses::kReduce[depth.positions - 1](depth, plane_floats, planes, {map(1), map(2)});
     planes = {map(1), map(2)};
   }
   // Sums along the width reach past both ends of the lines, where they must find numbers.
@@ -226,12 +253,10 @@ int64_t find_suspects(const StripSurvey& survey) {
     store(lines.variances + height.positions * survey.map_line + at, Vector{});
   }
   Suspect* end = survey.suspects;
-  for (int64_t plane = 0; plane < depth.positions; ++plane) {
-    reduce_lines(height, survey.map_line, planes + plane * plane_floats, lines);
-    for (int64_t row = 0; row < height.positions; ++row) {
-      const Suspect place{{static_cast<int16_t>(plane), static_cast<int16_t>(row)}};
-      end = judge_line(survey, allowance, lines + row * survey.map_line, place, end);
-    }
+  for (int16_t plane = 0; plane < depth.positions; ++plane) {
+    AllPasses::kReduce[height.positions - 1](height, survey.map_line, planes + plane * plane_floats,
+                                             lines);
+    end = AllPasses::kJudge[height.positions - 1](survey, allowance, lines, plane, end);
   }
   return end - survey.suspects;
 }
