@@ -45,3 +45,10 @@ def test_a_series_of_names_is_told_to_encode():
     pandas = pytest.importorskip("pandas")
     with pytest.raises(ValueError, match=r"but it has dtype .*factorize"):
         classifier().fit(np.ones((2, 5)), pandas.Series(["cat", "dog"]))
+
+
+def test_a_softmax_along_the_width_of_channels_first_warns():
+    layer = layers.Conv2D(3, 1, activation="softmax", data_format="channels_first")
+    with pytest.warns(UserWarning, match=r"Softmax\(axis=1\)"):
+        scores = layer(np.ones((1, 2, 4, 5)))
+    np.testing.assert_allclose(scores.sum(-1), 1, rtol=1e-6)

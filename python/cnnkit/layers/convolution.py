@@ -1,5 +1,6 @@
 """Convolutions over 1 to 3 spatial axes."""
 
+import warnings
 from typing import Any, ClassVar
 
 from cnnkit import activations, ops
@@ -71,6 +72,12 @@ class BaseConv(WeightedLayer):
         filters = self._add_kernels(channels)
         self.bias = self._add_described("bias", (filters,)) if self.use_bias else None
         self.input_spec = InputSpec(ndim=self.rank + 2, axes={axis: channels})
+        if axis == 1 and self.activation in (activations.softmax, activations.log_softmax):
+            warnings.warn(
+                f"{self.name!r} has its channels first, but its softmax runs along the last axis, "
+                "as in Keras. For classes, leave the activation out and add `Softmax(axis=1)`.",
+                stacklevel=2,
+            )
 
     def call(self, inputs: Any) -> Any:
         activation = activations.get(self.activation)
