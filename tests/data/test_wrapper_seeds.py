@@ -1,5 +1,4 @@
 import random
-import threading
 from concurrent.futures import ThreadPoolExecutor
 
 import joblib
@@ -7,6 +6,7 @@ import numpy as np
 import pytest
 from sklearn.datasets import load_iris
 from sklearn.model_selection import ShuffleSplit, cross_val_score
+from sklearn.utils import check_random_state
 
 import cnnkit as keras
 from cnnkit import _seeds, layers
@@ -14,15 +14,10 @@ from cnnkit.wrappers import KerasClassifier
 
 X, Y = load_iris(return_X_y=True)
 
-needs_a_reentrant_lock = pytest.mark.skipif(
-    not isinstance(np.random.get_bit_generator().lock, type(threading.RLock())),
-    reason="this NumPy cannot make other threads wait for its global generator",
-)
 
-
-def build(then=lambda: None):
+def build(random_state, then=lambda: None):
     def drawn(shape, dtype=None):
-        return np.random.normal(size=shape) * random.random()
+        return check_random_state(random_state).normal(size=shape)
 
     then()
     body = [layers.Dense(5, kernel_initializer=drawn), layers.Dropout(0.3)]
@@ -50,11 +45,10 @@ def test_a_seeded_fit_repeats_and_leaves_the_generators_alone(state):
     assert losses(state(1)) == first != losses(state(2))
 
 
-def test_nor_do_a_failure_or_a_build_function_that_seeds_move_them():
+def test_nor_does_a_failure_move_them():
     before = global_states()
-    losses(1, then=lambda: keras.utils.set_random_seed(3))
     with pytest.raises(ZeroDivisionError):
-        losses(1, then=lambda: np.random.rand() + 1 / 0)
+        losses(1, then=lambda: 1 / 0)
     with pytest.raises(ValueError, match="validation_freq"):
         losses(1, validation_freq=0)
     assert global_states() == before
@@ -79,7 +73,18 @@ def test_fits_in_threads_repeat():
     assert global_states() == before
 
 
-@needs_a_reentrant_lock
+def test_other_threads_draw_freely_during_a_build():
+    expected, drawn = np.random.RandomState(4).rand(2).tolist(), []
+    np.random.seed(4)
+    with ThreadPoolExecutor(2) as threads:
+
+        def wait_for_a_draw():
+            drawn.append(threads.submit(np.random.rand).result(timeout=60))
+
+        threads.submit(losses, 1, then=wait_for_a_draw).result()
+    assert [*drawn, np.random.rand()] == expected
+
+
 def test_a_search_in_threads_gets_the_splits_that_it_would_without_them():
     def splits(**options):
         np.random.seed(0)

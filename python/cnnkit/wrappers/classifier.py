@@ -24,7 +24,7 @@ class KerasClassifier(ClassifierMixin, Estimator):
         build_fn: Another name for `model`.
         epochs: Passed to `Model.fit`.
         batch_size: Passed to `Model.fit` and `Model.predict`.
-        random_state: Makes `fit` repeatable, and leaves the global generators as they were.
+        random_state: Makes `fit` repeatable, and leaves the global generators alone.
         model: A function that returns a new model, or a model to copy. If the function has a
             parameter `input_shape` or `n_outputs` with no default, that gets the shape of a sample
             or the number of classes. `meta` gets a dict of such facts.

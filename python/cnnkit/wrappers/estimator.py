@@ -17,7 +17,6 @@ from cnnkit.data.splitting import held_out_rows
 from cnnkit.ops.weight import Weight
 from cnnkit.training.columns import Columns
 from cnnkit.wrappers.recipe import Recipe, declared_by
-from cnnkit.wrappers.seeding import borrowed_generators
 
 _OWN_PARAMETERS = ("build_fn", "model", "epochs", "batch_size", "random_state")
 # By `id`, since `==` on weights compares their elements.
@@ -75,15 +74,9 @@ class Estimator(BaseEstimator):
         meta |= {"n_features_in_": X.shape[1], "X_shape_": X.shape, "X_dtype_": X.dtype}
         meta |= {"n_outputs_expected_": 1, "y_ndim_": y.ndim, "y_dtype_": y.dtype}
         facts = {"input_shape": X.shape[1:], "n_outputs": outputs, "meta": meta}
-        seeded: Any = contextlib.nullcontext()
-        lent: Any = contextlib.nullcontext()
-        if self.random_state is not None:
-            seed = int(check_random_state(self.random_state).randint(2**31))
-            seeded, lent = own_seeds(seed), borrowed_generators(seed)
-        with seeded:
-            with lent:
-                self.model_ = recipe.build(facts)
-                self._inspect_model(X[:1], self.model_.predict(X[:1], verbose=0))
+        with self._seeded():
+            self.model_ = recipe.build(facts)
+            self._inspect_model(X[:1], self.model_.predict(X[:1], verbose=0))
             if frames.is_pandas(given):
                 columns = Columns(self.model_)
                 X = columns.without_pandas(given.infer_objects(), "x", ())
@@ -116,6 +109,11 @@ class Estimator(BaseEstimator):
 
     def _recipe(self) -> Recipe:
         return Recipe(self.get_params(deep=False))
+
+    def _seeded(self) -> contextlib.AbstractContextManager[None]:
+        if self.random_state is None:
+            return contextlib.nullcontext()
+        return own_seeds(int(check_random_state(self.random_state).randint(2**31)))
 
     def _train(self, X: NDArray[Any], y: NDArray[Any], settings: dict[str, Any]) -> None:
         trainable = self.model_.trainable_weights
