@@ -111,6 +111,27 @@ def test_a_build_function_may_have_a_parameter_named_model():
     assert isinstance(estimator.model_.optimizer, keras.optimizers.Adam)
 
 
+@pytest.mark.parametrize("name", ["build_fn", "model"])
+def test_the_parameters_are_those_that_were_given(name):
+    estimator = clone(KerasClassifier(**{name: compiled}))
+    defaults = {"build_fn": None, "epochs": 1, "batch_size": 32, "random_state": None}
+    assert (estimator.get_params(), estimator.model) == (defaults | {name: compiled}, compiled)
+    for other in ("build_fn", "model"):
+        replaced = clone(estimator).set_params(**{other: bare}, units=6, loss=SPARSE, verbose=0)
+        assert replaced.fit(X, Y).model_.layers[1].units == 6
+
+
+def test_a_build_function_keeps_its_own_names_and_defaults():
+    def build(meta=None, params=(1, 2), model="vgg", **others):
+        calls.append((params, model, others))
+        return compiled(meta)
+
+    calls = []
+    fitted(build, model=None, depth=2)
+    fitted(lambda meta, **options: build(meta, **options), model="resnet")
+    assert calls == [((1, 2), None, {"depth": 2}), ((1, 2), "resnet", {})]
+
+
 @pytest.mark.parametrize(
     ("params", "message"),
     [

@@ -1,3 +1,7 @@
+import pickle
+from decimal import Decimal
+from pathlib import Path
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -9,10 +13,12 @@ from sklearn.preprocessing import StandardScaler
 from sklearn.utils.estimator_checks import parametrize_with_checks
 
 import cnnkit as keras
+from cnnkit import layers
 from cnnkit.wrappers import KerasClassifier, KerasRegressor
 
 X, Y = make_blobs(90, centers=[[0, 3], [3, 0], [-2, -2]], cluster_std=0.5, random_state=0)
 NAMES = np.array(["dog", "cat", "owl"])[Y]
+FORMAT_1 = Path(__file__).parents[1] / "saving" / "format_1"
 
 
 def build(n_outputs, rate=0.05, activation="softmax", loss="sparse_categorical_crossentropy"):
@@ -184,8 +190,41 @@ def test_columns_are_matched_by_name():
     assert fitted.history_["val_loss"][-1] < 0.1
     np.testing.assert_array_equal(fitted.predict_proba(shuffled), fitted.predict_proba(frame))
     assert fitted.model_.predict_classes(frame[["b", "a"]]).tolist() == Y.tolist()
-    with pytest.raises(ValueError, match=r"lacks the column.*'b'"):
+    with pytest.raises(ValueError, match="now missing:\n- b"):
         fitted.predict(frame[["a"]])
+
+
+@pytest.mark.parametrize("names", [["0", "1"], [2001, 2002]])
+def test_so_are_columns_whose_names_are_numbers(names):
+    frame = pd.DataFrame(X, columns=names)
+    assert classifier().fit(frame, Y, validation_split=0.2).score(frame[names[::-1]], Y) == 1
+
+
+def test_columns_reach_an_adapted_layer_in_its_order():
+    frame, scaling = pd.DataFrame(X + np.array([0, 50]), columns=["a", "b"]), layers.Normalization()
+    scaling.adapt(frame[["b", "a"]])
+    model = keras.Sequential([scaling, layers.Dense(3, "softmax")])
+    model.compile(keras.optimizers.Adam(0.05), "sparse_categorical_crossentropy")
+    fitted = KerasClassifier(lambda: model, 20, verbose=0).fit(frame, Y)
+    assert fitted.score(frame, Y) == 1
+    assert fitted.model_.predict_classes(frame.to_numpy()[:, ::-1]).tolist() == Y.tolist()
+
+
+@pytest.mark.parametrize("spell", [str, Decimal])
+def test_columns_that_spell_numbers(spell):
+    frame = pd.DataFrame(X, columns=["a", "b"])
+    spelt = frame.assign(a=frame.a.map(spell))
+    chances = [classifier().fit(each, Y).predict_proba(each) for each in (frame, spelt)]
+    np.testing.assert_array_equal(*chances)
+
+
+def test_a_classifier_that_was_pickled_by_the_first_release():
+    fitted, columns, chances = pickle.loads((FORMAT_1 / "classifier.pickle").read_bytes())
+    frame = pd.DataFrame(columns)
+    for each in (frame, frame[["b", "a"]]):
+        np.testing.assert_allclose(fitted.predict_proba(each), chances, atol=1e-6)
+    assert fitted.predict(frame).tolist() == ["dog", "cat", "owl"]
+    assert clone(fitted).set_params(build_fn=build).fit(X, Y).score(X, Y) == 1
 
 
 def held_out(estimator, y, monkeypatch, **options):

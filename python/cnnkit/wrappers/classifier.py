@@ -21,13 +21,12 @@ class KerasClassifier(ClassifierMixin, Estimator):
     Labels may be of any type, or rows of 0 and 1. They are encoded as the model's loss needs.
 
     Args:
-        build_fn: Another name for `model`.
+        build_fn: A function that returns a new model, or a model to copy. It may also be given as
+            `model=`. If the function has a parameter `input_shape` or `n_outputs` with no default,
+            that gets the shape of a sample or the number of classes. `meta` gets a dict of facts.
         epochs: Passed to `Model.fit`.
         batch_size: Passed to `Model.fit` and `Model.predict`.
         random_state: Makes `fit` repeatable, and leaves the global generators alone.
-        model: A function that returns a new model, or a model to copy. If the function has a
-            parameter `input_shape` or `n_outputs` with no default, that gets the shape of a sample
-            or the number of classes. `meta` gets a dict of such facts.
         **params: Arguments of that function, `Model.compile` and `Model.fit`, and SciKeras's routed
             names such as `model__units` and `optimizer__learning_rate`.
 
@@ -47,7 +46,7 @@ class KerasClassifier(ClassifierMixin, Estimator):
             chances = probabilities.of_each(outputs, self._head)
             return np.hstack([1 - chances, chances])
         read = probabilities.of_one_among if self._exclusive else probabilities.of_each
-        return read(outputs[:, self._units], self._head)
+        return read(outputs[:, self._units()], self._head)
 
     def predict(self, X: Any, **options: Any) -> NDArray[Any]:
         """Returns the most likely labels, in the form that `fit` was given."""
@@ -85,12 +84,8 @@ class KerasClassifier(ClassifierMixin, Estimator):
         )
         if not (self._width == count or has_spare_units or is_binary):
             raise ValueError(mismatch)
-        #: The unit that stands for each class.
-        self._units = np.arange(count)
         if has_spare_units:  # As when a fold lacks a rare class.
             warn(f"{mismatch} The spare units are left out of predictions.")
-            if set(self.classes_.tolist()) <= set(range(self._width)):
-                self._units = self.classes_.astype(np.intp)
         head = model._programs.predictor(model, sample).head(model)
         loss = model._compiled_objective("fit").scoring(model.output_names).outputs[0].loss
         self._head = probabilities.probed(head, loss, self._width)
@@ -106,7 +101,7 @@ class KerasClassifier(ClassifierMixin, Estimator):
         if not self._exclusive:
             return y
         numbers = self._numbers(y.ravel()) if self._indicator_dtype is None else y.argmax(axis=1)
-        units = self._units[numbers]
+        units = self._units()[numbers]
         if self._head.sparse or self._width == 1:
             return units
         return utils.to_categorical(units, self._width)
@@ -114,12 +109,17 @@ class KerasClassifier(ClassifierMixin, Estimator):
     def _translated(self, settings: dict[str, Any]) -> dict[str, Any]:
         weights = settings.get("class_weight")
         if isinstance(weights, Mapping):
-            units = dict(zip(self.classes_.tolist(), self._units.tolist(), strict=True))
+            units = dict(zip(self.classes_.tolist(), self._units().tolist(), strict=True))
             # A fold may lack a class. A stray key is a slip only if it leaves one unweighted.
             if not units.keys() <= weights.keys():
                 self._check_known(weights)
             settings["class_weight"] = {units[k]: w for k, w in weights.items() if k in units}
         return settings
+
+    def _units(self) -> NDArray[np.intp]:
+        """The unit that stands for each class. Class numbers keep theirs if some are missing."""
+        are_numbers = set(self.classes_.tolist()) <= set(range(self._width))
+        return self.classes_.astype(np.intp) if are_numbers else np.arange(len(self.classes_))
 
     def _numbers(self, labels: NDArray[Any]) -> NDArray[np.intp]:
         self._check_known(labels.tolist())

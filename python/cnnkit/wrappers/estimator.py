@@ -15,10 +15,9 @@ from cnnkit._seeds import draw_seed, own_seeds
 from cnnkit.data import frames
 from cnnkit.data.splitting import held_out_rows
 from cnnkit.ops.weight import Weight
-from cnnkit.training.columns import Columns
-from cnnkit.wrappers.recipe import Recipe, declared_by
+from cnnkit.wrappers.recipe import Recipe, options_for, takes
 
-_OWN_PARAMETERS = ("build_fn", "model", "epochs", "batch_size", "random_state")
+_OWN_PARAMETERS = ("build_fn", "epochs", "batch_size", "random_state")
 # By `id`, since `==` on weights compares their elements.
 _trained_weights: "weakref.WeakValueDictionary[int, Weight]" = weakref.WeakValueDictionary()
 
@@ -32,16 +31,18 @@ class Estimator(BaseEstimator):
         epochs: int = 1,
         batch_size: int = 32,
         random_state: Any = None,
-        *,
-        model: Any = None,
         **params: Any,
     ) -> None:
         self.build_fn = build_fn
-        self.model = model
         self.epochs = epochs
         self.batch_size = batch_size
         self.random_state = random_state
         self._params = params
+
+    @property
+    def model(self) -> Any:
+        """The build function or model, by SciKeras's name."""
+        return self._params.get("model") if self.build_fn is None else self.build_fn
 
     def get_params(self, deep: bool = True) -> dict[str, Any]:
         """Returns the estimator's own parameters and the further ones that it was given."""
@@ -50,20 +51,20 @@ class Estimator(BaseEstimator):
     def set_params(self, **params: Any) -> Any:
         """Sets parameters of the estimator, the build function, `compile` or `fit`, by name."""
         own = {name: params.pop(name) for name in _OWN_PARAMETERS if name in params}
-        # They are two names for one thing, so a search may use either.
-        if "model" not in declared_by(own.get("build_fn", self.build_fn)):
-            for name, other in (("model", "build_fn"), ("build_fn", "model")):
-                if callable(own.get(name)):
-                    own.setdefault(other, None)
+        # `model` and `build_fn` name one thing, so a search may replace either with the other.
+        if self.build_fn is None and own.get("build_fn") is not None:
+            self._params = {name: value for name, value in self._params.items() if name != "model"}
+        if callable(params.get("model")) and not takes(self.build_fn, "model"):
+            own.setdefault("build_fn", None)
         super().set_params(**own)
-        if new := params.keys() - self._params.keys():
-            self._recipe().check_names(new)
+        if new := params.keys() - self._params.keys() - {"model"}:
+            Recipe(self.get_params(deep=False) | params).check_names(new)
         self._params = self._params | params
         return self
 
     def fit(self, X: Any, y: Any, sample_weight: Any = None, **options: Any) -> Any:
         """Builds a new model and trains it. `options` go to `Model.fit`."""
-        recipe = self._recipe()
+        recipe = Recipe(self.get_params(deep=False))
         recipe.check_names(self._params)
         # A fit that fails must not leave an untrained model that passes for the last one.
         self.__dict__.pop("history_", None)
@@ -77,14 +78,10 @@ class Estimator(BaseEstimator):
         with self._seeded():
             self.model_ = recipe.build(facts)
             self._inspect_model(X[:1], self.model_.predict(X[:1], verbose=0))
-            if frames.is_pandas(given):
-                columns = Columns(self.model_)
-                X = columns.without_pandas(given.infer_objects(), "x", ())
-                columns.remember()
-            settings = recipe.options("fit") | options
+            settings = options_for("fit", self.get_params(deep=False)) | options
             if sample_weight is not None:
                 settings["sample_weight"] = sample_weight
-            self._train(X, y, settings)
+            self._train(_with_names(X, given), y, settings)
         return self
 
     def __sklearn_is_fitted__(self) -> bool:
@@ -107,15 +104,12 @@ class Estimator(BaseEstimator):
     def _translated(self, settings: dict[str, Any]) -> dict[str, Any]:
         return settings
 
-    def _recipe(self) -> Recipe:
-        return Recipe(self.get_params(deep=False))
-
     def _seeded(self) -> contextlib.AbstractContextManager[None]:
         if self.random_state is None:
             return contextlib.nullcontext()
         return own_seeds(int(check_random_state(self.random_state).randint(2**31)))
 
-    def _train(self, X: NDArray[Any], y: NDArray[Any], settings: dict[str, Any]) -> None:
+    def _train(self, X: Any, y: NDArray[Any], settings: dict[str, Any]) -> None:
         trainable = self.model_.trainable_weights
         if any(id(weight) in _trained_weights for weight in trainable):
             raise ValueError(
@@ -161,18 +155,23 @@ class Estimator(BaseEstimator):
         return held
 
     def _checked(self, X: Any) -> Any:
-        if not frames.is_pandas(X) or X.ndim != 2:
-            return validate_data(self, X, allow_nd=True, reset=False)
-        # The model's rules for columns hold here, where scikit-learn would refuse another order.
-        X = Columns(self.model_).without_pandas(X.infer_objects(), "x", ())
-        if X.shape[1] != self.n_features_in_:
-            raise ValueError(f"X has {X.shape[1]} features, but `fit` had {self.n_features_in_}.")
-        return check_array(X, estimator=self, input_name="X")
+        # As for a model, columns go by name, where scikit-learn would refuse another order.
+        names, known = list(getattr(X, "columns", ())), list(getattr(self, "feature_names_in_", ()))
+        if known and names != known and set(known) <= set(names):
+            X = X[known]
+        return _with_names(validate_data(self, X, allow_nd=True, reset=False), X)
 
     def _outputs(self, X: Any, options: dict[str, Any]) -> NDArray[np.float64]:
         check_is_fitted(self)
-        options = {"verbose": 0} | self._recipe().options("predict") | options
+        options = {"verbose": 0} | options_for("predict", self.get_params(deep=False)) | options
         return np.asarray(self.model_.predict(self._checked(X), **options), np.float64)
+
+
+def _with_names(numbers: NDArray[Any], given: Any) -> Any:
+    """A DataFrame's numbers under its column names, which the model and adapted layers go by."""
+    if not frames.column_names(given):
+        return numbers
+    return type(given)(numbers, columns=given.columns, copy=False)
 
 
 def _checked_weights(sample_weight: Any, count: int) -> Any:

@@ -23,59 +23,58 @@ _FAMILIES = {"optimizer": optimizers.get, "loss": losses.get, "metrics": metrics
 _ROUTES = ("model", "callbacks", *_OPTIONS, *_FAMILIES)
 
 
-def declared_by(function: Any) -> Mapping[str, inspect.Parameter]:
-    """The parameters of a build function. Anything else has none."""
-    is_function = callable(function) and not isinstance(function, Layer)
-    return inspect.signature(function).parameters if is_function else {}
+def takes(function: Any, name: str) -> bool:
+    """Whether a build function accepts an argument of this name."""
+    declared = _declared_by(function)
+    return name in declared or any(each.kind == each.VAR_KEYWORD for each in declared.values())
+
+
+def options_for(method: str, params: Mapping[str, Any]) -> dict[str, Any]:
+    """The arguments for "fit" or "predict" among an estimator's parameters."""
+    shared = _OPTIONS["fit"] if method == "fit" else {"batch_size"}
+    options = {name: value for name, value in params.items() if name in shared}
+    options |= _routed(params, method)
+    settings = _routed(params, "callbacks") if method == "fit" else {}
+    if settings or options.get("callbacks") is not None:
+        made = _made("callbacks", options.get("callbacks"), settings)
+        options["callbacks"] = list(made.values()) if isinstance(made, dict) else made
+    return options
 
 
 class Recipe:
-    """How to make and run a model, read from the result of an estimator's `get_params`."""
+    """How to make a model, read from the result of an estimator's `get_params`."""
 
     def __init__(self, params: Mapping[str, Any]) -> None:
         self._params = dict(params)
-        self._source, model = self._params.pop("build_fn"), self._params.pop("model")
+        self._source = self._params.pop("build_fn")
         if self._source is None:
-            self._source = model
-        elif model is not None and "model" in declared_by(self._source):
-            self._params["model"] = model
-        elif model is not None:
+            self._source = self._params.pop("model", None)
+        elif self._params.get("model") is not None and not takes(self._source, "model"):
             raise ValueError("Give `model` or `build_fn`, which is the first argument, not both.")
         if not callable(self._source):
             raise TypeError(
                 f"`model` must be a model, or a function that returns a new one, "
                 f"but got {self._source!r}."
             )
-        self._declared = declared_by(self._source)
-        self._takes_any_name = any(p.kind == p.VAR_KEYWORD for p in self._declared.values())
+        self._declared = _declared_by(self._source)
+        self._required = {name for name, p in self._declared.items() if p.default is p.empty}
 
     def check_names(self, names: Iterable[str]) -> None:
         """Raises for a name that nothing would receive."""
-        known = {*self._declared, *_OPTIONS["fit"], *_COMPILE_OPTIONS}
+        known = {"model", *self._declared, *_OPTIONS["fit"], *_COMPILE_OPTIONS}
         known |= {f"model__{name}" for name in self._declared}
         known |= {f"{method}__{name}" for method in _OPTIONS for name in _OPTIONS[method]}
         # These are handed whatever they are given, and refuse it themselves.
         open_routes = {"callbacks", *_FAMILIES}
-        is_open = self._takes_any_name or "params" in self._declared
         for name in names:
             route = _route(name)
+            is_open = takes(self._source, name) or "params" in self._required
             if name in known or route in open_routes or (is_open and route not in _OPTIONS):
                 continue
             raise ValueError(
                 f"{name!r} is a parameter of neither the build function, `compile` nor `fit`."
                 f"{suggestion(name, known)} The build function has {list(self._declared)}."
             )
-
-    def options(self, method: str) -> dict[str, Any]:
-        """The arguments for "fit" or "predict"."""
-        shared = _OPTIONS["fit"] if method == "fit" else {"batch_size"}
-        options = {name: value for name, value in self._params.items() if name in shared}
-        options |= _routed(self._params, method)
-        settings = _routed(self._params, "callbacks") if method == "fit" else {}
-        if settings or options.get("callbacks") is not None:
-            made = _made("callbacks", options.get("callbacks"), settings)
-            options["callbacks"] = list(made.values()) if isinstance(made, dict) else made
-        return options
 
     def build(self, facts: Mapping[str, Any]) -> Model:
         """A new compiled model. `facts` go to those parameters that have no default."""
@@ -90,20 +89,17 @@ class Recipe:
         return model
 
     def _arguments(self, facts: Mapping[str, Any]) -> dict[str, Any]:
+        not_passed = {"random_state", *_OPTIONS["fit"]}
         given = {
             name: value
             for name, value in self._params.items()
             if name in self._declared
-            or (
-                self._takes_any_name
-                and not _route(name)
-                and name not in {"random_state", *_OPTIONS["fit"]}
-            )
+            or (takes(self._source, name) and not _route(name) and name not in not_passed)
         } | _routed(self._params, "model")
         arguments = {name: _fresh(value) for name, value in given.items()}
-        required = {name for name, p in self._declared.items() if p.default is p.empty}
-        # SciKeras passes these three whether or not they have a default.
-        required |= self._declared.keys() & {"meta", "params", "compile_kwargs"}
+        # Functions written for SciKeras may give these two the default None.
+        optional = {name for name, each in self._declared.items() if each.default is None}
+        required = self._required | (optional & {"meta", "compile_kwargs"})
         offered = {**facts, "params": dict(self._params)}
         if "compile_kwargs" in required:
             offered["compile_kwargs"] = self._compile_options({}, {})
@@ -132,6 +128,11 @@ class Recipe:
             if (settings := _routed(self._params, name)) or options[name] is not chosen.get(name):
                 options[name] = _made(name, options[name], settings)
         return options | {"optimizer": optimizers.get(options["optimizer"])}
+
+
+def _declared_by(function: Any) -> Mapping[str, inspect.Parameter]:
+    is_function = callable(function) and not isinstance(function, Layer)
+    return inspect.signature(function).parameters if is_function else {}
 
 
 def _route(name: str) -> str | None:
