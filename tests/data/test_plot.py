@@ -147,7 +147,7 @@ def test_validation_is_drawn_at_the_epochs_that_had_it(frequency, epochs):
 
 def test_a_log_read_as_a_table():
     table = pd.DataFrame({"epoch": [4, 5, 6], "loss": [3, 2, 1], "val_loss": [np.nan, 5, np.nan]})
-    (axes,) = plot.history(table).axes
+    (axes,) = plot.history(table.assign(stage="warm-up")).axes
     assert axes.lines[1].get_xydata().tolist() == [[6, 5]]
 
 
@@ -170,6 +170,15 @@ def test_every_plot_draws_in_the_axes_that_it_is_given(rng):
     assert (plt.get_fignums(), figure.get_suptitle()) == ([figure.number], "")
     with pytest.raises(ValueError, match="has 3 panels, but `ax` has 2"):
         plot.history({"a": [1], "b": [1], "c": [1]}, ax=panels[0, :2])
+
+
+def test_titles_in_one_axes_do_not_overlap(rng):
+    figure, axes = plt.subplots(figsize=(4, 4))
+    plot.wrong_predictions(rng.random((30, 5, 5)), ["nodule"] * 30, ["healthy"] * 30, ax=axes)
+    figure.canvas.draw()
+    boxes = [each.title.get_window_extent() for each in axes.child_axes]
+    assert [box.count_overlaps(boxes) for box in boxes] == [1] * 24
+    assert axes.get_title() == "30 wrong out of 30"
 
 
 def test_two_models_in_one_panel():

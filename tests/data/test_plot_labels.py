@@ -48,7 +48,7 @@ def test_several_classes_of_any_values(labels, rng):
         ([1, 3], "xyz", "xyz"),
         (["c", "a"], "cba", "cba"),
         ([10, 30], np.array([10, 20, 30]), ["10", "20", "30"]),
-        ([7, 5], {7: "x", 6: "y", 5: "z"}, "xyz"),
+        ([5, 7], {7: "z", 6: "y", 5: "x"}, "xyz"),
         (pd.Categorical(["a", "c"], list("abc")), None, "abc"),
         (pd.DataFrame([[1, 0, 0], [0, 0, 1]], columns=list("pqr")), None, "pqr"),
     ],
@@ -101,6 +101,36 @@ def test_what_could_be_read_in_two_ways_warns():
     assert matrix([0, 0, 1], [-0.1, 0.1, 1.1], threshold=0.5)[1] == [[2, 0], [0, 1]]
     with pytest.warns(UserWarning, match="order of y_true's categories"):
         assert matrix(pd.Categorical(list("ba"), list("ba")), np.eye(2))[1] == [[1, 0], [0, 1]]
+
+
+@pytest.mark.parametrize(
+    ("truth", "class_names"),
+    [
+        ([0, 1], {1: "sick", 0: "well"}),
+        ([-1, 1], {1: "sick", -1: "well"}),
+        (["n", "p"], {"p": "sick", "n": "well"}),
+        ([0, 1], {"1": "sick", "0": "well"}),
+        ([0, 1], {"sick": 1, "well": 0}),
+        (["well", "sick"], {"sick": 1, "well": 0}),
+    ],
+)
+def test_a_dict_of_names_may_be_in_any_order(truth, class_names):
+    assert matrix(truth, [0.1, 0.9], class_names) == (["well", "sick"], [[1, 0], [0, 1]])
+    assert legend_of(plot.roc_curve(truth, [0.1, 0.9], class_names).axes[0]) == ["sick: AUC 1.000"]
+
+
+def test_class_numbers_keep_their_columns():
+    truth, perfect = [2, 1, 0], np.eye(3)
+    assert matrix(truth, perfect[truth], truth) == (list("210"), perfect.tolist())
+    assert matrix(pd.Categorical(truth, truth), perfect[truth])[1] == perfect.tolist()
+    assert matrix(truth, pd.DataFrame(perfect, columns=truth))[1] == perfect.tolist()
+
+
+def test_a_model_of_signed_labels_divides_them_at_zero():
+    model = keras.Sequential([keras.Input((1,)), layers.Activation("tanh")])
+    model.compile("sgd", "mse")
+    batches = [(np.array([[-2.0], [0.3], [2.0]]), np.array([-1, 1, 1]))]
+    assert matrix(batches, model)[1] == [[1, 0], [0, 2]]
 
 
 def test_many_classes_keep_their_names():

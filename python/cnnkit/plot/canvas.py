@@ -50,6 +50,7 @@ def grid(
         )
     if len(given) == 1 and count > 1:
         given[0].set_axis_off()
+        set_title(given[0], title or "")
         columns = math.ceil(math.sqrt(count))
         rows = math.ceil(count / columns)
         # The top of each cell is left for its title.
@@ -63,7 +64,11 @@ def grid(
 
 def set_title(axes: "Axes", title: str, **style: Any) -> None:
     """Titles a panel with text that holds users' names."""
-    axes.set_title(title, **verbatim([title]), **style)
+    text = axes.set_title(title, **verbatim([title]), **style)
+    # No layout makes room between the parts of one Axes.
+    if title and axes.get_axes_locator() is not None:
+        room = axes.get_position(original=True).width * axes.figure.bbox.width / axes.figure.dpi
+        text.set_fontsize(min(float(text.get_fontsize()), room / inches([title], 1)))
 
 
 def named_line(axes: "Axes", across: ArrayLike, up: ArrayLike, name: str, **style: Any) -> None:

@@ -1,6 +1,6 @@
 """Where in its input a classifier finds the evidence for a class."""
 
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
@@ -13,6 +13,7 @@ from cnnkit.ops.tensor import Tensor, apply, placeholder
 from cnnkit.plot.canvas import grid, inches, is_one_axes, set_title, show_picture
 from cnnkit.plot.geometry import Geometry
 from cnnkit.plot.inspection import find_layer
+from cnnkit.plot.labels import read_names
 from cnnkit.plot.samples import names_of, pictures_for
 from cnnkit.training.gradients import logits_of
 from cnnkit.training.programs import traced, values_of
@@ -82,13 +83,12 @@ def grad_cam(
     found = list(_evidence(model, parts, layer, class_index, method))
     if found[0].heat.ndim > 2:
         raise ValueError("plot.grad_cam cannot draw a volume. Draw slices of `grad_cam_array`.")
-    names = names_of(image, class_names)
-    if not isinstance(names, Mapping):
-        fits = names is not None and len(names) == found[0].class_count
-        # A folder's classes need not be the model's.
-        if class_names is not None and not fits:
+    names = read_names(names_of(image, class_names))
+    if isinstance(names, list) and len(names) != found[0].class_count:
+        if class_names is not None:
             raise ValueError(f"There are {found[0].class_count} classes, but {len(names)} names.")
-        names = dict(enumerate(names if fits else ()))
+        names = None  # A folder's classes need not be the model's.
+    names = names if isinstance(names, dict) else dict(enumerate(names or ()))
     titles = [
         f"{names.get(each.class_index, f'class {each.class_index}')}, at {each.layer_name}"
         + ("" if each.heat.any() else ": no evidence")

@@ -9,10 +9,7 @@ from numpy.typing import NDArray
 
 from cnnkit._warnings import warn
 
-_NAME_THE_CLASSES = (
-    "List every label in `class_names`, in the order of the model's classes, or give a dict from "
-    "each label to its name."
-)
+_NAME_THE_CLASSES = "List every label in `class_names`, in the order of the model's classes."
 
 
 @dataclass
@@ -42,7 +39,6 @@ class Labels:
     def __init__(
         self, y_true: Any, y_pred: Any, class_names: Any, cut: float | None = None
     ) -> None:
-        self._known_cut = cut
         self._truth, self._predicted = _table(y_true, "y_true"), _table(y_pred, "y_pred")
         widths = self._truth.shape[1], self._predicted.shape[1]
         if len(self._truth) != len(self._predicted) or 1 < min(widths) < max(widths):
@@ -52,13 +48,15 @@ class Labels:
             )
         #: The number of classes, if there is a column for each.
         self._width = max(widths) if max(widths) > 1 else None
-        self._names = class_names if isinstance(class_names, Mapping | None) else list(class_names)
+        self._names = read_names(class_names)
         self._headings = [list(y.columns) for y in (y_pred, y_true) if hasattr(y, "columns")]
         categories = getattr(getattr(y_true, "dtype", None), "categories", None)
         self._categories = [] if categories is None else categories.tolist()
         self._is_rows = widths[0] > 1
         self._labels = self._truth.argmax(axis=1) if self._is_rows else self._truth[:, 0]
         self._present = _distinct(self._labels)
+        # A model that learnt -1 and 1 by squared error does not divide them at 0.5.
+        self._known_cut = None if cut and -1 in self._present else cut
 
     def outcomes(self, threshold: float | None) -> Outcomes:
         """One true and one predicted class for each sample."""
@@ -133,14 +131,18 @@ class Labels:
     def _stated_order(self, count: int | None) -> list[Any] | None:
         """The classes, if the names, a table's headings or pandas's categories list them."""
         for listing in (self._names or (), *self._headings, self._categories):
-            if set(self._present) <= set(listing) and count in (None, len(listing)):
-                listed = list(listing)
-                if listing is self._categories and count and listed != _distinct(listed):
-                    warn(
-                        f"The scores are read in the order of y_true's categories, {listed}, but "
-                        f"scikit-learn would sort them. {_NAME_THE_CLASSES}"
-                    )
-                return listed
+            if not set(self._present) <= set(listing) or count not in (None, len(listing)):
+                continue
+            listed, numbers = list(listing), list(range(len(listing)))
+            is_heading = any(listing is each for each in self._headings)
+            if set(listed) == set(numbers) and not is_heading:
+                return sorted(listed)
+            if listing is self._categories and count and listed != _distinct(listed):
+                warn(
+                    f"The scores are read in the order of y_true's categories, {listed}, but "
+                    f"scikit-learn would sort them. {_NAME_THE_CLASSES}"
+                )
+            return listed
         return None
 
     def _holds_scores(self, column: NDArray[Any]) -> bool:
@@ -204,7 +206,7 @@ class Labels:
     def _titles(self, classes: list[Any]) -> list[Any]:
         names = self._names
         if isinstance(names, Mapping):
-            return [names.get(label, label) for label in classes]
+            return [names.get(label, names.get(str(label), label)) for label in classes]
         if names is None:
             is_table = self._is_rows and self._headings
             return self._headings[-1] if is_table else classes
@@ -217,6 +219,16 @@ class Labels:
             str(int(title) if isinstance(title, float) and title.is_integer() else title)
             for title in self._titles(classes)
         ]
+
+
+def read_names(class_names: Any) -> list[Any] | dict[Any, Any] | None:
+    """A list in the order of the model's classes, or a dict from label to name in sorted order."""
+    if not isinstance(class_names, Mapping):
+        return None if class_names is None else list(class_names)
+    numbers = set(range(len(class_names)))
+    if set(class_names.values()) == numbers and set(class_names) != numbers:
+        return sorted(class_names, key=class_names.__getitem__)  # As in Keras's `class_indices`.
+    return {label: class_names[label] for label in sorted(class_names)}
 
 
 def _table(values: Any, argument: str) -> NDArray[Any]:

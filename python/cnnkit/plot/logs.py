@@ -79,7 +79,7 @@ def _curves(run: Any) -> _Curves:
             places = epochs if epochs is not None and len(epochs) >= count else range(count)
             every = len(places) // max(1, len(values)) or 1  # Validation may have run less often.
             places = places[every - 1 :: every][: len(values)]
-        if values:
+        if values and not any(isinstance(value, str) for value in values):
             curves[name] = (np.add(places, 1), np.asarray(values, float).reshape(len(values), -1))
     return curves
 
