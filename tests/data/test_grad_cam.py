@@ -97,6 +97,32 @@ def test_a_flat_input_a_series_and_a_subclass():
     assert centre(marked.images[1].get_array()) == pytest.approx([15, 24], abs=0.1)
 
 
+@pytest.mark.parametrize("nest", [lambda *parts: list(parts), lambda a, b: {"age": a, "scan": b}])
+def test_a_picture_beside_a_number(nest):
+    age, scan = keras.Input((1,), name="age"), keras.Input((30, 40, 1), name="scan")
+    maps = bump(5, name="c")(layers.Cropping2D(((6, 0), (9, 0)))(scan))
+    joined = layers.Concatenate()([age, layers.Flatten()(maps)])
+    model = keras.Model(nest(age, scan), layers.Dense(1, kernel_initializer="ones")(joined))
+    picture = spot((30, 40), (17, 25))[..., None]
+    assert centre(plot.grad_cam_array(model, nest(0.5, picture))) == pytest.approx([17, 25], 0.01)
+
+    batch, labels = nest(np.ones((20, 1)), np.stack([picture] * 20)), np.ones(20)
+    for given in (batch, (batch, labels), [(batch, labels)]):
+        heat = plot.grad_cam_array(model, given)
+        assert centre(heat) == pytest.approx([9.5, 17, 25], 0.01)
+    tile = plot.feature_maps(model, "c", batch).axes[0].images[0].get_array()
+    assert centre(tile) == pytest.approx([9, 14], 0.01)
+
+
+def test_of_two_pictures_the_layers_own_is_marked():
+    inputs = [keras.Input((30, 40, 1)), keras.Input((20, 20, 1))]
+    maps = [bump(3, name=name)(each) for name, each in zip("ab", inputs, strict=True)]
+    model = keras.Model(inputs, sum(ops.sum(each, (1, 2)) for each in maps))
+    pictures = [spot((30, 40), (17, 25))[..., None], spot((20, 20), (9, 11))[..., None]]
+    for layer, place in (("a", [17, 25]), ("b", [9, 11])):
+        assert centre(plot.grad_cam_array(model, pictures, layer)) == pytest.approx(place, 0.01)
+
+
 def test_pixels_that_were_cropped_or_left_over_get_no_heat():
     model = summing((12, 11, 1), layers.Cropping2D(((3, 0), (0, 0))), layers.MaxPool2D(), bump(1))
     seen = np.zeros((12, 11), bool)

@@ -11,12 +11,12 @@ from cnnkit._arguments import check_choice, check_integer
 from cnnkit.ops.scope import tracing
 from cnnkit.ops.tensor import Tensor, apply, placeholder
 from cnnkit.plot.canvas import grid, inches, is_one_axes, set_title, show_picture
-from cnnkit.plot.geometry import Geometry
+from cnnkit.plot.geometry import geometry_of
 from cnnkit.plot.inspection import find_layer
 from cnnkit.plot.labels import read_names
 from cnnkit.plot.samples import names_of, pictures_for
 from cnnkit.training.gradients import logits_of
-from cnnkit.training.programs import traced, values_of
+from cnnkit.training.programs import arrays_of, traced, values_of
 
 if TYPE_CHECKING:
     from matplotlib.axes import Axes
@@ -43,7 +43,7 @@ def grad_cam_array(
     batch or a data set. Each picture's peak is 1, unless nothing in it speaks for the class.
 
     Args:
-        model: A classifier with one input and one output.
+        model: A classifier with one output. Of several inputs, the heat is over the layer's own.
         image: One sample as the model takes it, a batch, or a data set.
         layer: A layer at any depth, or its name. By default the last convolution that gives more
             than one cell.
@@ -124,14 +124,16 @@ def _evidence(
 ) -> Iterator[_Evidence]:
     method, explainer, done = check_choice(method, "method", _METHODS), None, 0
     for batch in parts:
-        if explainer is None or explainer.shape != batch.shape[1:]:
+        arrays = arrays_of(model, batch)
+        shapes, count = [array.shape[1:] for array in arrays], len(arrays[0])
+        if explainer is None or explainer.shapes != shapes:
             explainer = _Explainer(model, batch, layer, method)
         if class_index is None:
             classes = model.predict_classes(batch).ravel()
         else:
-            classes = _chosen(class_index, done, len(batch))
-        done += len(batch)
-        yield from explainer.run(batch, classes)
+            classes = _chosen(class_index, done, count)
+        done += count
+        yield from explainer.run(arrays, classes)
 
 
 def _chosen(class_index: Any, start: int, count: int) -> NDArray[Any]:
@@ -150,13 +152,14 @@ def _chosen(class_index: Any, start: int, count: int) -> NDArray[Any]:
 class _Explainer:
     """One program from pictures of one shape to their heat."""
 
-    def __init__(self, model: Any, batch: NDArray[Any], layer: Any, method: str) -> None:
-        (source,), trace = traced(model, batch, training=False)
+    def __init__(self, model: Any, batch: Any, layer: Any, method: str) -> None:
+        inputs, trace = traced(model, batch, training=False)
         if len(trace.outputs) != 1 or trace.outputs[0].ndim > 2:
             raise ValueError("Grad-CAM needs a model whose one output is a score for each class.")
         layer = _last_convolution(model, trace) if layer is None else find_layer(model, layer)
         maps = trace.tensor_for(layer)
-        geometry = Geometry(source, trace.outputs)
+        geometry = geometry_of(maps, inputs, trace.outputs)
+        source = geometry.source
         if not geometry.reaches(maps) or maps.ndim < 3:
             raise ValueError(
                 f"{layer.name!r} gives no maps on the way from the input to the output. Choose a "
@@ -177,17 +180,18 @@ class _Explainer:
             heat = ops.sum(heat, channels)
             shown = ops.reshape(source, (-1, *picture.shape[1:]))
             shown = ops.moveaxis(shown, channels, -1)
-        self.shape, self._layer_name, self._units = batch.shape[1:], layer.name, logits.shape[1]
-        self._program = _core.Program(values_of([source, directions]), values_of([shown, heat]))
+        self.shapes = [each.shape[1:] for each in inputs]
+        self._layer_name, self._units = layer.name, logits.shape[1]
+        self._program = _core.Program(values_of([*inputs, directions]), values_of([shown, heat]))
 
-    def run(self, batch: NDArray[Any], classes: NDArray[Any]) -> Iterator[_Evidence]:
+    def run(self, arrays: list[Any], classes: NDArray[Any]) -> Iterator[_Evidence]:
         count = max(2, self._units)
         if not np.isin(classes, range(count)).all():
             raise ValueError(f"`class_index` must be from 0 to {count - 1}, but got {classes}.")
         classes = classes.astype(int)[:, None]
         # A single unit speaks for class 1, and against class 0.
         directions = 2 * classes - 1 if self._units == 1 else classes == np.arange(count)
-        (pictures, heats), _ = self._program.run([batch, directions.astype(np.float32)])
+        (pictures, heats), _ = self._program.run([*arrays, directions.astype(np.float32)])
         for picture, heat, (class_index,) in zip(pictures, heats, classes.tolist(), strict=True):
             if not np.isfinite(heat).all():
                 raise ValueError("The evidence is not finite. Does the picture hold NaN?")

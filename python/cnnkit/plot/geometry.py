@@ -25,10 +25,10 @@ class Geometry:
     """The part of a traced graph that depends on the input `source`."""
 
     def __init__(self, source: Tensor, results: Sequence[Tensor]) -> None:
-        self._source = source.value
-        self._values = [self._source]
+        self.source = source
+        self._values = [source.value]
         #: The places, among each value's operands, of those that its cells lie over.
-        self._under: dict[int, list[int]] = {self._source.id: []}
+        self._under: dict[int, list[int]] = {source.value.id: []}
         for value in _core.topological_order([each.value for each in results]):
             operands = value.inputs[: 1 if value.op in (*_WINDOWS, "resample") else None]
             places = [place for place, each in enumerate(operands) if each.id in self._under]
@@ -49,12 +49,9 @@ class Geometry:
 
     def picture_for(self, maps: Tensor) -> Tensor:
         """The input or, if the model first gives it the maps' number of axes, that form of it."""
-        first = Tensor(next(value for value in self._values if len(value.shape) == maps.ndim))
-        return (
-            first
-            if _size(first.shape[1:]) == _size(self._source.shape[1:])
-            else Tensor(self._source)
-        )
+        first = next(value for value in self._values if len(value.shape) == maps.ndim)
+        is_whole = _size(first.shape[1:]) == _size(self.source.shape[1:])
+        return Tensor(first) if is_whole else self.source
 
     def carried_back(self, heat: Tensor, maps: Tensor, picture: Tensor) -> Tensor:
         """Moves amounts, one for each element of `maps`, to the elements of `picture` below."""
@@ -89,6 +86,12 @@ class Geometry:
             if result in axes:
                 axes.setdefault(operand, order[axes[result]])
         return axes
+
+
+def geometry_of(maps: Any, inputs: Sequence[Tensor], outputs: Sequence[Tensor]) -> Geometry:
+    """That of the input with the most axes, among those that `maps` depends on."""
+    geometries = (Geometry(source, outputs) for source in inputs)
+    return max(geometries, key=lambda each: (each.reaches(maps), each.source.ndim))
 
 
 def _size(extents: Any) -> int:

@@ -10,9 +10,9 @@ from cnnkit import _core, layers, ops
 from cnnkit._arguments import check_integer, suggestion
 from cnnkit.ops.scope import tracing
 from cnnkit.plot.canvas import grid, is_one_axes, set_title, value_range
-from cnnkit.plot.geometry import Geometry
+from cnnkit.plot.geometry import geometry_of
 from cnnkit.plot.samples import pictures_for
-from cnnkit.training.programs import traced, values_of
+from cnnkit.training.programs import arrays_of, traced, values_of
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -27,7 +27,7 @@ def feature_maps(
     """Draws channels of a layer's output, each on its own colour scale.
 
     Args:
-        model: A model with one input.
+        model: Any model.
         layer: One of its layers at any depth, or that layer's name.
         image: One sample, as the model takes it. Or a batch or data set, of which each of the
             first pictures gets a row with its first eight channels.
@@ -80,17 +80,16 @@ def find_layer(model: Any, layer: Any) -> Any:
     return by_name[layer]
 
 
-def _maps_of(model: Any, layer: Any, batch: NDArray[Any]) -> NDArray[Any]:
+def _maps_of(model: Any, layer: Any, batch: Any) -> NDArray[Any]:
     inputs, trace = traced(model, batch, training=False)
     maps = trace.tensor_for(layer)
     if getattr(maps, "ndim", None) != 4:
         shape = getattr(maps, "shape", "of several tensors")
         raise ValueError(f"{layer.name!r} gives the shape {shape}, which is not 2-D maps.")
     with tracing():
-        maps = ops.moveaxis(
-            maps, Geometry(inputs[0], [maps, *trace.outputs]).channel_axis(maps), -1
-        )
-    (output,), _ = _core.Program(values_of(inputs), values_of([maps])).run([batch])
+        channels = geometry_of(maps, inputs, [maps, *trace.outputs]).channel_axis(maps)
+        maps = ops.moveaxis(maps, channels, -1)
+    (output,), _ = _core.Program(values_of(inputs), values_of([maps])).run(arrays_of(model, batch))
     return output
 
 

@@ -1,21 +1,25 @@
 """The pictures and labels that a plot is given, be they arrays, a batch or a data set."""
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
 
+from cnnkit import _tree
 from cnnkit.data.block import Data, as_arrays, unpacked
 from cnnkit.data.feed import make_feed
 from cnnkit.data.sources import is_batched
-from cnnkit.data.structure import leaves
+from cnnkit.data.structure import leaves, map_leaves
 from cnnkit.plot.labels import Labels
 from cnnkit.training.arguments import prepared
 from cnnkit.utils.image_folder import ImageDataset
 
 _PICTURES_AT_ONCE = 16
+
+_Shape = tuple[Any, ...]
 
 
 def batches(source: Any, model: Any = None) -> Iterator[tuple[Any, Any]]:
@@ -32,18 +36,28 @@ def batches(source: Any, model: Any = None) -> Iterator[tuple[Any, Any]]:
 
 
 def pictures_for(model: Any, given: Any, limit: int | None) -> tuple[Iterator[Any], bool]:
-    """Small batches of the first pictures as the model takes them, and whether one was given."""
+    """Small batches of the first samples as the model takes them, and whether one was given."""
+    shapes = [each.shape[1:] for each in getattr(model, "inputs", ())] or [(None, None, None)]
     if is_batched(given):
-        parts: Any = (_only(x, "input") for x, _ in batches(given, model))
-        return _in_small_batches(model, parts, limit), False
-    if isinstance(given, tuple) and given and np.ndim(given[-1]) < np.ndim(given[0]):
+        return _in_small_batches((x for x, _ in batches(given, model)), shapes, limit), False
+    if _is_labelled(given, len(shapes)):
         given = unpacked(given)[0]
+    if len(shapes) > 1 or isinstance(given, Mapping):
+        if isinstance(given, list | tuple):  # A number in front would make it read as one array.
+            given = [x if getattr(x, "shape", ()) else np.atleast_1d(x) for x in given]
+        parts = model._flatten_inputs(given)
+        # The picture tells: a number beside it may come with or without an axis of 1.
+        taken, picture = max(zip(shapes, parts, strict=True), key=lambda pair: len(pair[0]))
+        is_one = len(_as_taken(np.shape(picture), taken)) == len(taken)
+        if is_one:
+            given = _tree.map_structure(lambda x: np.asarray(x)[None], given, _tree.is_numbers)
+        return _in_small_batches([prepared(model, (given, None, None))[0]], shapes, limit), is_one
     # A lazy array is read only as far as it is needed.
     array = given if hasattr(given, "shape") else np.asarray(given)
-    shape = _as_taken(model, tuple(array.shape))
-    is_one = len(shape) == len(_sample_shape(model))
+    shape = _as_taken(array.shape, shapes[0])
+    is_one = len(shape) == len(shapes[0])
     batch = np.asarray(array).reshape(1, *shape) if is_one else array
-    return _in_small_batches(model, [batch], limit), is_one
+    return _in_small_batches([batch], shapes, limit), is_one
 
 
 def labels_of(y_true: Any, y_pred: Any, class_names: Any) -> Labels:
@@ -128,16 +142,17 @@ def _only(structure: Any, what: str) -> Any:
     return found[0]
 
 
-def _sample_shape(model: Any) -> tuple[int | None, ...]:
-    shapes = [each.shape[1:] for each in getattr(model, "inputs", ())] or [(None, None, None)]
-    if len(shapes) > 1:
-        raise ValueError(f"The plot needs a model with one input, but it has {len(shapes)}.")
-    return shapes[0]
+def _is_labelled(given: Any, input_count: int) -> bool:
+    """Tells (x, y) from a tuple of pictures or of inputs."""
+    if not isinstance(given, tuple) or not given:
+        return False
+    if input_count > 1 or isinstance(given[0], Mapping):
+        return isinstance(given[0], Mapping | list | tuple)
+    return np.ndim(given[-1]) < np.ndim(given[0])
 
 
-def _as_taken(model: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
-    """The shape of a sample or batch, with or without a channel axis of 1 as the model has it."""
-    taken = _sample_shape(model)
+def _as_taken(shape: _Shape, taken: _Shape) -> _Shape:
+    """The shape of a sample or batch, with or without a channel axis of 1 as `taken` has it."""
     rank = len(taken)
     if taken[-1] != 1 and len(shape) > rank and shape[-2:] == (taken[-1], 1):
         return shape[:-1]
@@ -150,14 +165,20 @@ def _as_taken(model: Any, shape: tuple[int, ...]) -> tuple[int, ...]:
     return shape
 
 
-def _in_small_batches(model: Any, parts: Any, limit: int | None) -> Iterator[NDArray[Any]]:
+def _in_small_batches(parts: Any, shapes: list[_Shape], limit: int | None) -> Iterator[Any]:
+    def read(array: Any, rows: slice) -> NDArray[Any]:
+        some = np.asarray(array[rows])
+        if len(shapes) > 1:
+            return some
+        return some.reshape(len(some), *_as_taken(array.shape, shapes[0])[1:])
+
     taken = 0
     for part in parts:
-        shape = _as_taken(model, tuple(part.shape))[1:]
-        count = len(part) if limit is None else min(len(part), limit - taken)
+        count = len(leaves(part)[0])
+        count = count if limit is None else min(count, limit - taken)
         for start in range(0, count, _PICTURES_AT_ONCE):
-            rows = np.asarray(part[start : min(count, start + _PICTURES_AT_ONCE)])
-            yield as_arrays((rows.reshape(len(rows), *shape), None, None))[0]
+            rows = slice(start, min(count, start + _PICTURES_AT_ONCE))
+            yield as_arrays((map_leaves(functools.partial(read, rows=rows), part), None, None))[0]
         taken += count
         if taken == limit:
             return
