@@ -57,14 +57,31 @@ def test_a_kill_at_any_byte_spoils_no_other_row(tmp_path):
         assert last["epoch"] == "2"
 
 
+def epochs_in(path):
+    return "".join(line[0] for line in path.read_text().splitlines()[1:])
+
+
 def test_one_logger_serves_several_fits(tmp_path):
     path = tmp_path / "log.csv"
-    for append, start, epochs in ((True, 0, "0101"), (False, 2, "0123"), (False, 0, "01")):
+    cases = (True, 0, "0101"), (False, 2, "0123"), (False, 1, "0112"), (False, 0, "0101")
+    for append, start, epochs in cases:
         path.unlink(missing_ok=True)
         logger = CSVLogger(path, append=append)
         fit(logger, epochs=2)
         fit(logger, start=start, epochs=2)
-        assert [line[0] for line in path.read_text().splitlines()[1:]] == list(epochs)
+        assert epochs_in(path) == epochs
+    fit(CSVLogger(path))
+    assert epochs_in(path) == "0"
+
+
+@pytest.mark.parametrize(
+    ("before", "after"), [("0123", "012"), ("012301", "0123012"), ("012323", "01232")]
+)
+def test_a_resumed_fit_replaces_only_the_last_fits_rows(before, after, tmp_path):
+    path = tmp_path / "log.csv"
+    path.write_text("epoch,loss\n" + "".join(f"{epoch},9\n" for epoch in before))
+    fit(CSVLogger(path), start=2)
+    assert epochs_in(path) == after
 
 
 def test_a_file_that_changes_during_the_fit(tmp_path):

@@ -5,6 +5,7 @@ from __future__ import annotations
 import codecs
 import csv
 import io
+import math
 import os
 from pathlib import Path
 from typing import Any
@@ -75,14 +76,15 @@ class _Table:
         ]
 
     def drop_from(self, epoch: int) -> None:
-        """Removes the rows of this epoch and later ones."""
-        place = [*map(_key, self.columns)].index("epoch")
-        numbers = ("".join(cells[place : place + 1]).strip() for cells in self.rows)
-        self.rows = [
-            cells
-            for cells, number in zip(self.rows, numbers, strict=True)
-            if not (number.isdecimal() and int(number) >= epoch)
-        ]
+        """Removes the last fit's rows of this epoch and later ones."""
+        place, following = [*map(_key, self.columns)].index("epoch"), math.inf
+        for row in reversed(range(len(self.rows))):
+            number = "".join(self.rows[row][place : place + 1]).strip()
+            if number.isdecimal():
+                if not epoch <= int(number) < following:
+                    return
+                following = int(number)
+                del self.rows[row]
 
     def encode(self, rows: list[list[Any]]) -> bytes:
         """These rows in the file's style."""
@@ -97,8 +99,9 @@ class _Table:
 class CSVLogger(Callback):
     """Writes a row for each epoch to `filename`. A value that an epoch lacks is written as NA.
 
-    With `append`, an existing file keeps its rows, its separator and the order of its columns. A
-    fit that resumes at a later epoch keeps the rows of the earlier ones in any case.
+    With `append`, an existing file keeps its rows, its separator and the order of its columns.
+    Without it, a new logger starts the file afresh, unless its fit resumes at a later epoch. A
+    logger keeps its own rows through any number of fits.
     """
 
     _only_writes = True
@@ -114,6 +117,7 @@ class CSVLogger(Callback):
         self._table: _Table | None = None
         #: The file's size after the last row. At any other, someone else has changed the file.
         self._size = 0
+        self._last_filename: str | None = None
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
         Path(self.filename).parent.mkdir(parents=True, exist_ok=True)
@@ -138,11 +142,11 @@ class CSVLogger(Callback):
             self._write(table)
         else:
             self._size = self._add(table.encode([row]))
-        self._table = table
+        self._table, self._last_filename = table, self.filename
 
     def _earlier(self, epoch: int) -> _Table:
         """The part of the file that stays above the row of this epoch."""
-        if self.append or self._table is not None:
+        if self.append or self.filename == self._last_filename:
             return self._read()
         if epoch > 0 and (table := self._read()).columns:
             table.drop_from(epoch)
