@@ -1,8 +1,53 @@
-"""What JSON forgets of users' options: which lists were tuples, and which keys were numbers."""
+"""The values that JSON lacks, and what it forgets: tuples, and keys that were numbers."""
 
 import json
 from collections.abc import Callable
+from types import EllipsisType
 from typing import Any
+
+import numpy as np
+
+_VALUES = (type(None), str, int, float, bytes, slice, EllipsisType, np.generic, np.ndarray)
+
+
+def is_value(item: Any) -> bool:
+    """Whether `write_value` takes `item`."""
+    return isinstance(item, _VALUES)
+
+
+def scalar(item: Any) -> Any:
+    """`item`, as one of Python's own if it is a scalar of NumPy's."""
+    return item.item() if isinstance(item, np.generic) else item
+
+
+def write_value(item: Any) -> Any:
+    """A value as Keras's configs hold it."""
+    if isinstance(item, bytes):
+        return {"class_name": "__bytes__", "config": {"value": item.decode()}}
+    if isinstance(item, np.ndarray):
+        dtype = "string" if item.dtype.kind == "U" else item.dtype.name
+        return {"class_name": "__numpy__", "config": {"value": item.tolist(), "dtype": dtype}}
+    if isinstance(item, slice):
+        bounds = {name: scalar(getattr(item, name)) for name in ("start", "stop", "step")}
+        return {"class_name": "__slice__", "config": bounds}
+    if item is Ellipsis:
+        return {"class_name": "__ellipsis__", "config": {}}
+    return scalar(item)
+
+
+def _array(config: dict[str, Any]) -> Any:
+    is_text = config["dtype"].startswith("str")
+    return np.array(config["value"], dtype=str if is_text else config["dtype"])
+
+
+#: The inverses of `write_value`, by class name.
+VALUE_READERS: dict[str, Callable[[Any], Any]] = {
+    "__numpy__": _array,
+    "__tensor__": _array,
+    "__bytes__": lambda config: config["value"].encode(),
+    "__slice__": lambda config: slice(config["start"], config["stop"], config["step"]),
+    "__ellipsis__": lambda config: Ellipsis,
+}
 
 
 def describe(item: Any, is_leaf: Callable[[Any], bool]) -> dict[str, Any]:

@@ -4,7 +4,8 @@ from typing import Any
 
 from cnnkit import config, ops
 from cnnkit._arguments import check_number
-from cnnkit.serialization import Configurable, CustomObjects, resolve, serialize_keras_object
+from cnnkit._configurable import Configurable
+from cnnkit.serialization import CustomObjects, resolve, serialize_keras_object
 
 
 class Constraint(Configurable):

@@ -11,8 +11,9 @@ import numpy as np
 
 from cnnkit import _core
 from cnnkit._arguments import check_choice, check_float32, check_number, check_seed
+from cnnkit._configurable import Configurable
 from cnnkit._seeds import draw_seed
-from cnnkit.serialization import Configurable, CustomObjects, resolve, serialize_keras_object
+from cnnkit.serialization import CustomObjects, resolve, serialize_keras_object
 
 
 class Initializer(Configurable):

@@ -4,11 +4,11 @@ from typing import Any
 
 from cnnkit import ops
 from cnnkit._arguments import check_float32, check_number, check_seed
+from cnnkit._configurable import Configurable
 from cnnkit._seeds import current_source, derive_seed, draw_seed
 from cnnkit.ops.operation import operation
 from cnnkit.ops.scope import current_scope
 from cnnkit.ops.tensor import Tensor, apply, evaluate, to_tensor
-from cnnkit.serialization import Configurable
 
 __all__ = ["SeedGenerator", "dropout", "normal", "randint", "uniform"]
 

@@ -5,7 +5,8 @@ from typing import Any
 
 from cnnkit import ops
 from cnnkit._arguments import check_number
-from cnnkit.serialization import Configurable, CustomObjects, resolve, serialize_keras_object
+from cnnkit._configurable import Configurable
+from cnnkit.serialization import CustomObjects, resolve, serialize_keras_object
 
 
 class Regularizer(Configurable):

@@ -5,36 +5,17 @@ is ever imported because a config names it.
 """
 
 import contextlib
-import functools
-import importlib
 import inspect
 from collections.abc import Callable, Iterator, Mapping
 from contextvars import ContextVar
-from typing import Any, ClassVar, NoReturn, TypeVar
+from typing import Any, TypeVar
 
-import numpy as np
-
-from cnnkit import _json_forms, _sharing
-from cnnkit._arguments import suggestion
-from cnnkit._naming import snake_case
+from cnnkit import _catalog, _json_forms, _sharing
+from cnnkit._catalog import FAMILIES
 
 Registered = TypeVar("Registered")
 CustomObjects = Mapping[str, Any] | None
 
-# The modules whose `__all__` a config may name, under Keras's names for them.
-_FAMILIES = (
-    "layers",
-    "models",
-    "activations",
-    "initializers",
-    "regularizers",
-    "constraints",
-    "losses",
-    "metrics",
-    "optimizers.schedules",
-    "optimizers",
-)
-_FUNCTION_FAMILIES = ("activations", "losses", "metrics", "ops")
 _KERAS_PACKAGES = ("keras", "keras_core", "tf_keras", "tensorflow")
 # The key of an entry's notes for `_json_forms`. Keras passes over it.
 _FORMS = "cnnkit_forms"
@@ -42,53 +23,6 @@ _FORMS = "cnnkit_forms"
 _registered: dict[str, Any] = {}
 _scoped: ContextVar[CustomObjects] = ContextVar("custom_objects", default=None)
 _live: ContextVar[dict[str, Any] | None] = ContextVar("live_objects", default=None)
-
-
-class Configurable:
-    """An object that keeps each argument of its constructor in an attribute of the same name."""
-
-    #: Keras options that cnnkit lacks, each with the value at which it does nothing.
-    _neutral_options: ClassVar[Mapping[str, Any]] = {}
-
-    def get_config(self) -> dict[str, Any]:
-        """The arguments from which `from_config` makes a like object."""
-        names = constructor_arguments(type(self))
-        missing = [name for name in names if not hasattr(self, name)]
-        if missing:
-            raise NotImplementedError(
-                f"{type(self).__name__} needs a `get_config`, or attributes named {missing}."
-            )
-        return {name: serialize_keras_object(getattr(self, name)) for name in names}
-
-    @classmethod
-    def from_config(cls, config: Mapping[str, Any]) -> Any:
-        """Makes an object from the result of `get_config`."""
-        return cls(**cls._without_neutral_options(config))
-
-    @classmethod
-    def _without_neutral_options(cls, options: Mapping[str, Any]) -> dict[str, Any]:
-        for name, neutral in cls._neutral_options.items():
-            if options.get(name, neutral) != neutral:
-                raise ValueError(
-                    f"{cls.__name__} supports only `{name}={neutral!r}`, but got {options[name]!r}."
-                )
-        return {name: value for name, value in options.items() if name not in cls._neutral_options}
-
-
-@functools.lru_cache(maxsize=512)
-def parameter_names(method: Any) -> tuple[str, ...]:
-    """The names that a method takes after `self`, with "**" if it takes any other."""
-    _, *parameters = inspect.signature(method).parameters.values()
-    return tuple(
-        "**" if each.kind is each.VAR_KEYWORD else each.name
-        for each in parameters
-        if each.kind is not each.VAR_POSITIONAL
-    )
-
-
-def constructor_arguments(cls: Any) -> tuple[str, ...]:
-    """The named parameters of a class's `__init__`."""
-    return tuple(name for name in parameter_names(cls.__init__) if name != "**")
 
 
 def is_built_in(definition: Any) -> bool:
@@ -161,40 +95,16 @@ def trusting_live_objects() -> Iterator[dict[str, Any]]:
         _live.reset(token)
 
 
-@functools.cache
-def _built_ins(family: str) -> dict[str, Any]:
-    module = importlib.import_module(f"cnnkit.{family}")
-    found: dict[str, Any] = {}
-    for name in module.__all__:
-        member = getattr(module, name)
-        if inspect.isclass(member):
-            if hasattr(member, "from_config"):
-                found[name] = member
-                found.setdefault(snake_case(name), member)
-        elif family in _FUNCTION_FAMILIES and inspect.isfunction(member):
-            found[name] = member
-    return {
-        name: each
-        for name, each in found.items()
-        if name not in ("get", "serialize", "deserialize")
-    }
-
-
-def _family_of(module: Any, families: tuple[str, ...] = _FAMILIES) -> str | None:
-    path = f"{module}.".replace(".src.", ".").partition(".")[2]
-    return next((family for family in families if path.startswith(f"{family}.")), None)
-
-
 def is_entry(item: Any) -> bool:
     """Whether `item` is a serialized object, and not a user's dict with some of the same keys."""
     if not isinstance(item, dict) or "config" not in item:
         return False
-    is_labelled = {
-        "module",
-        "registered_name",
-    } <= item.keys() or "__passive_serialization__" in item
     name = item.get("class_name")
-    return isinstance(name, str) and (is_labelled or name.startswith("__"))
+    return isinstance(name, str) and (
+        item.keys() >= {"module", "registered_name"}
+        or "__passive_serialization__" in item
+        or name.startswith("__")
+    )
 
 
 def is_users_entry(entry: Mapping[str, Any]) -> bool:
@@ -206,44 +116,20 @@ def is_users_entry(entry: Mapping[str, Any]) -> bool:
 
 def _look_up(name: str, families: tuple[str, ...], registered_name: str | None = None) -> Any:
     custom = get_registered_object(registered_name or name) or get_registered_object(name)
-    return custom or _built_in(name, families) or _refuse_name(name, families, registered_name)
-
-
-def _built_in(name: str, families: tuple[str, ...]) -> Any:
-    return next((_built_ins(each)[name] for each in families if name in _built_ins(each)), None)
-
-
-def _refuse_name(name: str, families: tuple[str, ...], registered_name: str | None) -> NoReturn:
-    known = [each for family in families for each in _built_ins(family)]
-    where = f" among cnnkit's {families[0]}" if 0 < len(families) <= 2 else ""
-    raise ValueError(
-        f"Unknown name {registered_name or name!r}{where}.{suggestion(name, known)} If it is your "
-        "own, pass it in `custom_objects` or decorate it with `saving.register_keras_serializable`."
+    return (
+        custom or _catalog.find(name, families) or _catalog.refuse(name, families, registered_name)
     )
 
 
 def serialize_keras_object(item: Any) -> Any:
     """The JSON-ready config of a layer, loss, optimizer or the like, or of a nest of them."""
-    if item is None or isinstance(item, str | bool | int | float):
-        return item.item() if isinstance(item, np.generic) else item
-    if isinstance(item, np.generic):
-        return item.item()
-    if isinstance(item, bytes):
-        return {"class_name": "__bytes__", "config": {"value": item.decode()}}
-    if isinstance(item, np.ndarray):
-        dtype = "string" if item.dtype.kind == "U" else item.dtype.name
-        values = {"value": item.tolist(), "dtype": dtype}
-        return {"class_name": "__numpy__", "config": values}
+    if _json_forms.is_value(item):
+        return _json_forms.write_value(item)
     if isinstance(item, list | tuple):
         items = [serialize_keras_object(each) for each in item]
         return items if isinstance(item, list) else tuple(items)
     if isinstance(item, dict):
-        return {_plain_key(key): serialize_keras_object(each) for key, each in item.items()}
-    if isinstance(item, slice):
-        bounds = {"start": item.start, "stop": item.stop, "step": item.step}
-        return {"class_name": "__slice__", "config": serialize_keras_object(bounds)}
-    if item is Ellipsis:
-        return {"class_name": "__ellipsis__", "config": {}}
+        return {_json_forms.scalar(key): serialize_keras_object(each) for key, each in item.items()}
     if inspect.isfunction(item):
         return _serialize_function(item)
     if inspect.isclass(item) or not hasattr(item, "get_config"):
@@ -256,10 +142,6 @@ def serialize_keras_object(item: Any) -> Any:
     return _serialize_instance(item)
 
 
-def _plain_key(key: Any) -> Any:
-    return key.item() if isinstance(key, np.generic) else key
-
-
 def _is_layer(item: Any) -> bool:
     return hasattr(item, "_flatten_layers")
 
@@ -270,7 +152,11 @@ def _serialize_function(function: Any) -> dict[str, Any]:
             "A config holds no code, so it cannot hold a Python lambda. Use a named function, and "
             "decorate it with `saving.register_keras_serializable()`."
         )
-    family = _family_of(function.__module__, _FUNCTION_FAMILIES) if is_built_in(function) else None
+    family = (
+        _catalog.family_of(function.__module__, _catalog.FUNCTION_FAMILIES)
+        if is_built_in(function)
+        else None
+    )
     name = get_registered_name(function)
     return {
         "module": f"keras.{family}" if family else "builtins",
@@ -282,7 +168,7 @@ def _serialize_function(function: Any) -> dict[str, Any]:
 
 def _serialize_instance(item: Any) -> dict[str, Any]:
     cls = type(item)
-    family = _family_of(cls.__module__) if is_built_in(cls) else None
+    family = _catalog.family_of(cls.__module__) if is_built_in(cls) else None
     module = getattr(cls, "_keras_module", f"keras.{family}") if family else None
     is_public = module is not None and ".src." not in module
     entry = {
@@ -311,7 +197,7 @@ def _serialize_layer(layer: Any) -> dict[str, Any]:
 def deserialize_keras_object(config: Any, custom_objects: CustomObjects = None) -> Any:
     """The inverse of `serialize_keras_object`."""
     with custom_object_scope(custom_objects):
-        return _deserialize(config, _FAMILIES)
+        return _deserialize(config, FAMILIES)
 
 
 def deserialize_argument(argument: Any) -> Any:
@@ -319,28 +205,16 @@ def deserialize_argument(argument: Any) -> Any:
     return _decoded(argument, is_entry)
 
 
-def _array(config: Mapping[str, Any]) -> Any:
-    is_text = config["dtype"].startswith("str")
-    return np.array(config["value"], dtype=str if is_text else config["dtype"])
-
-
-_PLAIN_READERS: dict[str, Callable[[Any], Any]] = {
-    "__numpy__": _array,
-    "__tensor__": _array,
-    "__bytes__": lambda config: config["value"].encode(),
-    "__tuple__": lambda config: tuple(_deserialize(config["value"], _FAMILIES)),
-    "__slice__": lambda config: slice(config["start"], config["stop"], config["step"]),
-    "__ellipsis__": lambda config: Ellipsis,
-    "DTypePolicy": lambda config: config["name"],
-    "FloatDTypePolicy": lambda config: config["name"],
-    "Policy": lambda config: config["name"],
+_PLAIN_READERS: dict[str, Callable[[Any], Any]] = _json_forms.VALUE_READERS | {
+    "__tuple__": lambda config: tuple(_deserialize(config["value"], FAMILIES)),
+    **dict.fromkeys(("DTypePolicy", "FloatDTypePolicy", "Policy"), lambda config: config["name"]),
 }
 
 
 def _decoded(item: Any, is_wanted: Callable[[Any], bool]) -> Any:
     """A nest with the entries that are wanted made into objects."""
     if is_wanted(item):
-        return _deserialize(item, _FAMILIES)
+        return _deserialize(item, FAMILIES)
     if isinstance(item, list | tuple):
         return type(item)(_decoded(each, is_wanted) for each in item)
     if isinstance(item, dict) and not is_entry(item):
@@ -357,7 +231,7 @@ def _deserialize(config: Any, families: tuple[str, ...]) -> Any:
         return {key: _deserialize(each, families) for key, each in config.items()}
     name, options = config["class_name"], config["config"]
     if name == "function":
-        is_op = _family_of(config.get("module"), ("ops",))
+        is_op = _catalog.family_of(config.get("module"), ("ops",))
         return _look_up(options, ("ops",) if is_op else _families_for(config, families))
     if name in _PLAIN_READERS and not is_users_entry(config):
         return _PLAIN_READERS[name](options)
@@ -377,8 +251,8 @@ def _deserialize(config: Any, families: tuple[str, ...]) -> Any:
 
 
 def _families_for(entry: Mapping[str, Any], families: tuple[str, ...]) -> tuple[str, ...]:
-    family = _family_of(entry.get("module"))
-    return (family,) if family and families == _FAMILIES else families
+    family = _catalog.family_of(entry.get("module"))
+    return (family,) if family and families == FAMILIES else families
 
 
 def _make(entry: Mapping[str, Any], families: tuple[str, ...]) -> Any:
@@ -387,7 +261,7 @@ def _make(entry: Mapping[str, Any], families: tuple[str, ...]) -> Any:
     if is_users_entry(entry):
         cls = _look_up(name, (), registered_name)
     else:
-        cls = (entry.get("module") and _built_in(name, families)) or _look_up(name, families)
+        cls = (entry.get("module") and _catalog.find(name, families)) or _look_up(name, families)
     made = cls.from_config(_options(_json_forms.restore(entry["config"], entry.get(_FORMS))))
     if entry.get("build_config") and _is_layer(made):
         build_from(made, entry["build_config"])
@@ -412,7 +286,7 @@ def _options(options: Any) -> Any:
         for key, each in options.items()
     }
     if isinstance(decoded.get("dtype"), dict):
-        decoded["dtype"] = _deserialize(decoded["dtype"], _FAMILIES)
+        decoded["dtype"] = _deserialize(decoded["dtype"], FAMILIES)
     return decoded
 
 

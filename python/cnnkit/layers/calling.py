@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cnnkit import _tree, ops
+from cnnkit._configurable import parameter_names
 from cnnkit.ops.operation import Node, is_graph_tensor, is_symbolic
 from cnnkit.ops.scope import Scope, current_scope, not_tracing, tracing
 from cnnkit.ops.tensor import Tensor, apply, evaluate, placeholder, to_tensor, with_dtype
-from cnnkit.serialization import parameter_names
 
 if TYPE_CHECKING:
     from cnnkit.layers.layer import Layer

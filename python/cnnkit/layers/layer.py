@@ -7,6 +7,7 @@ from collections.abc import Mapping, MutableMapping
 from typing import Any
 
 from cnnkit import _tree, activations, mixed_precision, ops, regularizers
+from cnnkit._configurable import Configurable, constructor_arguments, parameter_names
 from cnnkit._naming import unique_name
 from cnnkit.data.frames import in_known_order
 from cnnkit.layers import calling, keywords
@@ -20,14 +21,7 @@ from cnnkit.ops.scope import (
     tracing,
 )
 from cnnkit.random import SeedGenerator
-from cnnkit.serialization import (
-    Configurable,
-    constructor_arguments,
-    deserialize_argument,
-    is_built_in,
-    parameter_names,
-    serialize_keras_object,
-)
+from cnnkit.serialization import deserialize_argument, is_built_in, serialize_keras_object
 
 __all__ = ["Layer", "structure_version"]
 

@@ -7,18 +7,13 @@ from typing import Any
 
 from cnnkit import ops
 from cnnkit._arguments import check_choice, check_float32
+from cnnkit._configurable import Configurable, constructor_arguments
 from cnnkit._naming import snake_case
 from cnnkit.losses.meaning import Meaning, meaning_of
 from cnnkit.losses.targets import targets_for, with_trailing_one_aligned
 from cnnkit.ops.operation import operation
 from cnnkit.ops.tensor import Tensor, apply, to_tensor
-from cnnkit.serialization import (
-    Configurable,
-    constructor_arguments,
-    deserialize_keras_object,
-    is_built_in,
-    serialize_keras_object,
-)
+from cnnkit.serialization import deserialize_keras_object, is_built_in, serialize_keras_object
 
 _REDUCTIONS = ("sum_over_batch_size", "mean", "mean_with_sample_weight", "sum", "none")
 

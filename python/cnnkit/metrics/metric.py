@@ -6,13 +6,13 @@ import numpy as np
 
 from cnnkit import ops
 from cnnkit._arguments import check_float32
+from cnnkit._configurable import Configurable
 from cnnkit._naming import snake_case
 from cnnkit.losses.loss import stored_arguments
 from cnnkit.metrics.head import Head
 from cnnkit.ops.scope import current_scope, tracing
 from cnnkit.ops.tensor import Array, Tensor, evaluate, to_tensor
 from cnnkit.ops.weight import Weight
-from cnnkit.serialization import Configurable
 
 
 def _dtype_name(dtype: Any) -> str:

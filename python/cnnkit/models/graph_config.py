@@ -7,6 +7,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from cnnkit import _sharing, _tree
+from cnnkit._configurable import constructor_arguments, parameter_names
 from cnnkit.layers.input_layer import InputLayer
 from cnnkit.layers.layer import Layer
 from cnnkit.models.graph import Graph
@@ -14,12 +15,10 @@ from cnnkit.ops.operation import OPERATIONS, Node, Operation, is_graph_tensor
 from cnnkit.ops.scope import not_tracing
 from cnnkit.serialization import (
     build_from,
-    constructor_arguments,
     deserialize_argument,
     deserialize_keras_object,
     is_built_in,
     is_entry,
-    parameter_names,
     resolve,
     serialize_keras_object,
 )

@@ -10,6 +10,7 @@ import numpy as np
 import cnnkit
 from cnnkit import _tree, ops
 from cnnkit._arguments import suggestion
+from cnnkit._configurable import parameter_names
 from cnnkit.data.frames import is_pandas
 from cnnkit.data.structure import check_order, is_nested_like, leaves, only_needed
 from cnnkit.layers import calling
@@ -22,12 +23,7 @@ from cnnkit.models.trace import Trace
 from cnnkit.ops.operation import is_graph_tensor
 from cnnkit.ops.scope import current_scope, not_tracing, tracing
 from cnnkit.ops.tensor import Array, Tensor, to_tensor
-from cnnkit.serialization import (
-    custom_object_scope,
-    is_built_in,
-    parameter_names,
-    serialize_keras_object,
-)
+from cnnkit.serialization import custom_object_scope, is_built_in, serialize_keras_object
 from cnnkit.training import Trainer
 from cnnkit.training.columns import Columns
 

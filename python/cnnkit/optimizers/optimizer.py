@@ -9,10 +9,11 @@ import numpy as np
 
 from cnnkit import _core
 from cnnkit._arguments import check_number, suggestion
+from cnnkit._configurable import Configurable
 from cnnkit.ops.scope import structure_changed
 from cnnkit.ops.weight import Weight
 from cnnkit.optimizers import schedules
-from cnnkit.serialization import Configurable, is_built_in, serialize_keras_object
+from cnnkit.serialization import is_built_in, serialize_keras_object
 
 _LIMITS = ("weight_decay", "clipnorm", "clipvalue", "global_clipnorm")
 _FRACTIONS = ("momentum", "rho", "beta_1", "beta_2")

@@ -7,8 +7,9 @@ from typing import Any
 import numpy as np
 
 from cnnkit._arguments import check_number
+from cnnkit._configurable import Configurable
 from cnnkit.ops.tensor import Array
-from cnnkit.serialization import Configurable, CustomObjects, resolve, serialize_keras_object
+from cnnkit.serialization import CustomObjects, resolve, serialize_keras_object
 
 
 class LearningRateSchedule(Configurable):

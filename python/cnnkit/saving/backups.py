@@ -6,7 +6,7 @@ from typing import Any
 
 from cnnkit._arguments import check_integer
 from cnnkit._atomic import FilePath, replacing
-from cnnkit.saving import containers, snapshot
+from cnnkit.saving import containers, loading, snapshot
 from cnnkit.saving.files import reading
 
 _BEST_WEIGHT = "cnnkit/best_weights/{}/{}"
@@ -45,5 +45,5 @@ def _restore(model: Any, path: FilePath) -> tuple[int, list[dict[str, Any]]]:
                 contents.tree.arrays[_BEST_WEIGHT.format(place, index)]
                 for index in range(monitor["best_weights"])
             ]
-        snapshot.restore(contents, model)
+        loading.restore(contents, model)
     return next_epoch, state["monitors"]

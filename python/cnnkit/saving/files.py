@@ -11,7 +11,7 @@ from typing import Any, BinaryIO
 
 from cnnkit import _ranks
 from cnnkit._atomic import FilePath, replacing
-from cnnkit.saving import containers, snapshot
+from cnnkit.saving import containers, loading, snapshot
 from cnnkit.serialization import CustomObjects, custom_object_scope
 
 HDF5_ENDINGS = (".h5", ".hdf5")
@@ -138,7 +138,7 @@ def load_model(
         safe_mode: Keras's permission to run stored code. cnnkit never uses it.
     """
     with reading(filepath) as contents, custom_object_scope(custom_objects):
-        return snapshot.rebuild(contents, compile)
+        return loading.rebuild(contents, compile)
 
 
 def _check_built(model: Any, method: str) -> None:
@@ -169,4 +169,4 @@ def load_weights(
     """
     _check_built(model, "load_weights")
     with reading(filepath) as contents:
-        snapshot.load_weights(contents, model, skip_mismatch, by_name)
+        loading.load_weights(contents, model, skip_mismatch, by_name)

@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterable, Mapping, MutableMapping
 from typing import Any
 
 from cnnkit import _tree, layers, ops, optimizers
+from cnnkit._configurable import constructor_arguments
 from cnnkit._sharing import dicts_in
 from cnnkit.layers.convolution import Conv, ConvTranspose
 from cnnkit.models import graph_config
@@ -11,7 +12,7 @@ from cnnkit.models.model import Model
 from cnnkit.ops.operation import OPERATIONS
 from cnnkit.ops.recording import record
 from cnnkit.ops.weight import Weight
-from cnnkit.serialization import constructor_arguments, get_registered_object, is_users_entry
+from cnnkit.serialization import get_registered_object, is_users_entry
 
 Entry = dict[str, Any]
 Version = tuple[int, ...]

@@ -4,7 +4,7 @@ import io
 from typing import Any
 
 from cnnkit import serialization
-from cnnkit.saving import containers, snapshot
+from cnnkit.saving import containers, loading, snapshot
 
 
 def reduce(model: Any) -> tuple[Any, ...]:
@@ -20,4 +20,4 @@ def unpickle(archive: bytes, definitions: serialization.CustomObjects) -> Any:
     """The inverse of `reduce`. Pickles name this function, so it must stay where it is."""
     reading = containers.reading(io.BytesIO(archive))
     with reading as contents, serialization.custom_object_scope(definitions):
-        return snapshot.rebuild(contents, compile=True)
+        return loading.rebuild(contents, compile=True)

@@ -5,11 +5,11 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
+from cnnkit._configurable import parameter_names
 from cnnkit.losses.targets import targets_for
 from cnnkit.metrics.head import Head
 from cnnkit.metrics.metric import EngineMetric, Measurement, Metric
 from cnnkit.ops.tensor import Array, Tensor
-from cnnkit.serialization import parameter_names
 
 
 class Slot(NamedTuple):
