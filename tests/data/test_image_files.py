@@ -158,6 +158,8 @@ def test_masks_without_a_palette_give_their_stored_numbers(tmp_path):
         path.write_bytes(b"P5 8 6 %d\n" % largest + CLASSES.astype(kind).tobytes())
         assert_both_give(CLASSES, path, "palette")
     path.write_bytes(b"P6 8 6 65535\n" + CLASSES.repeat(3).astype(">u2").tobytes())
+    assert_both_give(CLASSES, path, "palette")
+    path.write_bytes(b"P6 8 6 1000\n" + CLASSES.repeat(3).astype(">u2").tobytes())
     with pytest.raises(ValueError, match="with one channel"):
         single(path, "palette")
     Image.fromarray(COLOURS).save(path)
@@ -194,6 +196,94 @@ def test_16_bits_are_scaled_without_rounding(tmp_path, name):
     np.testing.assert_allclose(from_folder(path, image_size=(3, 4))[..., 1], halved, rtol=1e-6)
     boxed = single(path, target_size=(3, 4), interpolation="box")
     np.testing.assert_allclose(boxed[..., 1], halved, atol=1 / 257)
+
+
+def deep_png(values, *more):
+    """Pillow cannot write several channels of 16 bits. Each row is stored as differences."""
+    height, width, channels = values.shape
+    rows = values.astype(">u2").reshape(height, -1).view(np.uint8)
+    rows = rows - np.pad(rows, [(0, 0), (2 * channels, 0)])[:, : rows.shape[1]]
+    chunks = [
+        b"IHDR" + struct.pack(">IIBB3x", width, height, 16, {2: 4, 3: 2, 4: 6}[channels]),
+        *more,
+        b"IDAT" + zlib.compress(np.insert(rows, 0, 1, axis=1).tobytes()),
+        b"IEND",
+    ]
+    framed = (struct.pack(f">I{len(c)}sI", len(c) - 4, c, zlib.crc32(c)) for c in chunks)
+    return b"\x89PNG\r\n\x1a\n" + b"".join(framed)
+
+
+def deep_tiff(values, order, compressed=False, in_planes=False, orientation=1):
+    """Three or four channels of 16 bits."""
+    planes = np.moveaxis(values, -1, 0) if in_planes else [values]
+    strips = [plane.astype(f"{order}u2").tobytes() for plane in planes]
+    strips = [*map(zlib.compress, strips)] if compressed else strips
+    prefix = b"MM" if order == ">" else b"II"
+    tags = TiffImagePlugin.ImageFileDirectory_v2(prefix=prefix)
+    tags.update({256: values.shape[1], 257: values.shape[0], 258: 16, 262: 2, 274: orientation})
+    tags.update({259: 8 if compressed else 1, 277: values.shape[2], 284: 1 + in_planes})
+    sizes = [len(strip) for strip in strips]
+    # Pillow counts the strips' offsets from the end of the tags.
+    tags.update({273: tuple(np.cumsum([0, *sizes[:-1]]).tolist()), 279: tuple(sizes)})
+    return prefix + struct.pack(f"{order}HI", 42, 8) + tags.tobytes(8) + b"".join(strips)
+
+
+DEEP_COLOURS = RANDOM.integers(0, 65536, (6, 8, 4), np.uint16)
+DEEP_WRITERS = {
+    "png": deep_png,
+    "little": lambda values: deep_tiff(values, "<"),
+    "big": lambda values: deep_tiff(values, ">"),
+    "little, compressed": lambda values: deep_tiff(values, "<", compressed=True),
+    "big, compressed": lambda values: deep_tiff(values, ">", compressed=True),
+    "little, in planes": lambda values: deep_tiff(values, "<", in_planes=True),
+    "big, in planes": lambda values: deep_tiff(values, ">", in_planes=True),
+    "on its side": lambda values: deep_tiff(np.rot90(values), "<", orientation=6),
+    "ppm": lambda values: b"P6 8 6 65535\n" + values.astype(">u2").tobytes(),
+}
+
+
+@pytest.mark.parametrize(
+    ("kind", "channels"),
+    [("png", 2), ("png", 4), ("big", 4), ("little, compressed", 4), ("big, in planes", 4)]
+    + [(kind, 3) for kind in DEEP_WRITERS],
+)
+def test_several_channels_keep_their_16_bits(tmp_path, kind, channels):
+    path, values = tmp_path / "a.png", DEEP_COLOURS[..., :channels]
+    path.write_bytes(DEEP_WRITERS[kind](values))
+    colours = values[..., [0, 0, 0] if channels == 2 else [0, 1, 2]] / 257
+    alpha = np.full((6, 8), 255) if channels == 3 else values[..., -1] / 257
+    assert_both_give(colours, path)
+    assert_both_give(np.dstack([colours, alpha]), path, "rgba")
+    grey = colours @ [[0.299], [0.587], [0.114]]
+    np.testing.assert_allclose(from_folder(path, "grayscale"), grey, rtol=1e-6)
+    np.testing.assert_allclose(single(path, "grayscale"), grey, atol=1.5)
+    halved = colours.reshape(3, 2, 4, 2, 3).mean(axis=(1, 3))
+    np.testing.assert_allclose(from_folder(path, image_size=(3, 4)), halved, rtol=1e-6)
+    boxed = single(path, target_size=(3, 4), interpolation="box")
+    np.testing.assert_allclose(boxed, halved, atol=1 / 256)
+
+
+def test_compressed_planes_keep_their_upper_bits(tmp_path):
+    (tmp_path / "a.tif").write_bytes(deep_tiff(DEEP_COLOURS[..., :3], "<", True, in_planes=True))
+    assert_both_give(DEEP_COLOURS[..., :3] >> 8, tmp_path / "a.tif")
+
+
+def test_a_deep_png_is_turned_and_has_its_transparent_colour(tmp_path):
+    colours, exif = DEEP_COLOURS[..., :3], Image.Exif()
+    exif[274] = 6
+    more = b"tRNS" + colours[1, 2].astype(">u2").tobytes(), b"eXIf" + exif.tobytes()[6:]
+    (tmp_path / "a.png").write_bytes(deep_png(np.rot90(colours), *more))
+    alpha = np.full((6, 8), 255)
+    alpha[1, 2] = 0
+    assert_both_give(np.dstack([colours / 257, alpha]), tmp_path / "a.png", "rgba")
+
+
+def test_a_file_that_cannot_seek_is_read():
+    class Pipe(io.BytesIO):
+        def seek(self, *place):
+            raise io.UnsupportedOperation
+
+    np.testing.assert_array_equal(utils.load_img(Pipe(tiff(DEEP)), "grayscale"), DEEP)
 
 
 def test_a_deep_picture_in_colour_is_an_ordinary_image(tmp_path):

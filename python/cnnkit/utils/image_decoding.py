@@ -1,15 +1,23 @@
 """What a picture file holds: one page, upright, as brightness or as class numbers."""
 
 import contextlib
+import io
 import os
+from collections.abc import Iterator
 from typing import IO, TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
 
 from cnnkit._extras import require
+from cnnkit.utils.image_layouts import (
+    BITS_PER_SAMPLE,
+    GREY_AND_ALPHA,
+    correct_layout,
+    lower_byte_tiles,
+)
 from cnnkit.utils.image_orientation import turn_upright
-from cnnkit.utils.image_pages import seek_only_page
+from cnnkit.utils.image_pages import only_page
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -18,67 +26,112 @@ ImageFile = str | bytes | os.PathLike[str] | IO[bytes]
 
 CHANNELS = {"grayscale": 1, "rgb": 3, "rgba": 4, "palette": 1}
 _PILLOW_MODES = {"grayscale": "L", "rgb": "RGB", "rgba": "RGBA"}
-_BITS_PER_SAMPLE, _PHOTOMETRIC = 258, 262
-_WHITE_IS_ZERO = 0
-_BMP_BITS_OFFSET = 28
+_PHOTOMETRIC, _WHITE_IS_ZERO = 262, 0
 _EXIF_POINTERS = (34665, 34853, 40965)
-_NATIVE_LAYOUTS = {"I;16BS": "I;16NS", "I;32BS": "I;32NS", "F;32BF": "F;32NF"}
+_LUMA = np.array([[0.299], [0.587], [0.114]])
 
 
 class Depth(NamedTuple):
-    """What the values of a grey picture with more than 8 bits stand for."""
+    """What the values of a picture with more than 8 bits stand for."""
 
     black: int
     white: int
-    transparent: int | None = None
+    transparent: int | tuple[int, ...] | None = None
 
-    def brightness(self, values: NDArray[Any], channels: int) -> NDArray[np.float32]:
-        """Returns the values on the scale of 0 to 255, with a channel axis."""
-        grey = ((values - float(self.black)) / ((self.white - self.black) / 255)).astype(np.float32)
-        pixels = np.repeat(grey[..., None], channels, axis=-1)
-        if channels == 4:
-            pixels[..., 3] = np.where(values == self.transparent, 0, 255)
+    def scaled(self, values: NDArray[Any], channels: int) -> NDArray[np.float32]:
+        """Returns grey or colours, perhaps with alpha, as 1, 3 or 4 channels from 0 to 255."""
+        scaled = (values - float(self.black)) / ((self.white - self.black) / 255)
+        colours, alpha = np.split(scaled, [1 if values.shape[-1] < 3 else 3], axis=-1)
+        pixels = np.empty((*values.shape[:-1], channels), np.float32)
+        pixels[..., :3] = colours @ _LUMA if colours.shape[-1] > channels else colours
+        if channels == 4 and alpha.size:
+            pixels[..., 3:] = alpha
+        elif channels == 4:
+            pixels[..., 3] = np.where((values == self.transparent).all(-1), 0, 255)
         return pixels
 
 
-def decode(path: ImageFile, color_mode: str) -> tuple["Image", Depth | None]:
-    """Reads a whole picture, upright and in `color_mode`. Errors name the file.
+def decode(
+    path: ImageFile, color_mode: str, deep_colour: bool = True
+) -> tuple[list["Image"], Depth | None]:
+    """Reads a whole picture, upright. Errors name the file.
 
-    Deep grey keeps its values, as one channel whatever `color_mode`, and comes with its depth.
+    Args:
+        deep_colour: Whether to read all 16 bits of a picture with several channels.
+
+    Returns:
+        One image in `color_mode`, and None. Or, for more than 8 bits, an image for each of the
+        file's channels with the values that it holds, and their depth.
     """
-    pillow = require("PIL.Image", "images")
-    file: IO[bytes]
-    with contextlib.ExitStack() as stack:
-        if isinstance(path, str | bytes | os.PathLike):
-            # Given a name, Pillow maps the file, and then scrambles a TIFF that lies on its side.
-            name, file = os.fsdecode(path), stack.enter_context(open(path, "rb"))
-        else:
-            name, file = getattr(path, "name", repr(path)), path
+    with _opened(path) as (name, file):
         try:
-            image = pillow.open(file)
-            if image.format == "TIFF":
-                seek_only_page(image, file, name)
-                _drop_stale_tags(image)
-            _correct_layout(image, file)
-            depth, largest = _depth(image), _largest_stored(image)
-            image.load()
-            turn_upright(image)
-            if image.mode == "I;16B":  # Pillow resizes only its own byte order well.
-                image = pillow.fromarray(np.asarray(image).astype(np.uint16))
+            image = _unloaded(file, name)
+            depth, largest, page = _depth(image), _largest_stored(image), image.tell()
+            lower_tiles = lower_byte_tiles(image) if deep_colour else []
+            planes = [_loaded(image)]
+            if lower_tiles:
+                lower = _unloaded(file, name, page)
+                lower.tile = lower_tiles
+                is_grey = lower_tiles[0].args == GREY_AND_ALPHA
+                planes = _joined(planes[0], _loaded(lower), is_grey)
+                depth = Depth(0, 65535, image.info.get("transparency"))
             if color_mode != "palette":
-                return image if depth else _converted(image, _PILLOW_MODES[color_mode]), depth
+                return planes if depth else [_converted(image, _PILLOW_MODES[color_mode])], depth
         except MemoryError:
             raise
         except Exception as error:  # Pillow's decoders raise many kinds.
             raise OSError(f"Cannot read the picture {name}: {error}") from error
-    return _class_numbers(image, largest, name), depth
+    return [_class_numbers(planes, largest, name)], None
+
+
+def pixels_of(planes: list[Any]) -> NDArray[Any]:
+    """Images or arrays of one size, as the channels of one array."""
+    return np.dstack(planes) if len(planes) > 1 else np.atleast_3d(np.asarray(planes[0]))
+
+
+@contextlib.contextmanager
+def _opened(path: ImageFile) -> Iterator[tuple[str, IO[bytes]]]:
+    """The picture's name, and a file that can be read more than once."""
+    if isinstance(path, str | bytes | os.PathLike):
+        # Given a name, Pillow maps the file, and then scrambles a TIFF that lies on its side.
+        with open(path, "rb") as file:
+            yield os.fsdecode(path), file
+    else:
+        with contextlib.suppress(AttributeError, io.UnsupportedOperation):
+            path.seek(0)
+        yield getattr(path, "name", repr(path)), io.BytesIO(path.read())
+
+
+def _unloaded(file: IO[bytes], name: str, page: int | None = None) -> Any:
+    image = require("PIL.Image", "images").open(file)
+    if image.format == "TIFF":
+        image.seek(only_page(file, name) if page is None else page)
+        _drop_stale_tags(image)
+    correct_layout(image, file)
+    return image
+
+
+def _loaded(image: Any) -> Any:
+    image.load()
+    turn_upright(image)
+    if image.mode == "I;16B":  # Pillow resizes only its own byte order well.
+        return require("PIL.Image", "images").fromarray(np.asarray(image).astype(np.uint16))
+    return image
+
+
+def _joined(upper: "Image", lower: "Image", is_grey: bool) -> list["Image"]:
+    high, low = np.asarray(upper), np.asarray(lower)
+    if is_grey:
+        high, low = high[..., [0, 3]], low[..., [1, 3]]
+    values = high.astype(np.uint16) << 8 | low
+    return [*map(require("PIL.Image", "images").fromarray, np.moveaxis(values, -1, 0))]
 
 
 def _depth(image: Any) -> Depth | None:
     if image.mode[0] not in "IF":
         return None
     tags = getattr(image, "tag_v2", {})
-    bits = tags.get(_BITS_PER_SAMPLE, [16 if image.mode != "F" else 32])[0]
+    bits = tags.get(BITS_PER_SAMPLE, [16 if image.mode != "F" else 32])[0]
     if bits > 16:  # These have no full scale, and are taken as they are.
         return Depth(0, 255)
     black, white = 0, 2**bits - 1
@@ -89,12 +142,8 @@ def _depth(image: Any) -> Depth | None:
 
 def _largest_stored(image: Any) -> int | None:
     """The file's value for white, if Pillow will stretch or squeeze it to another."""
-    if image.format not in ("PNG", "PPM", "TIFF") or image.mode in ("1", "F"):
-        return None
-    tile = image.tile[0]
-    if tile.codec_name.startswith("ppm"):
-        return int(tile.args[-1])
-    return 65535 if image.mode in ("RGB", "RGBA") and ";16" in str(tile.args) else None
+    is_scaled = image.format == "PPM" and image.mode != "1" and image.tile[0].codec_name != "raw"
+    return int(image.tile[0].args[-1]) if is_scaled else None
 
 
 def _drop_stale_tags(image: Any) -> None:
@@ -103,21 +152,6 @@ def _drop_stale_tags(image: Any) -> None:
         image.info.pop("xmp", None)
     for pointer in set(_EXIF_POINTERS) & set(image.getexif()):
         del image.getexif()[pointer]
-
-
-def _correct_layout(image: Any, file: IO[bytes]) -> None:
-    """Two kinds of file that Pillow would read as noise."""
-    if image.format not in ("TIFF", "BMP"):
-        return
-    decoder, _, _, (layout, *rest) = tile = image.tile[0]
-    right = layout
-    if decoder == "libtiff":  # It has put big-endian numbers in the machine's order already.
-        right = _NATIVE_LAYOUTS.get(layout, layout)
-    elif (image.format, decoder, layout) == ("BMP", "raw", "1"):  # A palette of black and white.
-        file.seek(_BMP_BITS_OFFSET)
-        right = "1;8" if file.read(1) == bytes([8]) else layout
-    if right != layout:
-        image.tile = [tile._replace(args=(right, *rest))]
 
 
 def _converted(image: "Image", mode: str) -> "Image":
@@ -129,14 +163,15 @@ def _converted(image: "Image", mode: str) -> "Image":
     return image if image.mode == mode else image.convert(mode)
 
 
-def _class_numbers(image: "Image", largest: int | None, name: str) -> "Image":
+def _class_numbers(planes: list["Image"], largest: int | None, name: str) -> "Image":
     """A palette's indices, or else the grey values as the file has them."""
+    image = planes[0]
     if image.mode == "P":
         return image
-    values = np.atleast_3d(np.asarray(image))
+    values = pixels_of(planes)
     if image.mode == "1":
         values = (values != 0).astype(np.uint8)
-    is_rgb = image.mode in ("RGB", "RGBA")
+    is_rgb = image.mode in ("RGB", "RGBA") or len(planes) > 2
     if values.shape[2] > 2 and (not is_rgb or (values[..., 1:3] != values[..., :1]).any()):
         raise ValueError(
             f'color_mode="palette" reads class numbers, but {name} holds colours and no palette. '

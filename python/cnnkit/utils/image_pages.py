@@ -1,10 +1,10 @@
 """Tells the one picture of a TIFF file from its previews, and from a stack of pictures."""
 
-import warnings
 from collections.abc import Iterator
-from typing import IO, Any, NamedTuple
+from typing import IO, NamedTuple
 
 from cnnkit._extras import require
+from cnnkit._warnings import warn
 
 _NEW_SUBFILE_TYPE, _OLD_SUBFILE_TYPE, _WIDTH, _HEIGHT = 254, 255, 256, 257
 _REDUCED_OR_MASK_BITS, _OLD_REDUCED = 0b101, 2
@@ -18,8 +18,8 @@ class _Page(NamedTuple):
     is_marked_as_extra: bool
 
 
-def seek_only_page(image: Any, file: IO[bytes], name: str) -> None:
-    """Moves a TIFF that Pillow has opened to its picture. Raises if it has several."""
+def only_page(file: IO[bytes], name: str) -> int:
+    """The number of the page that holds a TIFF's picture. Raises if it has several."""
     every = list(_pages(file))
     pages = [page for page in every if not page.is_marked_as_extra] or every
     main = max(pages, key=lambda page: page.width * page.height)
@@ -29,12 +29,11 @@ def seek_only_page(image: Any, file: IO[bytes], name: str) -> None:
             f"them with PIL.ImageSequence.Iterator(PIL.Image.open(path))."
         )
     if len(pages) > 1:
-        warnings.warn(
+        warn(
             f"{name} has {len(pages)} pages. Only the largest is read, since the others look like "
-            f"its previews.",
-            stacklevel=4,
+            f"its previews."
         )
-    image.seek(main.number)
+    return main.number
 
 
 def _could_be_preview(page: _Page, main: _Page) -> bool:

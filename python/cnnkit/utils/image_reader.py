@@ -9,7 +9,7 @@ from cnnkit._arguments import check_choice
 from cnnkit._extras import require
 from cnnkit._locks import new_lock
 from cnnkit.utils.aspect_ratio import centred_box
-from cnnkit.utils.image_decoding import CHANNELS, decode
+from cnnkit.utils.image_decoding import CHANNELS, decode, pixels_of
 from cnnkit.utils.images import pillow_box
 
 if TYPE_CHECKING:
@@ -63,18 +63,20 @@ class ImageReader:
         return batch
 
     def _load(self, path: str) -> NDArray[Any]:
-        image, depth = decode(path, self._color_mode)
-        size, corner = (image.height, image.width), None
+        planes, depth = decode(path, self._color_mode)
+        size, corner = (planes[0].height, planes[0].width), None
         if self._crop:
-            image = image.crop(pillow_box(*centred_box(size, self._size, crop=True, pad=False)))
+            box = pillow_box(*centred_box(size, self._size, crop=True, pad=False))
+            planes = [plane.crop(box) for plane in planes]
         if self._pad and size != self._size:
             size, corner = self._letterbox(size)
         else:
             size = self._size
-        pixels = self._resized(image, size)
-        if depth and self._color_mode != "palette":
-            # One channel stands for three, and takes a third of the cache.
-            pixels = depth.brightness(pixels[..., 0], 4 if self._color_mode == "rgba" else 1)
+        pixels = pixels_of([self._resized(plane, size) for plane in planes])
+        if depth:
+            # One channel of grey stands for three, and takes a third of the cache.
+            is_grey = len(planes) < 3 and self._color_mode == "rgb"
+            pixels = depth.scaled(pixels, 1 if is_grey else self.shape[-1])
         if corner:
             around = zip(corner, size, self._size, strict=True)
             pixels = np.pad(

@@ -12,7 +12,7 @@ from cnnkit._arguments import check_choice
 from cnnkit._extras import require
 from cnnkit.config import resolve_data_format
 from cnnkit.utils.aspect_ratio import centred_box
-from cnnkit.utils.image_decoding import CHANNELS, ImageFile, decode
+from cnnkit.utils.image_decoding import CHANNELS, ImageFile, decode, pixels_of
 
 if TYPE_CHECKING:
     from PIL.Image import Image
@@ -35,8 +35,8 @@ def load_img(
 ) -> "Image":
     """Reads a picture as a Pillow image, turned the way its EXIF orientation says.
 
-    A 16-bit grey picture keeps its values as `"grayscale"`. In colour it is scaled to 0-255, and
-    `img_to_array` gives the fractions too.
+    A 16-bit grey picture keeps its values as `"grayscale"`. In colour, any 16-bit picture is scaled
+    to 0-255, and `img_to_array` gives the fractions too.
 
     Args:
         path: The file, by name or open. Its content tells the format.
@@ -49,15 +49,17 @@ def load_img(
     color_mode = check_choice(color_mode, "color_mode", CHANNELS)
     interpolation = check_choice(interpolation, "interpolation", _INTERPOLATIONS)
     pillow = require("PIL.Image", "images")
-    image, depth = decode(path, color_mode)
+    channels = CHANNELS[color_mode]
+    # As in Keras, grayscale has a grey file's raw values, but 8 bits of a colour file.
+    planes, depth = decode(path, color_mode, deep_colour=color_mode != "grayscale")
     if target_size is not None:
         height, width = target_size[:2]
-        box = centred_box(image.size[::-1], (height, width), keep_aspect_ratio, pad=False)
+        box = centred_box(planes[0].size[::-1], (height, width), keep_aspect_ratio, pad=False)
         method = pillow.Resampling["NEAREST" if color_mode == "palette" else interpolation.upper()]
-        image = image.resize((width, height), method, pillow_box(*box))
-    if depth is None or CHANNELS[color_mode] == 1:
-        return image
-    exact = depth.brightness(np.asarray(image), CHANNELS[color_mode])
+        planes = [plane.resize((width, height), method, pillow_box(*box)) for plane in planes]
+    if depth is None or channels == 1:
+        return planes[0]
+    exact = depth.scaled(pixels_of(planes), channels)
     image = pillow.fromarray(_as_bytes(exact))
     image.info[_EXACT_PIXELS] = exact  # Pillow's colour modes have only 8 bits.
     return image
