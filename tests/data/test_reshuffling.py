@@ -118,6 +118,62 @@ def test_previews_between_epochs_change_nothing(load, model):
     assert looped(held_out) == order
 
 
+def test_previews_between_epochs_on_other_data_change_nothing(load, model):
+    held_out, previews = load(), []
+    order, x, y = listed(held_out), np.zeros((100, 2, 2, 3)), np.zeros(100)
+
+    def preview(*_):
+        previews.append(looped(held_out.take(1)))
+
+    hook = callbacks.LambdaCallback(on_epoch_end=preview)
+    model.fit(x[:4], y[:4], epochs=4, callbacks=[hook], verbose=0)
+    for _ in range(4):
+        model.fit(x, y, verbose=0), preview()
+    for _ in range(4):
+        [model.train_on_batch(x[:10], y[:10]) for _ in range(10)], preview()
+    assert previews == [order[:BATCH]] * 12
+    assert looped(held_out) == order
+
+
+def test_a_new_fixed_order_holds_for_masks_too_and_warns_if_the_old_was_read(load, model):
+    pictures, masks, seen = load(), load(), set()
+    old = listed(pictures)
+    for _ in range(8):
+        (x, y), _ = next(iter(pictures)), next(iter(masks))
+        model.fit(x, y, batch_size=1, verbose=0)
+        seen.update(names(x))
+    assert len(seen) > 2 * BATCH
+    with pytest.warns(UserWarning, match="has a new order"):
+        new = looped(masks)
+    assert old != new == predicted(pictures) == listed(pictures)
+
+
+@pytest.mark.parametrize("seed", [None, 1])
+def test_zipped_folders_stay_in_step_after_one_was_trained_on_alone(load, model, seed):
+    pictures, masks, fed = load(seed=seed), load(seed=seed, color_mode="palette"), []
+
+    def pairs():
+        for (mask, _), (x, y) in zip(masks, pictures, strict=True):
+            assert names(x) == names(mask)
+            fed.extend(names(x))
+            yield x, y
+
+    model.fit(pictures, verbose=0)
+    model.fit(pairs, epochs=2, verbose=0)
+    looped(pictures, model.train_on_batch)
+    for _ in range(2):
+        looped(pairs(), model.train_on_batch)
+    assert_new_orders(np.reshape(fed, (4, COUNT)))
+
+
+def test_one_folder_opened_twice_without_a_seed_is_mixed_with_itself(load, model):
+    first, second, alike = load(seed=None), load(seed=None), []
+    for (x, y), (other, _) in zip(first, second, strict=True):
+        alike.append(names(x) == names(other))
+        model.train_on_batch(x, y)
+    assert not all(alike)
+
+
 def test_two_folders_with_one_seed_stay_in_step(load, model):
     pictures, masks = load(), load()
     for batches in (6, 6, 1, 1, 1, 1, 3, 1, 1, 1, 6):

@@ -13,7 +13,7 @@ from cnnkit._seeds import draw_seed
 from cnnkit.data.lazy_array import LazyArray
 from cnnkit.data.sources import is_array, is_numbered, is_py_dataset, length_of, one_pass
 from cnnkit.data.stored import as_lazy
-from cnnkit.data.training_signal import is_feeding_fit, steps
+from cnnkit.data.training_signal import is_feeding_fit, trained
 
 Source = Iterable[Any] | Callable[[], Iterable[Any]]
 
@@ -156,9 +156,9 @@ class _BufferUses:
             )
 
     def watched(self, items: Iterator[Any]) -> Iterator[Any]:
-        steps_before = steps.count
+        rows_before = trained.rows
         yield from items
-        if steps.count == steps_before and not is_feeding_fit.get():
+        if trained.rows == rows_before and not is_feeding_fit.get():
             self.note("gathered")
 
 

@@ -9,25 +9,20 @@ from typing import TypeVar
 Item = TypeVar("Item")
 
 
-class _Steps(threading.local):
+class _Trained(threading.local):
     """Kept by thread, so that training elsewhere neither disturbs a loop nor races with it."""
 
-    count = 0
+    rows = 0
 
 
-steps = _Steps()
+#: Counts the rows that this thread trains on. `fit` adds one epoch's, since the rest repeat it.
+trained = _Trained()
 #: True while `fit` fetches a batch, through whatever generators and read-ahead threads.
 is_feeding_fit: ContextVar[bool] = ContextVar("is_feeding_fit", default=False)
 
 
-def note_step() -> None:
-    """Records that this thread trains a model."""
-    steps.count += 1
-
-
 def feeding_fit(blocks: Generator[Item, None, None]) -> Generator[Item, None, None]:
     """Yields the blocks of an epoch, and lets their source know what they are for."""
-    note_step()
     with contextlib.closing(blocks):
         while True:
             # Not held over the yield, where callbacks may look at the same source.

@@ -10,10 +10,10 @@ from cnnkit._arguments import check_integer
 from cnnkit._warnings import warn
 from cnnkit.callbacks import CallbackList, History, TerminateOnNaN
 from cnnkit.data.block import Data
-from cnnkit.data.feed import Feed
+from cnnkit.data.feed import DEFAULT_BATCH_SIZE, Feed
 from cnnkit.data.sources import is_batched
 from cnnkit.data.streams import Stream
-from cnnkit.data.training_signal import feeding_fit
+from cnnkit.data.training_signal import feeding_fit, trained
 from cnnkit.training.arguments import prepared, scored_feed, validation_parts
 from cnnkit.training.columns import Columns
 from cnnkit.training.labels import ClassWeights, count_classes
@@ -59,7 +59,7 @@ class Fit:
         shuffle: bool,
         class_weight: Any,
         validation: Validation,
-        steps: int | None,
+        steps_per_epoch: int | None,
     ) -> None:
         self._model, self._validation, self._batch_size = model, validation, batch_size
         self._columns = Columns(model)
@@ -69,7 +69,7 @@ class Fit:
         if validation.split:
             data = self._split(data, validation.split)
         self._feed = scored_feed(model, data, batch_size, self._columns, shuffle=shuffle)
-        self._steps = self._feed.checked_steps(steps, "steps_per_epoch")
+        self._steps = self._feed.checked_steps(steps_per_epoch, "steps_per_epoch")
         check_targets(model, self._feed.arrays, model.optimizer)
         self._class_weights = self._parse_class_weight(class_weight, data[0])
         if self._feed.arrays:
@@ -141,6 +141,8 @@ class Fit:
         )
         model.history, model._callbacks, model._initial_epoch = history, callbacks, epochs.start
         model.stop_training = False
+        # A source does not tell its rows, and a rough number will do.
+        trained.rows += self._feed.rows or (self._feed.steps or 1) * DEFAULT_BATCH_SIZE
         logs: dict[str, Any] = {}
         with callbacks:
             callbacks.call("on_train_begin", {})

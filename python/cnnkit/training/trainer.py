@@ -16,7 +16,7 @@ from cnnkit.data.block import Block, is_plain, is_plain_batch
 from cnnkit.data.feed import DEFAULT_BATCH_SIZE
 from cnnkit.data.sources import is_batched
 from cnnkit.data.structure import leaves
-from cnnkit.data.training_signal import note_step
+from cnnkit.data.training_signal import trained
 from cnnkit.ops.scope import structure_version
 from cnnkit.serialization import deserialize_keras_object, serialize_keras_object
 from cnnkit.training.arguments import (
@@ -360,7 +360,6 @@ class Trainer:
         return_dict: bool = False,
     ) -> Any:
         """Takes one step. Returns this batch's results from before it, as `evaluate` does."""
-        note_step()
         self._begin_training("train_on_batch")
         try:
             logs = self._run_batch((x, y, sample_weight), self.optimizer, class_weight)
@@ -400,6 +399,8 @@ class Trainer:
         if step.needs_checks:
             step.check_targets(arrays)
         samples, totals = run_step(self, step, arrays, 1)
+        if optimizer:
+            trained.rows += len(arrays[0])
         if columns and optimizer:
             columns.remember()
         tally = Tally()

@@ -12,7 +12,6 @@ from numpy.typing import NDArray
 
 from cnnkit import _core, _ranks
 from cnnkit._arguments import check_choice, check_integer, to_tuple
-from cnnkit._seeds import draw_seed
 from cnnkit.config import resolve_data_format
 from cnnkit.data.prefetch import map_ahead
 from cnnkit.data.reshuffling import Reshuffler
@@ -47,15 +46,16 @@ class ImageDataset(Stream):
         labels: NDArray[Any] | None,
         class_names: list[str] | None,
         batch_size: int | None,
-        shuffle_seed: int | None,
+        shuffle: bool,
+        seed: int | None,
         channels_first: bool,
     ) -> None:
         super().__init__(range(0, len(file_paths), batch_size or 1))
         self._paths, self._labels, self.class_names = file_paths, labels, class_names
         self._reader, self._batch_size, self._channels_first = reader, batch_size, channels_first
-        count = len(file_paths)
-        self._reshuffler = None if shuffle_seed is None else Reshuffler(count, shuffle_seed)
-        self._reshuffles_itself = self._reshuffler is not None
+        count, content = len(file_paths), (file_paths[0], reader.shape)
+        self._reshuffler = Reshuffler(count, seed, content) if shuffle else None
+        self._reshuffles_itself = shuffle
         self._listing = _Listing(np.arange(count), file_paths, labels)
 
     @property
@@ -185,9 +185,6 @@ def image_dataset_from_directory(
         if verbose and subset:
             _ranks.report(f"Using {len(rows)} for {name}.")
         rows = rows if shuffle else np.sort(rows)
-        shuffle_seed = None
-        if shuffle and (subset, name) != ("both", "validation"):
-            shuffle_seed = draw_seed() if seed is None else seed
         datasets.append(
             ImageDataset(
                 reader,
@@ -195,7 +192,8 @@ def image_dataset_from_directory(
                 None if targets is None else targets[rows],
                 names,
                 batch_size,
-                shuffle_seed,
+                bool(shuffle) and (subset, name) != ("both", "validation"),
+                seed,
                 resolve_data_format(data_format) == "channels_first",
             )
         )
