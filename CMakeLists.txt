@@ -1,5 +1,5 @@
 cmake_minimum_required(VERSION 3.20)
-project(cnnkit VERSION 0.1.0 LANGUAGES CXX)
+project(cnnkit VERSION 0.2.0 LANGUAGES CXX)
 
 option(CNNKIT_PYTHON "Build the Python extension" OFF)
 option(CNNKIT_CUDA "Build the back end for NVIDIA GPUs" OFF)

@@ -7,7 +7,7 @@ set(package_folder ${CMAKE_INSTALL_LIBDIR}/cmake/cnnkit)
 get_property(CNNKIT_DEPENDENCIES GLOBAL PROPERTY CNNKIT_DEPENDENCIES)
 configure_package_config_file(cmake/cnnkitConfig.cmake.in cnnkitConfig.cmake
   INSTALL_DESTINATION ${package_folder})
-write_basic_package_version_file(cnnkitConfigVersion.cmake COMPATIBILITY SameMinorVersion)
+write_basic_package_version_file(cnnkitConfigVersion.cmake COMPATIBILITY SameMajorVersion)
 
 install(TARGETS cnnkit EXPORT cnnkitTargets ARCHIVE COMPONENT library
   INCLUDES DESTINATION ${CMAKE_INSTALL_INCLUDEDIR})

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING, Any
 
 from cnnkit._import_hook import import_after
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 if TYPE_CHECKING:
     from cnnkit.initializers import Initializer as Initializer
