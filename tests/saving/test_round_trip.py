@@ -291,3 +291,16 @@ def test_the_options_of_save(tmp_path):
         model.save(tmp_path / "a.keras", zipped=False)
     with pytest.raises(FileExistsError):
         model.save(tmp_path / "new", overwrite=False, zipped=False)
+
+
+@each_reload
+def test_ops_between_layers_keep_their_meaning(reload, tmp_path):
+    start, x = cnnkit.Input((4, 2)), np.arange(24.0).reshape(3, 4, 2)
+    model = cnnkit.Model(start, [start + start[0, 1], start[[2, 1]], ops.max_pool(start, 2)])
+    cnnkit.backend.set_image_data_format("channels_first")
+    try:
+        found = reload(model, tmp_path)(x)
+    finally:
+        cnnkit.backend.set_image_data_format("channels_last")
+    for pair in zip(found, (x + x[0, 1], x[[2, 1]], x[:, 1::2]), strict=True):
+        np.testing.assert_array_equal(*pair)

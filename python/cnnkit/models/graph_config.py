@@ -1,7 +1,6 @@
 """A Functional graph to and from Keras 3's config."""
 
 import contextlib
-import inspect
 from collections import defaultdict, deque
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
@@ -10,13 +9,13 @@ from cnnkit import _sharing, _tree
 from cnnkit._configurable import constructor_arguments, parameter_names
 from cnnkit.layers.input_layer import InputLayer
 from cnnkit.layers.layer import Layer
+from cnnkit.models import op_config
 from cnnkit.models.graph import Graph
-from cnnkit.ops.operation import OPERATIONS, Node, Operation, is_graph_tensor
+from cnnkit.ops.operation import Node, is_graph_tensor
 from cnnkit.ops.scope import not_tracing
 from cnnkit.serialization import (
     build_from,
     deserialize_argument,
-    deserialize_keras_object,
     is_built_in,
     is_entry,
     resolve,
@@ -26,11 +25,6 @@ from cnnkit.serialization import (
 _TENSOR = "__keras_tensor__"
 GRAPH_KEYS = {"layers", "input_layers", "output_layers"}
 _COMMON_KEYS = {"name", "trainable", "dtype"}
-_KERAS_NAMES = {"Log1P": "Log1p"}
-# Options that Keras's ops take with each call, and not when they are made.
-_GIVEN_IN_CALLS = ("constant_values",)
-# An option that only Keras's op has does nothing at these.
-_IDLE_VALUES = (None, False, "float32")
 
 
 def holds_graph(config: Mapping[str, Any]) -> bool:
@@ -57,14 +51,12 @@ def read_options(cls: Any, config: Mapping[str, Any]) -> dict[str, Any]:
     return {name: deserialize_argument(config.get(name)) for name in names}
 
 
-def write_layers(operations: Sequence[Any]) -> list[dict[str, Any]]:
-    """The configs of a model's layers and ops."""
-    return list(_sharing.written(lambda: [*map(_write_layer, operations)]))
+def write_layers(layers: Sequence[Layer]) -> list[dict[str, Any]]:
+    """The configs of a model's layers."""
+    return list(_sharing.written(lambda: [*map(_write_layer, layers)]))
 
 
-def _write_layer(layer: Any) -> dict[str, Any]:
-    if not isinstance(layer, Layer):
-        return _write_operation(layer)
+def _write_layer(layer: Layer) -> dict[str, Any]:
     entry: dict[str, Any] = serialize_keras_object(layer)
     outputs = entry["config"].get("output_layers") if holds_graph(entry["config"]) else None
     # While Keras builds the outer model it keeps a list of one, which a real call unwraps.
@@ -73,53 +65,15 @@ def _write_layer(layer: Any) -> dict[str, Any]:
     return entry
 
 
-def is_operation(entry: Mapping[str, Any]) -> bool:
-    """Whether an entry among a model's layers is an op."""
-    return str(entry.get("module")).startswith("keras.src.ops.")
-
-
 def read_layer(entry: Mapping[str, Any]) -> Any:
     """The layer or op of one entry. Unless it has a way of its own, its first call builds it."""
-    if not is_operation(entry):
-        layer = resolve({**entry, "config": entry["config"], "build_config": None}, "layers")
-        build_config = entry.get("build_config")
-        if build_config and not layer.built and not is_built_in(type(layer).build_from_config):
-            build_from(layer, build_config)
-        return layer
-    function = operation_named(entry["class_name"])
-    if function is None:
-        raise ValueError(f"The model uses the op {entry['class_name']!r}, which cnnkit lacks.")
-    options = deserialize_keras_object(dict(entry["config"]))
-    name = options.pop("name", entry.get("name"))
-    for option in options.keys() - inspect.signature(function).parameters.keys():
-        if repr(value := options.pop(option)) not in map(repr, _IDLE_VALUES):
-            raise ValueError(f"The op {name!r} has `{option}={value!r}`, which cnnkit lacks.")
-    return Operation(function, options, name)
-
-
-def operation_named(class_name: str) -> Any:
-    """The function of the op that Keras names so, or None."""
-    ours = {theirs: name for name, theirs in _KERAS_NAMES.items()}
-    return OPERATIONS.get(ours.get(class_name, class_name))
-
-
-def _write_operation(operation: Operation) -> dict[str, Any]:
-    function = operation.function
-    if function not in OPERATIONS.values():
-        raise ValueError(f"A config cannot hold {operation.name!r}. Put it in a Lambda layer.")
-    name = _KERAS_NAMES.get(function.class_name, function.class_name)
-    options = {key: each for key, each in operation.options.items() if key not in _GIVEN_IN_CALLS}
-    return {
-        "module": function.keras_module,
-        "class_name": name,
-        "config": {"name": operation.name, **serialize_keras_object(options)},
-        "registered_name": name,
-    }
-
-
-def _keywords(node: Node) -> dict[str, Any]:
-    options = node.operation.options if isinstance(node.operation, Operation) else {}
-    return {name: options[name] for name in _GIVEN_IN_CALLS if name in options} | node.kwargs
+    if op_config.is_operation(entry):
+        return op_config.read(entry)
+    layer = resolve({**entry, "config": entry["config"], "build_config": None}, "layers")
+    build_config = entry.get("build_config")
+    if build_config and not layer.built and not is_built_in(type(layer).build_from_config):
+        build_from(layer, build_config)
+    return layer
 
 
 def _own_calls(operation: Any) -> int:
@@ -146,14 +100,17 @@ def write(graph: Graph) -> dict[str, Any]:
         name, call, place = histories[id(tensor)]
         return [name, call + _own_calls(tensor.node.operation), place]
 
-    entries = write_layers(graph.operations)
-    for operation, entry in zip(graph.operations, entries, strict=True):
-        entry["name"] = operation.name
-        entry["inbound_nodes"] = [
-            _tree.map_structure(argument, {"args": node.args, "kwargs": _keywords(node)})
-            for node in calls[operation]
-            if node.inputs
-        ]
+    layers = [each for each in graph.operations if isinstance(each, Layer)]
+    layer_entries, entries = dict(zip(layers, write_layers(layers), strict=True)), []
+    for operation in graph.operations:
+        nodes = [node for node in calls[operation] if node.inputs]
+        if isinstance(operation, Layer):
+            entry = layer_entries[operation]
+            arguments = [{"args": node.args, "kwargs": node.kwargs} for node in nodes]
+        else:
+            entry, arguments = op_config.write(nodes)
+        inbound = _tree.map_structure(argument, arguments)
+        entries.append(entry | {"name": operation.name, "inbound_nodes": inbound})
     return {
         "layers": entries,
         "input_layers": _tree.map_structure(endpoint, graph.input_nest),

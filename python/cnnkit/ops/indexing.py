@@ -30,15 +30,20 @@ def _cell(x: Tensor, axis: int, index: int) -> Any:
     return slice_axis(x, axis, index, index + 1 or None)
 
 
-@operation(2)
-def get_item(x: Any, key: Any) -> Any:
-    """`x[key]`, with integers, slices, None, an ellipsis and at most one list of indices."""
-    x = to_tensor(x)
+def key_items(key: Any) -> list[Any]:
+    """The items between the commas of `x[key]`."""
     # JSON has no tuples, so a key that holds slices comes back from a config as a list.
     is_compound = isinstance(key, tuple) or (
         isinstance(key, list) and not all(isinstance(each, Integral | list) for each in key)
     )
-    items = list(key) if is_compound else [key]
+    return list(key) if is_compound else [key]
+
+
+@operation(2)
+def get_item(x: Any, key: Any) -> Any:
+    """`x[key]`, with integers, slices, None, an ellipsis and at most one list of indices."""
+    x = to_tensor(x)
+    items = key_items(key)
     used = sum(item is not None and item is not Ellipsis for item in items)
     if used > x.ndim or sum(item is Ellipsis for item in items) > 1:
         raise IndexError(f"Too many indices for a tensor of shape {x.shape}: {key!r}.")

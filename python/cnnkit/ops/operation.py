@@ -9,6 +9,7 @@ from typing import Any
 
 from cnnkit import _tree
 from cnnkit._naming import unique_name
+from cnnkit.config import resolve_data_format
 from cnnkit.ops.scope import current_scope, tracing
 from cnnkit.ops.tensor import Tensor, evaluate
 from cnnkit.ops.weight import Weight
@@ -73,6 +74,9 @@ def _record(function: Any, operands: int, args: Any, kwargs: dict[str, Any]) -> 
     bound = inspect.signature(function).bind(*args, **kwargs)
     bound.apply_defaults()
     options = dict(list(bound.arguments.items())[operands:])
+    if "data_format" in options:
+        # The global setting may be another when the graph runs, or is loaded.
+        options["data_format"] = resolve_data_format(options["data_format"])
     tensors = {
         name: options.pop(name)
         for name in list(options)

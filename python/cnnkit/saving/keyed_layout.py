@@ -11,7 +11,7 @@ from cnnkit import _tree
 from cnnkit._naming import snake_case
 from cnnkit.layers.layer import Layer
 from cnnkit.metrics import Metric
-from cnnkit.models import graph_config
+from cnnkit.models import op_config
 from cnnkit.models.model import Model
 from cnnkit.ops.weight import Weight
 from cnnkit.optimizers import Optimizer
@@ -153,7 +153,7 @@ def keyed_entries(entry: Mapping[str, Any], key: str = "") -> dict[Any, Any]:
     entries, counts = {key: entry}, Counter[str]()
     for each in versions.inner_entries(entry):
         stem = snake_case(each["class_name"])
-        if stem != "input_layer" and not graph_config.is_operation(each):
+        if stem != "input_layer" and not op_config.is_operation(each):
             entries |= keyed_entries(each, _key(join(key, "layers"), stem, counts[stem]))
             counts[stem] += 1
     return entries

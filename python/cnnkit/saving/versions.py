@@ -8,9 +8,9 @@ from typing import Any
 from cnnkit import layers
 from cnnkit._warnings import warn
 from cnnkit.layers.noise import RandomLayer
-from cnnkit.models import graph_config
+from cnnkit.models import op_config
 from cnnkit.saving import keras2
-from cnnkit.serialization import get_registered_object
+from cnnkit.serialization import get_registered_object, serialize_keras_object
 
 Entry = dict[str, Any]
 
@@ -40,6 +40,7 @@ def upgrade(entry: Entry, version: str | None = None) -> Entry:
         _upgrade_random_layers(entry)
     if numbers(version) >= (3,):
         _name_operations(entry)
+    _respell_calls(entry)
     _use_float32(entry)
     return entry
 
@@ -65,7 +66,7 @@ def layer_entries(entry: Entry) -> list[Entry]:
 def _name_operations(model: Entry) -> None:
     """Keras 3's `.h5` files do not say which entries are ops. Only layers can be frozen."""
     for entry in layer_entries(model):
-        operation = graph_config.operation_named(entry["class_name"])
+        operation = op_config.operation_named(entry["class_name"])
         if (
             operation
             and "module" not in entry
@@ -76,13 +77,27 @@ def _name_operations(model: Entry) -> None:
             entry["module"] = operation.keras_module
 
 
+def _respell_calls(model: Entry) -> None:
+    """Two of Keras's ops read their arguments otherwise than cnnkit's functions."""
+    for entry in filter(op_config.is_operation, layer_entries(model)):
+        for call in entry["inbound_nodes"]:
+            args = call["args"]
+            if entry["class_name"] == "BatchNorm":
+                call["kwargs"].update(zip(("offset", "scale"), args[3:], strict=False))
+                del args[3:]
+            key = args[1] if entry["class_name"] == "GetItem" else None
+            # It stands for `x[0, 1]`, and not for `x[[0, 1]]`.
+            if isinstance(key, list) and all(isinstance(each, int) for each in key):
+                key.append(serialize_keras_object(Ellipsis))
+
+
 def _use_float32(model: Entry) -> None:
     """The weights of a layer with another dtype are the same numbers."""
     found = set()
     for entry in layer_entries(model):
         dtype = entry["config"].get("dtype")
         name = dtype.get("config", {}).get("name") if isinstance(dtype, dict) else dtype
-        is_layer = entry["class_name"] != "InputLayer" and not graph_config.is_operation(entry)
+        is_layer = entry["class_name"] != "InputLayer" and not op_config.is_operation(entry)
         if is_layer and _OTHER_DTYPES.fullmatch(str(name)):
             entry["config"]["dtype"] = "float32"
             found.update([name] if "float" in name else [])
