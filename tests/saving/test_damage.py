@@ -98,8 +98,8 @@ def test_a_file_that_was_edited_on_purpose_loads(tmp_path):
 
 def test_a_newer_format_is_named(tmp_path):
     _, path = saved(tmp_path)
-    rewrite(path, "cnnkit.json", lambda text: json.dumps(json.loads(text) | {"format_version": 2}))
-    with pytest.raises(ValueError, match=r"format version 2.*Upgrade"):
+    rewrite(path, "cnnkit.json", lambda text: json.dumps(json.loads(text) | {"format_version": 3}))
+    with pytest.raises(ValueError, match=r"format version 3.*Upgrade"):
         load_model(path)
 
 

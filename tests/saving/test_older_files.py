@@ -10,9 +10,10 @@ import pytest
 import cnnkit
 from cnnkit import layers
 from cnnkit.models import load_model, model_from_json
-from saving_helpers import assert_same_weights, classifier, pictures
+from saving_helpers import assert_same_weights, classifier, pictures, with_hooks
 
 FORMAT_1 = Path(__file__).parent / "format_1"
+FORMAT_2 = Path(__file__).parent / "format_2"
 
 
 @pytest.mark.parametrize("name", ["model.keras", "model.h5", "model.weights.h5"])
@@ -29,6 +30,27 @@ def test_format_version_1(name):
     if "weights" not in name:
         model.fit(x, y, batch_size=8, verbose=0)
         np.testing.assert_allclose(model(x[:2]), expected["after_another_epoch"], atol=1e-4)
+
+
+class Gain(layers.Layer):
+    def __init__(self, gains, **kwargs):
+        super().__init__(**kwargs)
+        self.gains = gains
+
+    def call(self, x):
+        return x * self.gains[1][0]
+
+
+@pytest.mark.parametrize("name", ["model.keras", "model.h5"])
+def test_format_version_2(name):
+    """These stay as they are too. They hold what version 1 had no place for."""
+    model = load_model(FORMAT_2 / name, with_hooks(cnnkit) | {"Gain": Gain})
+    first, second = model.layers[1:]
+    (words, gain), (shared,) = first.layers, second.layers[1:]
+    assert shared is words
+    assert (words.word, words.count, gain.gains) == ("red", 3, {1: (2.0,)})
+    assert (model.optimizer.iterations, first.optimizer.iterations) == (1, 1)
+    assert model(np.ones((1, 2))).tolist() == [[8, 18]]
 
 
 def write_keras_2_0(path, stack, version="2.0.2", backend="tensorflow"):

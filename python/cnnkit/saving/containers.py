@@ -22,7 +22,7 @@ from cnnkit import _tree
 from cnnkit.saving import hdf5, members, shared_layers, versions
 
 #: Raised when an older cnnkit could no longer read a new file correctly.
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 MOST_JSON_BYTES = 64 << 20
 
 # The Keras whose layouts cnnkit writes.
@@ -54,6 +54,11 @@ class Contents:
     keras_version: str | None = _KERAS_VERSION
     #: A function that gives the bytes of each layer's asset, by path. A folder's ends in "/".
     assets: dict[str, Callable[[], bytes]] = field(default_factory=dict)
+
+    @property
+    def format_version(self) -> int:
+        """That of a file that was read. It is 0 if another library wrote it."""
+        return int(self.state["format_version"]) if self.state else 0
 
 
 def _members(contents: Contents) -> dict[str, Any]:

@@ -95,9 +95,8 @@ class Pairing:
 
     def stores(self) -> dict[Any, dict[str, Any]]:
         """The store of each layer that reads its own."""
-        state = self.contents.state
-        # Files from before layers had stores do not mention them.
-        is_written = state.get("has_stores") if state else self.group is None
+        version = self.contents.format_version
+        is_written = version >= 2 if version else self.group is None
         return layer_hooks.stored_variables(self.stored, self.keys) if is_written else {}
 
     def match(self, stores: Mapping[Any, Any], by_name: bool = False) -> Match:

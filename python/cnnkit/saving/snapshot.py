@@ -79,7 +79,6 @@ def _capture(
             }
             keyed_layout.write(tree, {layer: join(top, key) for layer, key in own.items()}, stores)
     state = own_state.describe_layers(keys, paths)
-    state["has_stores"] = group != ""
     for layer, key in keys.items():
         if not isinstance(layer, Model):
             continue
