@@ -3,6 +3,7 @@
 #include <unistd.h>
 
 #include <atomic>
+#include <cstdlib>
 #include <mutex>
 #include <set>
 #include <thread>
@@ -97,6 +98,17 @@ TEST(a_fork_leaves_teams_working_in_children_and_grandchildren) {
   EXPECT(holds_in_child([&] { return works() && holds_in_child(works) && works(); }));
   EXPECT(holds_in_child([&] { return holds_in_child(works); }));
   EXPECT(works());
+}
+
+TEST(an_exit_handler_may_run_a_model) {
+  static constexpr auto kWorks = [] {
+    return team_works(3) && evaluate({ops::mean(constant(random_tensor({8})), {0})}).size() == 1;
+  };
+  EXPECT(holds_in_child([]() -> bool {
+    std::atexit([] { _exit(kWorks() && kWorks() ? 0 : 1); });
+    kWorks();
+    std::exit(1);
+  }));
 }
 
 TEST(a_fork_frees_the_lock_of_another_thread) {

@@ -8,6 +8,7 @@
 #include "backend/cpu/policy.h"
 #include "backend/cpu/updater.h"
 #include "base/memory.h"
+#include "base/per_thread.h"
 
 namespace cnnkit {
 namespace cpu {
@@ -20,7 +21,8 @@ struct Workspace {
   int64_t floats = -1;
 
   static std::shared_ptr<Workspace> of_this_thread(int64_t floats_needed) {
-    thread_local std::weak_ptr<Workspace> current;
+    std::weak_ptr<Workspace> spare;
+    std::weak_ptr<Workspace>& current = kept_by_thread(spare);
     std::shared_ptr<Workspace> workspace = current.lock();
     if (!workspace) current = workspace = std::make_shared<Workspace>();
     if (workspace->floats < floats_needed) {

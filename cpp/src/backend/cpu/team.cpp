@@ -7,6 +7,7 @@
 #include <mutex>
 #include <system_error>
 #include <thread>
+#include <tuple>
 #include <vector>
 
 #ifdef __x86_64__
@@ -16,6 +17,7 @@
 #include "backend/cpu/affinity.h"
 #include "base/check.h"
 #include "base/fork.h"
+#include "base/per_thread.h"
 #include "base/settings.h"
 
 namespace cnnkit::cpu {
@@ -193,8 +195,7 @@ class Crew {
   /// Their threads are gone and their locks may be held, so they cannot even be destroyed.
   void forget_parents_workers() {
     if (generation_ == process_generation()) return;
-    for (auto& worker : workers_) [[maybe_unused]]
-      const Worker* lost = worker.release();
+    for (auto& worker : workers_) std::ignore = worker.release();
     workers_.clear();
     generation_ = process_generation();
   }
@@ -216,9 +217,6 @@ class Crew {
   std::vector<std::unique_ptr<Worker>> workers_;
   uint32_t generation_ = process_generation();
 };
-
-/// Empty while it works, so that a team inside a team gets a crew of its own.
-thread_local std::unique_ptr<Crew> idle_crew;
 
 }  // namespace
 
@@ -242,6 +240,9 @@ void run_team(int threads, TeamWork work, const void* closure) {
     work(closure, {});
     return;
   }
+  std::unique_ptr<Crew> spare;
+  // Empty while it works, so that a team inside a team gets a crew of its own.
+  std::unique_ptr<Crew>& idle_crew = kept_by_thread(spare);
   std::unique_ptr<Crew> crew = idle_crew ? std::move(idle_crew) : std::make_unique<Crew>();
   crew->run(threads, work, closure);
   idle_crew = std::move(crew);
