@@ -4,6 +4,7 @@
 #include <array>
 
 #include "bindings.h"
+#include "gil.h"
 #include "train/update_rules.h"
 
 namespace cnnkit::python {
@@ -102,27 +103,17 @@ py::list to_list(const std::vector<std::vector<double>>& totals) {
   return list;
 }
 
-template <class Work>
-auto without_gil(const Work& work) {
-  const py::gil_scoped_release released;
-  return work();
-}
-
 py::tuple run(const Program& program, const std::vector<py::array>& arrays, int64_t batch_size,
               const Contiguous<int64_t>& order, uint64_t random_step,
               const Contiguous<float>& rates, const py::object& on_progress, ArrayCache* cache) {
   const std::vector<ArrayView> views = views_of(arrays);
-  const RunOptions options{batch_size,
-                           span_of(order),
-                           random_step,
-                           span_of(rates),
-                           [&on_progress](const RunResult& so_far) {
-                             const py::gil_scoped_acquire gil;
-                             if (!on_progress.is_none())
-                               on_progress(so_far.steps, to_list(so_far.totals));
-                             if (PyErr_CheckSignals() != 0) throw py::error_already_set();
-                           },
-                           cache};
+  const auto report = [&on_progress, thread = PyThreadState_Get()](const RunResult& so_far) {
+    with_gil(thread, [&] {
+      if (!on_progress.is_none()) on_progress(so_far.steps, to_list(so_far.totals));
+      if (PyErr_CheckSignals() != 0) throw py::error_already_set();
+    });
+  };
+  const RunOptions options{batch_size, span_of(order), random_step, span_of(rates), report, cache};
   const RunResult result = without_gil([&] { return program.run(views, options); });
   return py::make_tuple(to_list(result.outputs), to_list(result.totals));
 }

@@ -38,6 +38,23 @@ def test_training_in_children_of_a_process_that_has_trained():
     """)
 
 
+@pytest.mark.parametrize("call", ["predict_on_batch(X)", "fit(X, Y, 2, verbose=0)"])
+def test_a_script_ends_cleanly_while_a_daemon_thread_is_in_the_engine(call):
+    run_script(f"""
+        import threading
+        from fault_helpers import X, Y, new_model
+
+        def serve():
+            while True:
+                model.{call}
+                served.set()
+
+        model, served = new_model(), threading.Event()
+        threading.Thread(target=serve, daemon=True).start()
+        served.wait()
+    """)
+
+
 NEIGHBOURS = {
     "torch": "import torch; torch.set_num_threads(2); torch.ones(1000, 1000).relu().sum()",
     "sklearn": "from sklearn.cluster import KMeans; KMeans(2).fit([[i] for i in range(2000)])",
