@@ -124,6 +124,16 @@ def test_sizes_that_split_the_work(cpu, rng, name, image, kernel, stride):
     cpu.expect(plan, "winograd_conv")
 
 
+def test_large_filters_that_lean_on_a_corner(cpu, rng):
+    cpu.disable("cost_model")
+    kernel = np.zeros((4, 4, 4, 16, 64), np.float32)
+    kernel[(*rng.choice([0, 3], (3, 64)), slice(None), range(64))] = rng.standard_normal((64, 16))
+    for contrast in (3, 6, 10, 20):
+        scales = np.kron(rng.choice([1, contrast], (2, 3, 3, 3, 1)), np.ones((1, 5, 5, 5, 16)))
+        x = (rng.choice([-1, 1], scales.shape) * scales).astype(np.float32)
+        cpu.expect(check_locality(rng, "conv", x, kernel, padding="same"), "winograd_conv")
+
+
 @pytest.mark.parametrize("relu", [False, True])
 @pytest.mark.parametrize("background", [0, 1e-7])
 def test_repaired_outputs_keep_their_bias_and_relu(cpu, rng, relu, background):

@@ -15,8 +15,10 @@ namespace {
 
 /// Of the window's largest magnitude times the filter's Euclidean norm.
 constexpr float kMostError = 1e-3F;
-/// How many standard deviations an error may reach. It also covers filters that lean on one tap.
+/// How many standard deviations an error may reach.
 constexpr float kDeviations = 12;
+/// Those also cover a filter that leans on one tap, out of as many as this.
+constexpr int64_t kCoveredTaps = 27;
 
 constexpr int16_t kEndOfStrip = -1;
 
@@ -85,8 +87,10 @@ void WinogradGuard::find_gaps(const Attributes& attributes) {
 
 void WinogradGuard::describe_survey(int64_t strip_width) {
   survey_.channels = tiling_.conv.in_channels;
-  survey_.allowance =
-      kMostError * kMostError / (kDeviations * kDeviations * rounding_variance(survey_.channels));
+  const float leaning =
+      static_cast<float>(larger(tiling_.conv.window.taps(), kCoveredTaps)) / kCoveredTaps;
+  const float variance = leaning * rounding_variance(survey_.channels);
+  survey_.allowance = kMostError * kMostError / (kDeviations * kDeviations * variance);
   // The most variance that pixels of energy 1 can give an output.
   float widest_spread = 1;
   bool windows_hold_pixels = true;
