@@ -52,6 +52,7 @@ def test_ranks_that_cannot_see_each_other_raise(variables, launcher):
         # mpiexec has srun start one daemon on each node of the allocation.
         (f"{SRUN} SLURM_PROCID=3 PMI_SIZE=2 PMI_RANK=1", 2),
         (f"{SRUN} OMPI_COMM_WORLD_SIZE=1 PMIX_RANK=0", 1),
+        ("RANK=16", 1),
         ("RANK=major WORLD_SIZE=large PMI_SIZE=", 1),
     ],
 )

@@ -14,8 +14,8 @@ class Launcher(NamedTuple):
     size: str | None
     rank: str
     advice: str = _USE_OWN_MPIEXEC
-    #: Scripts set a `size` of this name for their own use, so it counts only beside `rank`.
-    needs_rank: bool = False
+    #: Scripts use these names for ends of their own, so each counts only beside the other.
+    needs_both: bool = False
     #: With this variable, `size` counts tasks that do not run this script.
     interactive: str | None = None
 
@@ -25,7 +25,7 @@ _LAUNCHERS = (
     Launcher("Open MPI", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_RANK"),
     Launcher("MVAPICH", "MV2_COMM_WORLD_SIZE", "MV2_COMM_WORLD_RANK"),
     Launcher("The launcher of MPICH, Intel MPI or another PMI", "PMI_SIZE", "PMI_RANK"),
-    Launcher("torchrun", "WORLD_SIZE", "RANK", needs_rank=True),
+    Launcher("torchrun", "WORLD_SIZE", "RANK", needs_both=True),
     Launcher("Cray's PALS", None, "PALS_RANKID", "Build mpi4py with Cray's MPI"),
     Launcher("Cray's aprun", None, "ALPS_APP_PE", "Build mpi4py with Cray's MPI"),
     # Not SLURM_NTASKS, which the lone process of an sbatch script has too.
@@ -45,7 +45,9 @@ def check_all_connected(connected: int, library: str) -> None:
     """Raises if more processes were started than the `connected` that MPI has found."""
     for launcher in _LAUNCHERS:
         size, rank = _number(launcher.size), _number(launcher.rank)
-        if (launcher.needs_rank and rank is None) or _number(launcher.interactive) is not None:
+        if launcher.needs_both and None in (size, rank):
+            continue
+        if _number(launcher.interactive) is not None:
             size = None
         started = max(size or 0, (rank or 0) + 1)
         if started > connected:
