@@ -5,7 +5,7 @@ import itertools
 import os
 import random
 import sys
-import weakref
+from collections import Counter
 from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
@@ -42,8 +42,12 @@ class Source:
         self.seeds = random.Random(seed)
         self.steps = itertools.count(_FIRST_STEP + path, _STEPS_OF_A_RUN)
         self.branches = itertools.count()
-        #: How often each generator that was made elsewhere has been drawn from here.
-        self.visits: weakref.WeakKeyDictionary[Any, int] = weakref.WeakKeyDictionary()
+        self._visits: Counter[Any] = Counter()
+
+    def visit(self, generator: Any) -> int:
+        """Counts the uses here of a generator whose own state must not move. The first is 1."""
+        self._visits[generator] += 1
+        return self._visits[generator]
 
     def branch(self, number: int | None = None, *, for_worker: bool = False) -> "Source":
         """A source apart from this one. Without a `number`, also apart from all earlier ones."""

@@ -37,9 +37,8 @@ class SeedGenerator(Configurable):
             self._drawn += 1
             return derive_seed(self.seed, self._drawn)
         source = current_source()
-        source.visits[self] = visits = source.visits.get(self, 0) + 1
         start = source.worker if self._is_seeded else source.path
-        return derive_seed(self.seed, start + self._drawn + visits)
+        return derive_seed(self.seed, start + self._drawn + source.visit(self))
 
     def _surroundings(self) -> int | bytes:
         """Where these change, the stream branches.

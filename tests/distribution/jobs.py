@@ -112,6 +112,7 @@ def results():
     numbers["lazy"], facts["rows_read"] = from_file()
     numbers["folder"], facts["pictures_read"] = from_folder()
     facts["noise"], facts["after_noise"] = with_noise()
+    facts["reseeded_noise"] = with_noise_from_before_the_seed()
     numbers["resumed"], facts["files"] = with_files()
     return numbers, facts
 
@@ -145,6 +146,22 @@ def with_noise():
     lazy = cnnkit.data.map(noise, X[:13])
     passes = np.concatenate([model.predict(lazy, batch_size=8, verbose=0) for _ in range(2)])
     return passes, (held.random(), np.random.rand(), random.random())
+
+
+def with_noise_from_before_the_seed():
+    """What two maps of one function give after each of three seeds."""
+    model = cnnkit.Sequential([cnnkit.Input((2,)), layers.Identity()])
+
+    def noise(rows):
+        return np.stack([np.random.rand(len(rows)), cnnkit.random.uniform((len(rows),))], axis=1)
+
+    maps = [cnnkit.data.map(noise, X[:13]) for _ in range(2)]
+
+    def run(seed):
+        cnnkit.utils.set_random_seed(seed)
+        return [model.predict(each, batch_size=8, verbose=0) for each in maps]
+
+    return np.array([run(seed) for seed in (0, 1, 0)])
 
 
 def from_folder():

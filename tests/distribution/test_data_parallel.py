@@ -88,6 +88,13 @@ def test_ranks_add_noise_of_their_own_to_their_rows(run, ranks):
 
 
 @several_ranks
+def test_a_seed_restarts_the_noise_of_each_rank(run, ranks):
+    first, other, again = run(ranks)[1][0]["reseeded_noise"]
+    np.testing.assert_array_equal(first, again)
+    assert len(np.unique([first, other])) == 2 * first.size
+
+
+@several_ranks
 def test_all_ranks_stop_together(run, ranks):
     assert [facts["steps_until_stop"] for facts in run(ranks)[1]] == [3] * ranks
 

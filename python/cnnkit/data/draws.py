@@ -9,7 +9,7 @@ import numpy as np
 
 from cnnkit import _ranks
 from cnnkit._locks import free_if_stranded
-from cnnkit._seeds import Source, current_source, drawing_from, mix
+from cnnkit._seeds import current_source, drawing_from, mix
 
 
 def all_generators() -> list[Any]:
@@ -40,19 +40,10 @@ class Snapshot:
             _set_state(generator, state)
 
     def branch(self, key: int) -> None:
-        """Starts each generator on a stream that follows from its state here and from `key`.
-
-        So two that were seeded alike, say for pictures and for their masks, stay alike.
-        """
+        """Starts each generator on a stream that follows from its state here and from `key`."""
         self.restore()
         for generator, _ in self._states:
-            if isinstance(generator, random.Random):
-                random.Random.seed(generator, mix(random.Random.getrandbits(generator, 60), key))
-            elif isinstance(generator, np.random.RandomState):
-                # Its bit generator is listed too. All that it adds is one spare normal number.
-                generator.set_state(_state_of(generator) | {"has_gauss": 0})
-            else:
-                generator.state = type(generator)([generator.random_raw(), key]).state
+            _branch(generator, key)
 
     def skip_children(self, key: int) -> None:
         """Makes `Generator.spawn` follow `key`. It counts children, and ignores the state."""
@@ -71,13 +62,12 @@ class ApartOnRanks:
     """Calls a function that each rank applies to rows of its own.
 
     The ranks hold the same random state, and must go on doing so. The first call shows which
-    generators the function uses. For later ones, those take on a state that only this rank has.
+    generators the function uses. During each later one, those are on a stream of this rank's own.
     """
 
     def __init__(self, function: Callable[[Any], Any]) -> None:
         self._function = function
-        self._used: list[Any] = []
-        self._own: tuple[Snapshot, Source] | None = None
+        self._used: list[Any] | None = None
 
     def __reduce__(self) -> Any:
         return ApartOnRanks, (self._function,)
@@ -85,28 +75,34 @@ class ApartOnRanks:
     def __call__(self, rows: Any) -> Any:
         if _ranks.current.size == 1:
             return self._function(rows)
-        if self._own is None:
-            return self._call_first(rows)
-        shared, (own, source) = Snapshot(self._used), self._own
-        own.restore()
+        source = current_source()
+        if self._used is None:
+            before = Snapshot(all_generators())
+            result = self._function(rows)
+            self._used = [each for each in before.changed() if each is not source.seeds]
+            return result
+        shared, key = Snapshot(self._used), mix(source.path, _ranks.current.rank)
+        for generator in self._used:
+            _branch(generator, mix(key, source.visit(generator)))
+        # Unseeded draws differ in every call. Layers that were seeded alike in two maps stay so.
+        own = source.branch(mix(key, source.visit(ApartOnRanks)))
+        own.worker = mix(key, source.visit(self))
         try:
-            with drawing_from(source):
+            with drawing_from(own):
                 return self._function(rows)
         finally:
-            self._own = Snapshot(self._used), source
             shared.restore()
 
-    def _call_first(self, rows: Any) -> Any:
-        before, rank = Snapshot(all_generators()), _ranks.current.rank
-        result = self._function(rows)
-        self._used = before.changed()
-        source = current_source().branch().branch(rank)
-        source.worker = mix(rank)
-        shared = Snapshot(self._used)
-        shared.branch(rank)
-        self._own = Snapshot(self._used), source
-        shared.restore()
-        return result
+
+def _branch(generator: Any, key: int) -> None:
+    """Two generators that were seeded alike, say for pictures and for their masks, stay alike."""
+    if isinstance(generator, random.Random):
+        random.Random.seed(generator, mix(random.Random.getrandbits(generator, 60), key))
+    elif isinstance(generator, np.random.RandomState):
+        # Its bit generator is listed too. All that it adds is one spare normal number.
+        generator.set_state(_state_of(generator) | {"has_gauss": 0})
+    else:
+        generator.state = type(generator)([generator.random_raw(), key]).state
 
 
 def _state_of(generator: Any) -> Any:
