@@ -164,23 +164,28 @@ def test_pytorch_in_our_workers_and_cnnkit_in_those_of_pytorch():
         class Noise(cnnkit.utils.PyDataset):
             layer = cnnkit.layers.GaussianNoise(1, seed=1)
 
+            def __init__(self, workers=1):
+                super().__init__(workers, use_multiprocessing=True)
+                self.held = torch.Generator().manual_seed(1) if workers > 1 else None
+
             def __len__(self):
                 return 4
 
             def __getitem__(self, index):
                 signal.alarm(120)
                 theirs = torch.rand(500, 500).relu()[:1, :1].numpy()
-                return np.hstack([theirs, self.layer(np.zeros((1, 1)), training=True)])
+                held = torch.rand(1, 1, generator=self.held).numpy()
+                return np.hstack([theirs, held, self.layer(np.zeros((1, 1)), training=True)])
 
         def run():
             cnnkit.utils.set_random_seed(0)
             model = cnnkit.Sequential([cnnkit.layers.Identity()])
-            sources = Noise(2, True), torch.utils.data.DataLoader(Noise(), None, num_workers=2)
+            sources = Noise(2), torch.utils.data.DataLoader(Noise(), None, num_workers=2)
             return np.array([model.predict(each, verbose=0) for each in sources * 2])
 
         torch.set_num_threads(2)
         torch.ones(1000, 1000).relu().sum()
         first = run()
-        assert len(np.unique(first)) == first.size == 32
+        assert len(np.unique(first)) == first.size == 48
         np.testing.assert_array_equal(run(), first)
     """)

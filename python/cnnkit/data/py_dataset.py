@@ -23,7 +23,8 @@ class PyDataset:
     the number of batches. `fit` takes the batches in a random order unless `shuffle=False`.
 
     Workers do not repeat each other's random numbers. In a process, each batch starts the
-    generators of NumPy and Python anew, wherever they are kept, and PyTorch's global one.
+    generators of NumPy and Python anew, wherever they are kept, and those of PyTorch: its global
+    one, and any that is an attribute of the data set.
 
     Args:
         workers: How many batches are made at once.
@@ -111,10 +112,14 @@ class _Worker:
         random.seed(seed)
         np.random.seed(seed)
         self._generators = Snapshot(generators)
+        self._of_torch: list[tuple[Any, int]] = []
         # The workers share the cores. PyTorch's threads would also hang after a fork.
         _core.set_num_threads(1)
         if torch := sys.modules.get("torch"):
             torch.set_num_threads(1)
+            # The garbage collector, which lists the other generators, does not track these.
+            held = [each for each in vars(dataset).values() if isinstance(each, torch.Generator)]
+            self._of_torch = [(each, each.initial_seed()) for each in held]
 
     def load(self, number: int) -> Any:
         source = self._source.branch(number, for_worker=True)
@@ -122,6 +127,8 @@ class _Worker:
         self._generators.skip_children(source.path)
         if torch := sys.modules.get("torch"):
             torch.default_generator.manual_seed(mix(self._seed, source.path))
+        for generator, seed in self._of_torch:
+            generator.manual_seed(mix(seed, source.path))
         with drawing_from(source):
             return self._dataset[number]
 
