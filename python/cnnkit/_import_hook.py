@@ -3,7 +3,6 @@
 import importlib
 import sys
 from importlib.machinery import ModuleSpec
-from types import ModuleType
 from typing import Any
 
 
@@ -38,6 +37,8 @@ class _Loader:
     def __getattr__(self, name: str) -> Any:
         return getattr(self._loader, name)
 
-    def exec_module(self, module: ModuleType) -> None:
+    def exec_module(self, module: Any) -> None:
+        # Tools that look at the module later must find its real loader.
+        module.__loader__ = module.__spec__.loader = self._loader
         self._loader.exec_module(module)
         importlib.import_module(self._follower)

@@ -116,6 +116,7 @@ def test_a_limit_holds_from_before_the_first_use(imports, cores):
     needs("threadpoolctl")
     run_script(f"""
         import {imports}
+        assert type(threadpoolctl.__loader__) is type(cnnkit.__loader__)
         with threadpoolctl.threadpool_limits(1, user_api="openmp"):
             assert cnnkit.config.num_threads() == 1
         assert cnnkit.config.num_threads() == {cores}
