@@ -5,9 +5,9 @@ add_library(cnnkit STATIC
   graph/attributes.cpp graph/op.cpp graph/value.cpp
   io/decode.cpp io/encode.cpp io/envelope.cpp io/fields.cpp io/files.cpp
   model/layers.cpp model/model.cpp
-  ops/activations.cpp ops/control.cpp ops/conv.cpp ops/elementwise.cpp ops/image.cpp
-  ops/layout.cpp ops/logits.cpp ops/losses.cpp ops/matmul.cpp ops/normalization.cpp
-  ops/pool.cpp ops/reduction.cpp ops/rules.cpp ops/typed.cpp ops/window.cpp
+  ops/accuracies.cpp ops/activations.cpp ops/control.cpp ops/conv.cpp ops/elementwise.cpp
+  ops/image.cpp ops/layout.cpp ops/logits.cpp ops/losses.cpp ops/matmul.cpp ops/normalization.cpp
+  ops/pool.cpp ops/reduction.cpp ops/rules.cpp ops/targets.cpp ops/typed.cpp ops/window.cpp
   plan/arena.cpp plan/differentiate.cpp plan/elementwise_program.cpp plan/lower.cpp
   plan/ranks.cpp plan/reorder.cpp plan/rewrite.cpp plan/schedule.cpp plan/simplify.cpp
   plan/transposes.cpp

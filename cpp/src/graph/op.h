@@ -45,16 +45,19 @@ struct Op {
 const Op& find_op(std::string_view name);
 
 // One table for each file in ops/.
+std::span<const Op> accuracy_ops();
 std::span<const Op> activation_ops();
 std::span<const Op> control_ops();
 std::span<const Op> conv_ops();
 std::span<const Op> elementwise_ops();
 std::span<const Op> image_ops();
 std::span<const Op> layout_ops();
+std::span<const Op> logit_ops();
 std::span<const Op> loss_ops();
 std::span<const Op> matmul_ops();
 std::span<const Op> normalization_ops();
 std::span<const Op> pool_ops();
 std::span<const Op> reduction_ops();
+std::span<const Op> target_ops();
 
 }  // namespace cnnkit

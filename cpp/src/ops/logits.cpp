@@ -52,6 +52,21 @@ Value log_odds(const Value& logits) {
   return logs - where(leads, their_log, apply_op("log1p", {-exp(others)}));
 }
 
+// These let Python ask the same questions.
+constexpr Op kOps[] = {
+    {.name = "before_rearranging",
+     .define = [](const Values& in, const Attributes&) { return before_rearranging(in[0]); }},
+    {.name = "linear_source",
+     .define =
+         [](const Values& in, const Attributes&) {
+           const Value source = linear_source(in[0]);
+           return source ? source : Value(0.0);
+         }},
+    {.name = "holds_probabilities",
+     .define = [](const Values& in,
+                  const Attributes&) { return Value(holds_probabilities(in[0]) ? 1.0 : 0.0); }},
+};
+
 }  // namespace
 
 Value before_rearranging(Value x) {
@@ -104,5 +119,7 @@ bool holds_probabilities(const Value& x) {
   if (op == "slice" || op == "dropout") return holds_probabilities(source.input(0));
   return is_activation(source);
 }
+
+std::span<const Op> logit_ops() { return kOps; }
 
 }  // namespace cnnkit

@@ -1,4 +1,4 @@
-// Losses and accuracies, as macros over the other ops.
+// Losses, as macros over the other ops.
 #include "cnnkit/losses.h"
 
 #include <algorithm>
@@ -10,6 +10,7 @@
 #include "cnnkit/ops.h"
 #include "graph/op.h"
 #include "ops/logits.h"
+#include "ops/targets.h"
 
 namespace cnnkit {
 namespace {
@@ -18,88 +19,12 @@ using losses::CrossentropyOptions;
 
 constexpr double kEpsilon = CrossentropyOptions().epsilon;
 
-int64_t checked_axis(int64_t axis, const Value& x) {
-  check(axis >= -x.rank() && axis < x.rank(), "axis ", axis,
-        " is out of range for predictions of shape ", x.shape(), ".");
-  return axis < 0 ? axis + x.rank() : axis;
-}
-
 Value move_last(const Value& x, int64_t axis) {
   const int64_t moved = checked_axis(axis, x);
   if (moved == x.rank() - 1) return x;
   Integers axes = ops::all_axes(x);
   std::rotate(axes.begin() + moved, axes.begin() + moved + 1, axes.end());
   return ops::transpose(x, axes);
-}
-
-void check_prediction(const Value& y_pred) {
-  check(y_pred.rank() > 0, "predictions need at least one axis, but are a scalar.");
-  const Value source = before_rearranging(y_pred);
-  check(source.op() != "softmax" || source.shape().back() != 1,
-        "softmax over one unit is always 1. Use sigmoid, or one unit for each class.");
-}
-
-bool same_extents(const Shape& a, const Shape& b) {
-  return std::ranges::equal(
-      a, b, [](int64_t m, int64_t n) { return m == n || m == kUnknown || n == kUnknown; });
-}
-
-// Whether the target is one number, or one fixed row for a batch of any size.
-bool serves_all_rows(const Value& y_true, const Value& y_pred) {
-  if (y_true.rank() == 0) return true;
-  Shape row = y_true.shape();
-  if (y_true.rank() == y_pred.rank() && row[0] == 1) row.erase(row.begin());
-  return y_pred.shape()[0] == kUnknown && element_count(row) != kUnknown &&
-         row == Shape(y_pred.shape().begin() + 1, y_pred.shape().end());
-}
-
-// Targets and predictions in one shape. Broadcasting would compare each sample with every other.
-std::pair<Value, Value> aligned(const Value& y_true, const Value& y_pred) {
-  check_prediction(y_pred);
-  Value target = serves_all_rows(y_true, y_pred) ? ops::broadcast_like(y_true, y_pred) : y_true;
-  Value output = y_pred;
-  if (target.rank() + 1 == y_pred.rank() && y_pred.shape().back() == 1) {
-    target = ops::expand_dims(y_true, -1);
-  } else if (y_true.rank() == y_pred.rank() + 1 && y_true.shape().back() == 1) {
-    if (y_pred.rank() == 1) {
-      output = ops::expand_dims(y_pred, -1);
-    } else {
-      target = ops::squeeze(y_true, -1);
-    }
-  }
-  const bool has_no_classes = target.rank() < output.rank() || target.shape().back() == 1;
-  check(same_extents(target.shape(), output.shape()), "targets of shape ", y_true.shape(),
-        " do not match predictions of shape ", y_pred.shape(), ".",
-        has_no_classes ? " If they are class numbers, use a sparse loss or metric, or "
-                         "to_categorical; if not, give the last layer one unit."
-                       : " Give the last layer one unit for each target.");
-  return {target, output};
-}
-
-int64_t class_count(const Value& output) {
-  const int64_t classes = output.shape().back();
-  check(classes != kUnknown, "the class axis of ", output.shape(), " needs a known size.");
-  check(classes > 1, "predictions of shape ", output.shape(),
-        " have one class. Use a binary loss or metric, or one unit for each class.");
-  return classes;
-}
-
-// Class numbers, shaped as `y_pred` without `axis`.
-Value aligned_labels(const Value& y_true, const Value& y_pred, int64_t axis = -1) {
-  check_prediction(y_pred);
-  axis = checked_axis(axis, y_pred);
-  Value labels = y_true;
-  if (y_true.rank() == y_pred.rank() && y_true.shape()[axis] == 1) {
-    labels = ops::squeeze(y_true, axis);
-  } else if (y_true.rank() == y_pred.rank() && y_true.shape().back() == 1) {
-    labels = ops::squeeze(y_true, -1);
-  }
-  Shape expected = y_pred.shape();
-  expected.erase(expected.begin() + axis);
-  check(same_extents(labels.shape(), expected), "expected class numbers of shape ", expected,
-        " for predictions of shape ", y_pred.shape(), ", but got ", y_true.shape(),
-        ". For one-hot targets, use the loss or metric without \"sparse\" in its name.");
-  return labels;
 }
 
 // `loss`, for labels that are classes. Constant ones are checked here, and those of an input as
@@ -202,29 +127,6 @@ Value dice_loss(const Value& y_true, const Value& y_pred, Integers axes, double 
   const auto [target, output] = aligned(y_true, y_pred);
   if (axes.empty()) axes = ops::all_axes(output);
   return 1.0 - 2.0 * ops::sum(target * output, axes) / (ops::sum(target + output, axes) + epsilon);
-}
-
-// 1 for each row that holds no NaN, and a class that is not ruled out.
-Value has_a_winner(const Value& scores) {
-  if (scores.op() != "softmax") return ops::less(-HUGE_VAL, ops::max(scores, {-1}));
-  // A softmax is NaN only where its denominator is, which the step computes anyway.
-  const Value& logits = scores.input(0);
-  return ops::less(0.0, ops::sum(ops::exp(logits - ops::max(logits, {-1}, true)), {-1}));
-}
-
-// The number of the highest class, or NaN, which equals no label.
-Value winner(const Value& scores) {
-  return ops::where(has_a_winner(scores), ops::argmax(scores), NAN);
-}
-
-Value in_top_k(const Value& labels, const Value& output, int64_t k) {
-  check(k > 0, "k must be at least 1, but is ", k, ".");
-  // A label that is no class, such as one that the loss ignores, is a miss.
-  const Value is_label =
-      ops::one_hot(ops::where(has_a_winner(output), labels, -1.0), class_count(output));
-  const Value score = ops::max(ops::where(is_label, output, -HUGE_VAL), {-1}, true);
-  const Value ahead = ops::sum(ops::less(score, output), {-1}, true);
-  return ops::squeeze(ops::less(ahead, static_cast<double>(k)) * ops::less(-HUGE_VAL, score), -1);
 }
 
 }  // namespace
@@ -359,54 +261,11 @@ Value dice(const Value& y_true, const Value& y_pred, Integers axes) {
 
 }  // namespace losses
 
-namespace metrics {
-
-Value binary_accuracy(const Value& y_true, const Value& y_pred, double threshold) {
-  const auto [target, output] = aligned(y_true, y_pred);
-  return ops::where(ops::equal(output, output), ops::equal(target, ops::less(threshold, output)),
-                    0.0);
-}
-
-Value categorical_accuracy(const Value& y_true, const Value& y_pred) {
-  const auto [target, output] = aligned(y_true, y_pred);
-  class_count(output);
-  return ops::equal(winner(target), winner(output));
-}
-
-Value sparse_categorical_accuracy(const Value& labels, const Value& y_pred) {
-  const Value indices = aligned_labels(labels, y_pred);
-  class_count(y_pred);
-  return ops::equal(indices, winner(y_pred));
-}
-
-Value top_k_categorical_accuracy(const Value& y_true, const Value& y_pred, int64_t k) {
-  const auto [target, output] = aligned(y_true, y_pred);
-  return in_top_k(winner(target), output, k);
-}
-
-Value sparse_top_k_categorical_accuracy(const Value& labels, const Value& y_pred, int64_t k) {
-  return in_top_k(aligned_labels(labels, y_pred), y_pred, k);
-}
-
-}  // namespace metrics
-
 namespace {
-
-using Define = Value (*)(const Values&, const Attributes&);
-
-constexpr Op macro(std::string_view name, std::string_view options, Define define) {
-  return {.name = name, .min_inputs = 2, .max_inputs = 2, .options = options, .define = define};
-}
-
-template <Value (*Function)(const Value&, const Value&)>
-constexpr Op plain(std::string_view name) {
-  return macro(name, "",
-               [](const Values& in, const Attributes&) { return Function(in[0], in[1]); });
-}
 
 template <Value (*Function)(const Value&, const Value&, double)>
 constexpr Op with_epsilon(std::string_view name) {
-  return macro(name, "epsilon", [](const Values& in, const Attributes& options) {
+  return target_macro(name, "epsilon", [](const Values& in, const Attributes& options) {
     return Function(in[0], in[1], options.real("epsilon", kEpsilon));
   });
 }
@@ -421,88 +280,57 @@ CrossentropyOptions crossentropy_options(const Attributes& options) {
 
 template <auto Function>
 constexpr Op crossentropy(std::string_view name) {
-  return macro(name, "from_logits label_smoothing axis epsilon allow_linear",
-               [](const Values& in, const Attributes& options) {
-                 return Function(in[0], in[1], crossentropy_options(options));
-               });
+  return target_macro(name, "from_logits label_smoothing axis epsilon allow_linear",
+                      [](const Values& in, const Attributes& options) {
+                        return Function(in[0], in[1], crossentropy_options(options));
+                      });
 }
 
 template <auto Function>
 constexpr Op focal(std::string_view name) {
-  Op op = macro(name, "gamma from_logits label_smoothing axis epsilon allow_linear",
-                [](const Values& in, const Attributes& options) {
-                  return Function(in[0], in[1],
-                                  {.alpha = in.size() > 2 ? in[2] : Value(),
-                                   .gamma = options.real("gamma", 2.0),
-                                   .crossentropy = crossentropy_options(options)});
-                });
+  Op op = target_macro(name, "gamma from_logits label_smoothing axis epsilon allow_linear",
+                       [](const Values& in, const Attributes& options) {
+                         return Function(in[0], in[1],
+                                         {.alpha = in.size() > 2 ? in[2] : Value(),
+                                          .gamma = options.real("gamma", 2.0),
+                                          .crossentropy = crossentropy_options(options)});
+                       });
   op.max_inputs = 3;
   return op;
-}
-
-template <auto Function>
-constexpr Op top_k(std::string_view name) {
-  return macro(name, "k", [](const Values& in, const Attributes& options) {
-    return Function(in[0], in[1], options.integer("k", 5));
-  });
 }
 
 constexpr Op kOps[] = {
     crossentropy<losses::binary_crossentropy>("binary_crossentropy"),
     crossentropy<losses::categorical_crossentropy>("categorical_crossentropy"),
-    macro("sparse_categorical_crossentropy",
-          "from_logits label_smoothing axis epsilon allow_linear ignore_class",
-          [](const Values& in, const Attributes& options) {
-            std::optional<int64_t> ignored;
-            if (options.contains("ignore_class")) ignored = options.integer("ignore_class");
-            return losses::sparse_categorical_crossentropy(in[0], in[1],
-                                                           crossentropy_options(options), ignored);
-          }),
+    target_macro("sparse_categorical_crossentropy",
+                 "from_logits label_smoothing axis epsilon allow_linear ignore_class",
+                 [](const Values& in, const Attributes& options) {
+                   std::optional<int64_t> ignored;
+                   if (options.contains("ignore_class")) ignored = options.integer("ignore_class");
+                   return losses::sparse_categorical_crossentropy(
+                       in[0], in[1], crossentropy_options(options), ignored);
+                 }),
     focal<losses::binary_focal_crossentropy>("binary_focal_crossentropy"),
     focal<losses::categorical_focal_crossentropy>("categorical_focal_crossentropy"),
-    plain<losses::mean_squared_error>("mean_squared_error"),
-    plain<losses::mean_absolute_error>("mean_absolute_error"),
+    plain_macro<losses::mean_squared_error>("mean_squared_error"),
+    plain_macro<losses::mean_absolute_error>("mean_absolute_error"),
     with_epsilon<percentage_error>("mean_absolute_percentage_error"),
     with_epsilon<logarithmic_error>("mean_squared_logarithmic_error"),
-    macro("huber", "delta",
-          [](const Values& in, const Attributes& options) {
-            return losses::huber(in[0], in[1], options.real("delta", 1.0));
-          }),
-    plain<losses::log_cosh>("log_cosh"),
+    target_macro("huber", "delta",
+                 [](const Values& in, const Attributes& options) {
+                   return losses::huber(in[0], in[1], options.real("delta", 1.0));
+                 }),
+    plain_macro<losses::log_cosh>("log_cosh"),
     with_epsilon<poisson_loss>("poisson"),
     with_epsilon<divergence>("kl_divergence"),
-    plain<losses::hinge>("hinge"),
-    plain<losses::squared_hinge>("squared_hinge"),
-    plain<losses::categorical_hinge>("categorical_hinge"),
-    macro("dice", "axes epsilon",
-          [](const Values& in, const Attributes& options) {
-            return dice_loss(in[0], in[1], options.integers("axes", Integers{}),
-                             options.real("epsilon", kEpsilon));
-          }),
-    macro("binary_accuracy", "threshold",
-          [](const Values& in, const Attributes& options) {
-            return metrics::binary_accuracy(in[0], in[1], options.real("threshold", 0.5));
-          }),
-    plain<metrics::categorical_accuracy>("categorical_accuracy"),
-    plain<metrics::sparse_categorical_accuracy>("sparse_categorical_accuracy"),
-    top_k<metrics::top_k_categorical_accuracy>("top_k_categorical_accuracy"),
-    top_k<metrics::sparse_top_k_categorical_accuracy>("sparse_top_k_categorical_accuracy"),
-    macro("aligned_targets", "",
-          [](const Values& in, const Attributes&) {
-            const Value target = aligned(in[0], in[1]).first;
-            return target.rank() > in[1].rank() ? ops::squeeze(target, -1) : target;
-          }),
-    {.name = "before_rearranging",
-     .define = [](const Values& in, const Attributes&) { return before_rearranging(in[0]); }},
-    {.name = "linear_source",
-     .define =
-         [](const Values& in, const Attributes&) {
-           const Value source = linear_source(in[0]);
-           return source ? source : Value(0.0);
-         }},
-    {.name = "holds_probabilities",
-     .define = [](const Values& in,
-                  const Attributes&) { return Value(holds_probabilities(in[0]) ? 1.0 : 0.0); }},
+    plain_macro<losses::hinge>("hinge"),
+    plain_macro<losses::squared_hinge>("squared_hinge"),
+    plain_macro<losses::categorical_hinge>("categorical_hinge"),
+    target_macro("dice", "axes epsilon",
+                 [](const Values& in, const Attributes& options) {
+                   return dice_loss(in[0], in[1], options.integers("axes", Integers{}),
+                                    options.real("epsilon", kEpsilon));
+                 }),
 };
 
 }  // namespace
