@@ -135,6 +135,7 @@ TEST(a_right_checksum_earns_no_trust) {
   EXPECT_ERROR("refers to value 1 of 1", decode_one_op("relu", {1}));
   EXPECT_ERROR("cannot take 2 inputs", decode_one_op("relu", {0, 0}));
   EXPECT_ERROR("no op named 'fft'", decode_one_op("fft", {0}));
+  EXPECT_ERROR("newer cnnkit", decode_one_op("fft", {0}));
   EXPECT_ERROR("no op named 'all_reduce'", decode_one_op("all_reduce", {0}));
   EXPECT_ERROR("macro", decode_one_op("selu", {0}));
   EXPECT_ERROR("a kernel is", decode_one_op("conv", {0, 0}));

@@ -64,7 +64,7 @@ def relu(
     """x from `threshold` up to `max_value`. Below, a line of `negative_slope` that starts at 0."""
     if threshold:
         below = ops.subtract(x, threshold) * negative_slope if negative_slope else 0
-        return ops.where(ops.greater(x, threshold), ops.clip(x, None, max_value), below)
+        return ops.where(ops.less_equal(x, threshold), below, ops.clip(x, None, max_value))
     if max_value == 6 and not negative_slope:
         return relu6(x)
     x = leaky_relu(x, negative_slope) if negative_slope else ops.relu(x)

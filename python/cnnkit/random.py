@@ -110,4 +110,5 @@ def dropout(inputs: Any, rate: float, noise_shape: Any = None, seed: Seed = None
         extent if given is None else given
         for extent, given in zip(extents, noise_shape, strict=True)
     ]
-    return apply("weigh", dropout(ops.ones(mask_shape), rate, seed=seed), x)
+    scales = dropout(ops.ones(mask_shape), rate, seed=seed)
+    return ops.where(scales, x * scales, 0)

@@ -19,6 +19,15 @@ def encoded(model, x, training=False):
     return _core.encode_model(values_of(inputs), values_of(trace.outputs), names, variables)
 
 
+@pytest.mark.parametrize(
+    "layer", [lambda: layers.SpatialDropout1D(0.5), lambda: layers.Lambda(lambda x: x % 2)]
+)
+def test_plain_layers_store_no_op_that_the_first_release_lacks(layer):
+    model = cnnkit.Sequential([cnnkit.Input((2, 3)), layer()])
+    _, outputs, _, _ = _core.decode_model(encoded(model, np.ones((1, 2, 3)), training=True))
+    assert not {each.op for each in _core.topological_order(outputs)} & {"weigh", "logistic_loss"}
+
+
 @pytest.mark.parametrize("case", CASES, ids=str)
 def test_every_layer_predicts_the_same_after_loading(case, rng):
     model = case.build(cnnkit)

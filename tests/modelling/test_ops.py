@@ -126,3 +126,19 @@ def test_random_ops_in_a_layer_differ_by_row_by_op_and_by_call():
     model = keras.Sequential([keras.Input((5,)), layers.Lambda(noise)])
     draws = np.stack([model(np.zeros((3, 5))) for _ in range(2)])
     assert len(np.unique(draws)) == draws.size
+
+
+def test_a_remainder_by_infinity():
+    assert ops.mod([3, 7], [np.inf, 4]).tolist() == [3, 3]
+
+
+def test_a_threshold_hides_no_nan():
+    found = layers.ReLU(threshold=1)(np.array([[np.nan, -np.inf, 1, np.inf]]))
+    np.testing.assert_array_equal(found, [[np.nan, 0, 0, np.inf]])
+
+
+def test_dropout_of_whole_channels_drops_infinities():
+    kept, dropped = (
+        keras.random.dropout(np.full((3, 40), fill), 0.5, (1, None), seed=1) for fill in (1, np.inf)
+    )
+    np.testing.assert_array_equal(dropped, np.where(kept, np.inf, 0))

@@ -80,7 +80,7 @@ ModelGraph decode_model(std::string_view bytes) {
   } catch (const OutOfMemoryError&) {
     throw;
   } catch (const Error& error) {
-    fail("the file's graph is not valid: ", error.what());
+    fail("the file's graph needs a newer cnnkit, or is not valid: ", error.what());
   }
 }
 

@@ -156,7 +156,8 @@ def floor_divide(x1: Any, x2: Any) -> Any:
 @operation(2)
 def mod(x1: Any, x2: Any) -> Any:
     """The remainder of x1 / x2, with the sign of x2."""
-    return subtract(x1, apply("weigh", floor_divide(x1, x2), x2))
+    times = floor_divide(x1, x2)
+    return subtract(x1, where(times, times * x2, 0))
 
 
 @operation()
