@@ -33,7 +33,7 @@ def test_logistic_loss(rng):
     "name",
     [
         *("abs", "exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "square", "sin", "cos", "erf"),
-        *("softplus", "multiply", "divide", "power"),
+        *("softplus", "tanh", "sigmoid", "silu", "gelu", "multiply", "divide", "power"),
     ],
 )
 def test_what_is_left_out_has_no_gradient(name, selects):
@@ -44,6 +44,14 @@ def test_what_is_left_out_has_no_gradient(name, selects):
     y, slope = output_and_gradient(function, [[2, INF, -INF, np.nan, 0, -1]], [[1, 0, 0, 0, 0, 0]])
     assert np.isfinite([y[0, 0], slope[0, 0]]).all()
     np.testing.assert_array_equal([y[0, 1:], slope[0, 1:]], 0)
+
+
+def test_a_product_that_is_left_out_has_no_gradient():
+    def function(op, x, kept):
+        return op("where", kept, op("prod", x, axes=[1]), 0)
+
+    _, slope = output_and_gradient(function, [[2, 3], [INF, 1], [np.nan, 0]], [1, 0, 0])
+    assert slope.tolist() == [[3, 2], [0, 0], [0, 0]]
 
 
 def test_dropout_drops_infinities():

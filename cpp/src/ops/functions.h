@@ -125,14 +125,14 @@ CNNKIT_SHARED T compute(T a, [[maybe_unused]] T b, [[maybe_unused]] T c) {
            Math::log1p(Math::exp(-Math::abs(b)));
   else if constexpr (kFunction == F::kReluGradient) return b > zero ? a : zero;
   else if constexpr (kFunction == F::kRelu6Gradient) return b > zero ? (b < 6.0F ? a : zero) : zero;
-  else if constexpr (kFunction == F::kTanhGradient) return a * (one - b * b);
-  else if constexpr (kFunction == F::kSigmoidGradient) return a * b * (one - b);
+  else if constexpr (kFunction == F::kTanhGradient) return a != zero ? a * (one - b * b) : zero;
+  else if constexpr (kFunction == F::kSigmoidGradient) return a != zero ? a * b * (one - b) : zero;
   else if constexpr (kFunction == F::kSiluGradient) {
     const T gate = compute<Math, F::kSigmoid>(b, b, b);
-    return a * gate * (one + b * (one - gate));
+    return a != zero ? a * gate * (one + b * (one - gate)) : zero;
   } else if constexpr (kFunction == F::kGeluGradient) {
     const T density = kNormalPeak * Math::exp(-0.5F * b * b);
-    return a * (0.5F + 0.5F * Math::erf(b * kRootHalf) + b * density);
+    return a != zero ? a * (0.5F + 0.5F * Math::erf(b * kRootHalf) + b * density) : zero;
   }
   else if constexpr (kFunction == F::kWhere) return a != zero ? b : c;
   else if constexpr (kFunction == F::kClip) return a < b ? b : (a > c ? c : a);

@@ -87,8 +87,8 @@ Values prod_gradient(const Value& self, const Value& g) {
   const Value is_zero = equal(self.input(0), 0.0);
   const Value nonzero = self.input(0) + is_zero;
   const Value zeros = sum(is_zero, self.attributes().integers("axes"), true);
-  const Value product = keeping_axes(self, make_op("prod", {nonzero}, self.attributes()) * g);
-  return {where(equal(zeros, is_zero), product / nonzero, 0.0)};
+  const Value product = keeping_axes(self, make_op("prod", {nonzero}, self.attributes()));
+  return {where(equal(zeros, is_zero), weigh(keeping_axes(self, g), product / nonzero), 0.0)};
 }
 
 Value define_min(const Values& in, const Attributes& options) {
