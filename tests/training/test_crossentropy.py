@@ -119,6 +119,14 @@ def test_a_missing_target_of_no_weight_is_left_out(loss):
     np.testing.assert_allclose(*(model.get_weights()[0] for model in models), rtol=1e-6)
 
 
+@pytest.mark.parametrize("loss", ["mse", "sparse_categorical_crossentropy"])
+def test_only_a_crossentropy_blames_labels(loss):
+    model = pass_through(2, "softmax", loss=loss)
+    with pytest.raises(FloatingPointError, match="an infinity") as error:
+        model.train_on_batch(np.full((1, 2), np.inf), np.ones((1, 2 if loss == "mse" else 1)))
+    assert ("logit is masked" in str(error.value)) == (loss != "mse")
+
+
 def test_a_softmax_layers_mask():
     x = np.array([[-2e9, 0, np.nan], [1, 2, 3]])
     found = layers.Softmax()(x, mask=np.array([[0.9, 0.2, 0], [0, 0, 0]]))
@@ -181,8 +189,9 @@ def test_a_linear_output_that_may_be_meant_warns(reason):
     if reason == "assigned":
         last.set_weights(last.get_weights())
     model.compile("sgd", "mse" if reason == "only a metric" else "bce", metrics=["bce"])
-    with pytest.warns(UserWarning, match="from_logits=True"):
+    with pytest.warns(UserWarning, match="from_logits=True") as caught:
         assert np.isfinite(model.train_on_batch(*labelled(classes=2))).all()
+    assert {each.filename for each in caught} == {__file__}
 
 
 def test_a_subclass_may_activate_the_output_itself():

@@ -91,7 +91,14 @@ Tensor allocate_output(const Value& output, bool may_follow_batch, const Plan& p
   return Tensor::uninitialized(std::move(shape));
 }
 
-std::string non_finite_cause(const Values& inputs, const Job& job, int64_t step) {
+bool takes_logits(const Value& loss) {
+  return std::ranges::any_of(topological_order({loss}), [](const Value& value) {
+    return value.op() == "log_softmax" || value.op() == "logistic_loss";
+  });
+}
+
+std::string non_finite_cause(const Computation& computation, const Job& job, int64_t step) {
+  const Values& inputs = computation.inputs;
   // The whole batch, so that every rank names the same cause.
   const RowSelection rows{job.order, job.position + step * job.batch_rows, job.batch_rows};
   std::string infinity;
@@ -115,6 +122,7 @@ std::string non_finite_cause(const Values& inputs, const Job& job, int64_t step)
                                      ? "The input held no NaN or infinity: lower the learning "
                                        "rate, scale the input, or clip the gradients"
                                      : std::string_view(infinity);
+  if (!computation.loss || !takes_logits(computation.loss)) return std::string(cause);
   return join_text(cause, ". A label that is no class, or whose logit is masked, does this too");
 }
 
@@ -285,7 +293,7 @@ class Program::State {
         throw NonFiniteError(
             join_text("the loss or a gradient is not finite, so training stopped with the last "
                       "good weights. ",
-                      non_finite_cause(computation_.inputs, job, result.steps - steps_before)));
+                      non_finite_cause(computation_, job, result.steps - steps_before)));
       }
       if (!reports) continue;
       const double speed =

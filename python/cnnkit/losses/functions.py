@@ -62,7 +62,7 @@ def dice(y_true: Any, y_pred: Any, axis: Any = None) -> Any:
 
 def _crossentropy(y_pred: Any, from_logits: bool, smoothing: float, axis: int) -> dict[str, Any]:
     if not from_logits:
-        warn_of_linear_output(to_tensor(y_pred))
+        warn_of_linear_output(y_pred)
     options = {"from_logits": int(from_logits), "label_smoothing": float(smoothing), "axis": axis}
     return {**options, "epsilon": config.epsilon(), "allow_linear": 1}
 

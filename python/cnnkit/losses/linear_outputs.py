@@ -1,9 +1,9 @@
 """Outputs without an activation, where a cross-entropy expects probabilities."""
 
-import warnings
 from collections.abc import Mapping
 from typing import Any
 
+from cnnkit._warnings import warn
 from cnnkit.ops.tensor import Tensor, apply
 from cnnkit.ops.weight import Weight
 
@@ -30,13 +30,12 @@ def _may_mix(values: Any) -> bool:
     return bool(values.ndim > 1 and values.min() >= 0)
 
 
-def warn_of_linear_output(y_pred: Tensor) -> None:
+def warn_of_linear_output(y_pred: Any) -> None:
     """Warns if nothing in the graph keeps `y_pred` from 0 to 1."""
-    if _last_layer(y_pred):
-        warnings.warn(
+    if isinstance(y_pred, Tensor) and _last_layer(y_pred):
+        warn(
             "A cross-entropy expects probabilities, but the output has no activation, so what "
-            f"lies outside 0 to 1 is clipped and has no gradient. {_ADVICE}",
-            stacklevel=2,
+            f"lies outside 0 to 1 is clipped and has no gradient. {_ADVICE}"
         )
 
 

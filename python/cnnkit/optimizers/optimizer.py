@@ -1,7 +1,6 @@
 """The base class of optimizers. The update rules themselves are the engine's."""
 
 import re
-import warnings
 from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
@@ -10,6 +9,7 @@ import numpy as np
 from cnnkit import _core
 from cnnkit._arguments import check_number, suggestion
 from cnnkit._configurable import Configurable
+from cnnkit._warnings import warn
 from cnnkit.ops.scope import structure_changed
 from cnnkit.ops.weight import Weight
 from cnnkit.optimizers import schedules
@@ -179,10 +179,9 @@ class Optimizer(Configurable):
                 f"{steps[first]}."
             )
         if (rates < 0).any():
-            warnings.warn(
+            warn(
                 "The schedule gives a negative learning rate, at which steps raise the loss. If it "
-                "has run past its end, keep it at 0 from there.",
-                stacklevel=2,
+                "has run past its end, keep it at 0 from there."
             )
         return rates
 

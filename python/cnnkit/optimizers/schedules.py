@@ -1,6 +1,5 @@
 """Learning rates that change with the optimizer's step count."""
 
-import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -8,6 +7,7 @@ import numpy as np
 
 from cnnkit._arguments import check_number
 from cnnkit._configurable import Configurable
+from cnnkit._warnings import warn
 from cnnkit.ops.tensor import Array
 from cnnkit.serialization import CustomObjects, resolve, serialize_keras_object
 
@@ -138,9 +138,7 @@ class CosineDecay(_Formula):
         self.alpha = check_number(alpha, "alpha", 0)
         self.name = name
         if warmup_steps and warmup_target is None:
-            warnings.warn(
-                "CosineDecay: `warmup_steps` has no effect without a `warmup_target`.", stacklevel=2
-            )
+            warn("CosineDecay: `warmup_steps` has no effect without a `warmup_target`.")
         self.warmup_target = warmup_target
         self.warmup_steps = warmup_steps
 
