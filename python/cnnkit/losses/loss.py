@@ -144,8 +144,11 @@ class Loss(Configurable):
     def _targets(self, y_true: Any, y_pred: Any) -> Tensor:
         return targets_for(self.call, y_true, y_pred)
 
+    def _values(self, y_true: Any, y_pred: Any) -> Tensor:
+        return to_tensor(self.call(self._targets(y_true, y_pred), to_tensor(y_pred)))
+
     def _reduced(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
-        values = to_tensor(self.call(self._targets(y_true, y_pred), to_tensor(y_pred)))
+        values = self._values(y_true, y_pred)
         terms = weighted(values, sample_weight)
         if self.reduction in (None, "none"):
             return terms

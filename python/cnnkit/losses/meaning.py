@@ -36,7 +36,7 @@ def declares(**fields: Any) -> Callable[[Any], Any]:
     """A decorator that gives a loss function its `Meaning`."""
 
     def decorate(function: Any) -> Any:
-        function._meaning = Meaning(**fields)
+        function._declared = Meaning(**fields)
         return function
 
     return decorate
@@ -44,7 +44,7 @@ def declares(**fields: Any) -> Callable[[Any], Any]:
 
 def meaning_of(function: Any, options: Mapping[str, Any]) -> Meaning:
     """What a loss function, or a `partial` of one, declares when it is given `options`."""
-    meaning = getattr(getattr(function, "func", function), "_meaning", Meaning())
+    meaning = getattr(getattr(function, "func", function), "_declared", Meaning())
     if not meaning.probabilities:
         return meaning
     options = {**getattr(function, "keywords", {}), **options}

@@ -75,7 +75,12 @@ class MeanMetricWrapper(Average):
             self._direction = "up" if "accuracy" in name_of(fn) else "down"
 
     def _measure(self, y_true: Tensor, y_pred: Tensor, weights: Any, head: Head) -> Measurement:
+        if isinstance(self.fn, losses.Loss) and weights is not None:
+            # Weights could not act on the one number that it reduces a batch to.
+            return Measurement(mean_parts(self.fn._values(y_true, y_pred), weights))
         options, meaning = dict(self._options), meaning_of(self.fn, self._options)
+        if meaning.exclusive and meaning.axis == -1 and head.axis != -1:
+            y_true, y_pred = head.classes_last(y_true, y_pred)
         if meaning.probabilities and head.logits:
             options["from_logits"] = True
         if meaning.sparse and meaning.ignored is None and head.ignores_void(y_pred, meaning.axis):

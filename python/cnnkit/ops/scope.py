@@ -10,6 +10,9 @@ from typing import Any
 
 from cnnkit import _core
 
+#: The extent of the batch axis in a rehearsal, by which that axis is told from others.
+REHEARSED_ROWS = 97
+
 
 @dataclass
 class Scope:

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from cnnkit import _core, _tree, ops
-from cnnkit.ops.scope import current_scope
+from cnnkit.ops.scope import REHEARSED_ROWS, current_scope
 
 if TYPE_CHECKING:
     from cnnkit.ops.operation import Node
@@ -178,10 +178,12 @@ def apply(op: str, *inputs: Any, **attributes: Any) -> Tensor:
     if op in _PRODUCTS and scope and scope.layers and scope.layers[-1]._rounds_products():
         attributes.setdefault("bfloat16", 1)
     operands = [to_tensor(each) for each in inputs]
-    if scope and scope.rehearsal:
-        scope.crossings += len({each.ndim for each in operands if each.shape[:1] == (None,)}) > 1
     given = {name: each for name, each in attributes.items() if each is not None}
-    return Tensor(_core.apply(op, [each.value for each in operands], **given))
+    result = Tensor(_core.apply(op, [each.value for each in operands], **given))
+    if scope and scope.rehearsal and result.shape.count(REHEARSED_ROWS) > 1:
+        # Code that means to pair all rows gives its operands one rank first.
+        scope.crossings += len({each.ndim for each in operands if REHEARSED_ROWS in each.shape}) > 1
+    return result
 
 
 def with_dtype(x: Tensor, dtype: str) -> Tensor:

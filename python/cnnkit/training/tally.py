@@ -1,5 +1,7 @@
 """The running results of one pass over data."""
 
+import copy
+from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
@@ -31,19 +33,22 @@ class ByBatch(EngineMetric):
         self.logged_names = [metric.name]
 
     def _measure(self, y_true: Tensor, y_pred: Tensor, weights: Any, head: Head) -> Measurement:
-        samples = (targets_for(self._update_metric, y_true, y_pred), y_pred)
+        samples = (targets_for(self._rehearse, y_true, y_pred), y_pred)
         return Measurement([], samples if weights is None else (*samples, weights))
 
     def _add(self, state: Any, totals: list[Any], samples: Any, rows: int) -> Any:
         if state is None:
             self.metric.reset_state()
-        self._update_metric(*(each.view(Array) for each in samples))
+        _update(self.metric, *(each.view(Array) for each in samples))
         return True
 
-    def _update_metric(self, y_true: Any, y_pred: Any, weights: Any = None) -> None:
-        asks = "sample_weight" in parameter_names(type(self.metric).update_state)
-        options = {"sample_weight": weights} if asks or weights is not None else {}
-        self.metric.update_state(y_true, y_pred, **options)
+    def _rehearse(self, y_true: Tensor, y_pred: Tensor) -> None:
+        """Updates a copy, since the metric may count or collect in plain attributes."""
+        stand_in = copy.copy(self.metric)
+        for name, held in vars(self.metric).items():
+            if isinstance(held, list | dict | set | deque | np.ndarray):
+                vars(stand_in)[name] = copy.copy(held)
+        _update(stand_in, y_true, y_pred)
 
     def _value(self, state: Any) -> Any:
         result = self.metric.result()
@@ -51,6 +56,12 @@ class ByBatch(EngineMetric):
             self.logged_names = list(result)
             return {name: _plain(each) for name, each in result.items()}
         return _plain(result)
+
+
+def _update(metric: Metric, y_true: Any, y_pred: Any, weights: Any = None) -> None:
+    asks = "sample_weight" in parameter_names(type(metric).update_state)
+    options = {"sample_weight": weights} if asks or weights is not None else {}
+    metric.update_state(y_true, y_pred, **options)
 
 
 def _plain(value: Any) -> Any:

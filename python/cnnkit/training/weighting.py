@@ -59,7 +59,8 @@ def _is_ours(scorer: Any) -> bool:
 
 
 def _own_axis(scorer: Any) -> Any:
-    return getattr(scorer, "_options", {}).get("axis", -1)
+    loss = getattr(scorer, "fn", None)  # A metric may be made of a loss that has the option.
+    return getattr(loss, "axis", getattr(scorer, "_options", {}).get("axis", -1))
 
 
 class Weighting:
