@@ -209,7 +209,7 @@ def test_class_weight_forms_equal_sample_weights():
 
 
 @pytest.mark.parametrize(
-    "weights", [{3: 1.0}, {-1: 1.0}, {"0": 1.0}, {0.5: 1.0}, [1, 2], {0: -1}, "auto"]
+    "weights", [{3: 1.0}, {-1: 1.0}, {"3": 1.0}, {0.5: 1.0}, [1, 2], {0: -1}, "auto"]
 )
 def test_a_class_weight_that_fits_no_class_raises(weights):
     with pytest.raises(ValueError, match="class_weight"):

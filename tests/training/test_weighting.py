@@ -114,3 +114,39 @@ def test_one_weight_serves_a_whole_batch():
     model.compile(loss="mse")
     x = np.ones((2, 3, 1))
     assert model.test_on_batch(x, 0 * x, sample_weight=2.5) == 2.5
+
+
+def loss_with(class_weight, *data, loss="sparse_categorical_crossentropy", **options):
+    """Every sample has the loss log(3), so this is their mean weight."""
+    last = layers.Dense(3, activation="softmax", kernel_initializer="zeros")
+    model = cnnkit.Sequential([layers.Flatten(), last])
+    model.compile(cnnkit.optimizers.SGD(0.0), loss)
+    history = model.fit(*data, class_weight=class_weight, verbose=0, **options)
+    return history.history["loss"][0] / np.log(3)
+
+
+def test_class_weights_may_come_from_json():
+    assert loss_with({"0": 2, "2": 6}, np.ones((3, 1)), np.arange(3)) == pytest.approx(3)
+    with pytest.raises(ValueError, match="no class number"):
+        loss_with({"cat": 2}, np.ones((3, 1)), np.arange(3))
+
+
+def test_a_folder_with_one_hot_labels_is_balanced_by_class(tmp_path):
+    for number, label in enumerate("aaaabbc"):
+        (tmp_path / label).mkdir(exist_ok=True)
+        cnnkit.utils.save_img(tmp_path / label / f"{number}.png", np.ones((2, 2, 3)))
+    folder = cnnkit.utils.image_dataset_from_directory(
+        tmp_path, label_mode="categorical", image_size=2
+    )
+    assert loss_with("balanced", folder, loss="categorical_crossentropy") == pytest.approx(1)
+
+
+def test_a_source_without_an_end_is_balanced_by_its_labels():
+    class Endless:
+        labels = np.array([0, 0, 0, 1, 2, 2])
+
+        def __iter__(self):
+            while True:
+                yield np.ones((1, 1)), np.array([1])
+
+    assert loss_with("balanced", Endless(), steps_per_epoch=2) == pytest.approx(2)

@@ -5,6 +5,8 @@ from collections.abc import Container
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
+
 from cnnkit import _core, _ranks
 from cnnkit._arguments import check_integer
 from cnnkit._warnings import warn
@@ -118,9 +120,12 @@ class Fit:
         feed = self._feed
         if feed.arrays:
             return balanced_weights(self._model, [feed.arrays])
-        if isinstance(source, Stream) and getattr(source, "labels", None) is not None:
-            return ClassWeights.balanced(count_classes(source.labels))  # type: ignore[attr-defined]
-        if not feed.restartable or (self._steps and feed.steps is None):
+        is_countable = feed.restartable and not (self._steps and feed.steps is None)
+        # A folder's labels spare a pass. Those of other sources may cover more than is given.
+        labels: Any = getattr(source, "labels", None)
+        if (isinstance(source, Stream) or not is_countable) and np.ndim(labels) == 1:
+            return ClassWeights.balanced(count_classes(labels))
+        if not is_countable:
             raise ValueError(
                 '`class_weight="balanced"` counts the classes in a pass over `x`, which may have '
                 "no end or no second pass. Give the weights as a dict."

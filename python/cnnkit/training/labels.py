@@ -87,7 +87,9 @@ class ClassWeights:
             )
         pairs = []
         for key, weight in enumerate(given) if listed else given.items():
-            if not isinstance(key, Real | np.bool_) or not float(key).is_integer():
+            # JSON turns a dict's keys into text.
+            is_digits = isinstance(key, str) and key.removeprefix("-").isdecimal()
+            if not (is_digits or isinstance(key, Real | np.bool_)) or not float(key).is_integer():
                 raise ValueError(f"`class_weight` has the key {key!r}, which is no class number.")
             number = np.asarray(weight).item() if np.size(weight) == 1 else weight
             pairs.append((int(float(key)), check_number(number, f"class_weight[{key}]", 0)))
