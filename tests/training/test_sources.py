@@ -215,6 +215,52 @@ def test_extra_keys_are_left_unread(source):
         model.predict({"plus": x["plus"], "less": x["minus"]})
 
 
+def test_a_subclass_gets_no_text_entries(source):
+    class Picky(cnnkit.Model):
+        def __init__(self):
+            super().__init__()
+            self.dense = layers.Dense(1)
+
+        def call(self, inputs):
+            return self.dense(inputs["size"])
+
+    model, (x, y) = Picky(), labelled()
+    model.compile("sgd", "mse")
+    given = {"size": x, "name": np.array([f"row {number}" for number in range(len(x))])}
+    with pytest.warns(UserWarning, match=r"\['name'\].*hold no numbers") as caught:
+        model.fit(source(given, y), epochs=2, verbose=0)
+    assert len(caught) == 1
+    expected = model.predict({"size": x}, SIZE)
+    assert np.array_equal(model.predict(source(given, y)), expected)
+    np.testing.assert_allclose(model(given), expected, atol=1e-6)
+
+
+@pytest.mark.parametrize("kind", ["csr_matrix", "coo_matrix", "csc_array", "lil_array"])
+def test_a_sparse_matrix_gives_what_its_array_does(kind):
+    x, y = labelled()
+    x = x * (x > 0)
+    sparse = getattr(pytest.importorskip("scipy.sparse"), kind)(x)
+    model, twin = classifier(), classifier()
+    twin.set_weights(model.get_weights())
+    twin._training_state.shuffle_seed = model._training_state.seed()
+    options = {"epochs": 2, "validation_split": 0.2, "verbose": 0}
+    assert model.fit(sparse, y, **options).history == twin.fit(x, y, **options).history
+    assert model.train_on_batch(sparse, y) == twin.train_on_batch(x, y)
+    assert model.evaluate([(sparse, y)]) == twin.evaluate(x, y, len(x))
+    assert np.array_equal(model.predict(sparse), twin.predict(x))
+    assert np.array_equal(model(sparse), twin(x))
+    assert np.array_equal(data.split(sparse, y)[1][0], data.split(x, y)[1][0])
+    scaling = layers.Normalization()
+    scaling.adapt(sparse)
+    np.testing.assert_allclose(scaling.mean.numpy(), x.mean(0), rtol=1e-5)
+
+
+def test_a_sparse_matrix_is_never_dense_all_at_once():
+    sparse = pytest.importorskip("scipy.sparse").eye(10**6, format="csr")
+    model = cnnkit.Sequential([layers.Dense(1, kernel_initializer="ones")])
+    assert model.predict(sparse, 2, steps=1).tolist() == [[1], [1]]
+
+
 def test_a_list_for_a_dict_raises_unless_its_order_is_certain(tmp_path):
     x, y = [np.ones((4, 1)), np.zeros((4, 1))], np.ones(4)
     difference().save(tmp_path / "model.keras")

@@ -10,7 +10,7 @@ import numpy as np
 
 from cnnkit import _core, _tree
 from cnnkit.data.lazy_array import LazyArray, Rows
-from cnnkit.data.stored import Resident, is_lazy
+from cnnkit.data.stored import Resident, as_lazy, is_lazy, is_sparse_matrix
 from cnnkit.data.structure import leaves, map_leaves
 
 #: (x, y, sample_weight)
@@ -112,6 +112,8 @@ def as_arrays(data: Data) -> Data:
 
 
 def _numeric(name: str, value: Any) -> Any:
+    if is_sparse_matrix(value):
+        value = as_lazy(value)
     array = value.values if isinstance(value, Resident) else value
     try:
         array = array if is_lazy(array) else np.asarray(array)
@@ -119,9 +121,7 @@ def _numeric(name: str, value: Any) -> Any:
         raise ValueError(f"`{name}` cannot be read as an array: {error}") from error
     if array.dtype.kind not in "biuf":
         advice = "Encode it as numbers first"
-        if hasattr(value, "toarray"):
-            advice = "Sparse matrices are not supported: pass its `.toarray()`"
-        elif array.dtype.kind == "O":
+        if array.dtype.kind == "O":
             advice += ', or convert with `.astype("float32")`'
         raise ValueError(
             f"`{name}` must hold real numbers, but got a {type(value).__name__} "

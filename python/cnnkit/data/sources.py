@@ -24,6 +24,17 @@ def is_array(value: Any) -> bool:
     return hasattr(value, "shape") and hasattr(value, "dtype") and not is_py_dataset(value)
 
 
+def is_text(array: Any) -> bool:
+    """Whether this is an array or list of text, dates or other objects, rather than of numbers."""
+    if isinstance(array, list | tuple):
+        return bool(array) and isinstance(array[0], str | bytes)
+    dtype: Any = getattr(array, "dtype", None)
+    name = getattr(dtype, "name", None)
+    if name == "category":
+        return is_text(dtype.categories)
+    return name == "string" or getattr(dtype, "kind", None) in ("U", "S", "T", "O", "M")
+
+
 def is_batched(x: Any) -> bool:
     """Whether `x` makes its own batches, rather than being an array or a structure of arrays."""
     if isinstance(x, list) and x and isinstance(x[0], tuple):  # A list of (x, y) batches.

@@ -31,7 +31,7 @@ def split(
         seed: The same seed gives the same split.
     """
     parts = [leaf for array in arrays for leaf in leaves(array)]
-    counts = sorted({len(part) for part in parts if np.ndim(part)})
+    counts = sorted({np.shape(part)[0] for part in parts if np.ndim(part)})
     if len(counts) != 1 or not all(np.ndim(part) for part in parts):
         raise ValueError(
             f"data.split takes arrays with equal numbers of rows, then options by name, "

@@ -133,9 +133,26 @@ class Sliced(LazyArray):
             copy_rows(span, out[part], slice(None) if whole else rows[part] - start)
 
 
+class Sparse(LazyArray):
+    """A SciPy sparse matrix, which may be far too large to be dense all at once."""
+
+    def __init__(self, matrix: Any) -> None:
+        self._matrix = matrix.tocsr()
+        self.shape, self.dtype = matrix.shape, matrix.dtype
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        for part in pieces(rows, np.arange(len(rows)) * self.row_bytes // _SPAN_BYTES):
+            out[part] = self._matrix[rows[part]].toarray()
+
+
+def is_sparse_matrix(value: Any) -> bool:
+    """Whether this is one of SciPy's sparse matrices or arrays."""
+    return hasattr(type(value), "tocsr")
+
+
 def is_lazy(array: Any) -> bool:
-    """Whether turning `array` into a NumPy array would read it from storage."""
-    if isinstance(array, LazyArray | np.memmap):
+    """Whether turning `array` into a NumPy array would read it from storage, or fill it out."""
+    if isinstance(array, LazyArray | np.memmap) or is_sparse_matrix(array):
         return True
     # h5py, Zarr and Dask arrays all have this attribute.
     return hasattr(type(array), "chunks") and isinstance(getattr(array, "dtype", None), np.dtype)
@@ -145,6 +162,8 @@ def as_lazy(array: Any) -> LazyArray:
     """Puts any array behind the lazy interface, without reading or copying it."""
     if isinstance(array, LazyArray):
         return array
+    if is_sparse_matrix(array):
+        return Sparse(array)
     if not is_lazy(array):
         array = np.asarray(array)
     if not array.shape:

@@ -154,7 +154,8 @@ def take(array: Any, rows: Rows | slice) -> Any:
     """Returns `rows` of any array, none of them twice. A lazy array stays lazy."""
     if not is_lazy(array):
         return array.iloc[rows] if hasattr(array, "iloc") else np.asarray(array)[rows]
-    source, numbers = as_lazy(array), np.arange(len(array))[rows]
+    source = as_lazy(array)
+    numbers = np.arange(len(source))[rows]
     if isinstance(source, Reordered):
         return take(source.source, source.places[numbers])
     increasing, places = np.unique(numbers, return_inverse=True)

@@ -8,6 +8,7 @@ import numpy as np
 
 from cnnkit import _tree, ops
 from cnnkit._configurable import parameter_names
+from cnnkit.data.stored import is_sparse_matrix
 from cnnkit.ops.operation import Node, is_graph_tensor, is_symbolic
 from cnnkit.ops.scope import Scope, current_scope, not_tracing, tracing
 from cnnkit.ops.tensor import Tensor, apply, evaluate, placeholder, to_tensor, with_dtype
@@ -34,7 +35,9 @@ def data_as_arrays(inputs: Any) -> Any:
         return inputs
 
     def convert(leaf: Any) -> Any:
-        return leaf if leaf is None or isinstance(leaf, Tensor) else np.asarray(leaf)
+        if leaf is None or isinstance(leaf, Tensor):
+            return leaf
+        return leaf.toarray() if is_sparse_matrix(leaf) else np.asarray(leaf)
 
     return _tree.map_structure(convert, inputs, _tree.is_numbers)
 

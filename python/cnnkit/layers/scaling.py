@@ -10,7 +10,7 @@ from cnnkit._arguments import check_integer, to_axes
 from cnnkit.data.block import chunks, unpacked
 from cnnkit.data.frames import column_names, in_known_order, is_pandas, table_values
 from cnnkit.data.sources import is_array, is_py_dataset, length_of
-from cnnkit.data.stored import is_lazy
+from cnnkit.data.stored import as_lazy, is_lazy
 from cnnkit.data.streams import Stream
 from cnnkit.data.structure import leaves
 from cnnkit.layers.input_spec import InputSpec, known_extent
@@ -136,7 +136,7 @@ class Normalization(Layer):
             if (names := column_names(inputs)) and names not in self._column_orders:
                 self._column_orders += (names,)
             return table_values(inputs, "data")
-        return inputs if is_lazy(inputs) else np.asarray(inputs)
+        return as_lazy(inputs) if is_lazy(inputs) else np.asarray(inputs)
 
     def call(self, inputs: Any) -> Any:
         axes = sorted(to_axes(self.axis, inputs.ndim))

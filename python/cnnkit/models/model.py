@@ -25,6 +25,7 @@ from cnnkit.ops.scope import current_scope, not_tracing, tracing
 from cnnkit.ops.tensor import Array, Tensor, to_tensor
 from cnnkit.serialization import custom_object_scope, is_built_in, serialize_keras_object
 from cnnkit.training import Trainer
+from cnnkit.training.arguments import needed_inputs
 from cnnkit.training.columns import Columns
 
 
@@ -122,9 +123,9 @@ class Model(Trainer, Layer):
 
     def _without_frames(self, inputs: Any) -> Any:
         names = []
-        if self._graph and is_built_in(type(self).call):
-            names = self.input_names
-            inputs = only_needed(inputs, self._graph.input_nest, names)
+        # A `call` of the user's own may take other inputs than its graph does.
+        if not self._graph or is_built_in(type(self).call):
+            inputs, names = needed_inputs(self, inputs), self.input_names if self._graph else []
         if not any(map(is_pandas, leaves(inputs))):
             return inputs
         return Columns(self).without_pandas(inputs, "x", names)

@@ -10,7 +10,7 @@ import numpy as np
 from cnnkit._arguments import suggestion
 from cnnkit.data.block import Data, as_arrays, is_plain, is_plain_batch
 from cnnkit.data.feed import Feed, make_feed
-from cnnkit.data.sources import is_batched
+from cnnkit.data.sources import is_batched, is_text
 from cnnkit.data.structure import check_order, is_nested_like, leaves, map_leaves, only_needed
 from cnnkit.training.columns import Columns
 
@@ -44,11 +44,10 @@ def prepared(model: Any, data: Data, columns: Columns | None = None) -> Data:
     x, y, weights = data
     if is_plain_batch(x, y, weights) or (y is None and weights is None and is_plain(x)):
         return data
-    columns = columns or Columns(model)
+    columns, x = columns or Columns(model), needed_inputs(model, x)
     input_names, output_names = [], []
     if model._graph:
         input_names, output_names = model.input_names, model.output_names
-        x = only_needed(x, model._graph.input_nest, input_names)
         y = _targets(model, y, output_names)
         check_order(weights, model._graph.output_nest, "`sample_weight`")
     return as_arrays(
@@ -58,6 +57,22 @@ def prepared(model: Any, data: Data, columns: Columns | None = None) -> Data:
             columns.without_pandas(weights, "sample_weight", output_names),
         )
     )
+
+
+def needed_inputs(model: Any, x: Any) -> Any:
+    """`x` without the entries of a dict that the model cannot be reading."""
+    if model._graph:
+        return only_needed(x, model._graph.input_nest, model.input_names)
+    text = [key for key, part in x.items() if is_text(part)] if isinstance(x, Mapping) else []
+    if not text or len(text) == len(x):
+        return x
+    # Only a warning can tell a `call` that joins all its inputs that it lacks some.
+    model._warn_once(
+        f"text in {text}",
+        f"The inputs {text} of {model.name!r} hold no numbers, so its `call` does not get them. If "
+        "it needs them, encode them as numbers.",
+    )
+    return {key: part for key, part in x.items() if key not in text}
 
 
 def _targets(model: Any, y: Any, names: list[str]) -> Any:
