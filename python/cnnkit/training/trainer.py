@@ -1,24 +1,20 @@
 """The methods by which a model is trained and run."""
 
 import threading
-from collections.abc import Mapping
 from typing import Any, NoReturn
 
 import numpy as np
 
-from cnnkit import _ranks, optimizers
+from cnnkit import _ranks
 from cnnkit._arguments import check_integer
 from cnnkit._locks import new_lock
 from cnnkit._seeds import draw_step
-from cnnkit._warnings import warn
 from cnnkit.callbacks import CallbackList, History
-from cnnkit.data.block import Block, is_plain, is_plain_batch
+from cnnkit.data.block import is_plain
 from cnnkit.data.feed import DEFAULT_BATCH_SIZE
 from cnnkit.data.sources import is_batched
 from cnnkit.data.structure import leaves
-from cnnkit.data.training_signal import trained
 from cnnkit.ops.scope import structure_version
-from cnnkit.serialization import deserialize_keras_object, serialize_keras_object
 from cnnkit.training.arguments import (
     one_batch,
     prediction_feed,
@@ -26,21 +22,15 @@ from cnnkit.training.arguments import (
     refuse_keywords,
     scored_feed,
 )
-from cnnkit.training.columns import Columns
+from cnnkit.training.compiling import Compilable
 from cnnkit.training.fitting import Fit, Validation
-from cnnkit.training.freezing import Freezing
 from cnnkit.training.gradients import gradients
-from cnnkit.training.labels import ClassWeights
-from cnnkit.training.objective import Objective
-from cnnkit.training.passes import PredictionPass, ScoredPass, run_step
+from cnnkit.training.passes import PredictionPass, ScoredPass
 from cnnkit.training.plan_text import describe_plan
-from cnnkit.training.programs import Programs, arrays_of
+from cnnkit.training.programs import arrays_of
 from cnnkit.training.progress import Progress, verbosity
-from cnnkit.training.state import TrainingState
-from cnnkit.training.tally import ByBatch, Tally
-from cnnkit.training.targets import balanced_weights, check_targets, is_balanced
-
-_CUSTOM_STEPS = ("train_step", "test_step", "predict_step", "compute_loss", "compute_metrics")
+from cnnkit.training.single_batch import run_batch
+from cnnkit.training.targets import check_targets
 
 
 def _retired(old: str, new: str) -> Any:
@@ -51,142 +41,17 @@ def _retired(old: str, new: str) -> Any:
     return method
 
 
-class Trainer:
+class Trainer(Compilable):
     """The part of `Model` that trains, scores and predicts."""
 
-    _graph: Any
-    name: str
-    output_names: Any
-    _output_nest: Any
-
     def __init__(self) -> None:
-        self.optimizer: Any = None
-        #: As `compile` was given it.
-        self.loss: Any = None
+        Compilable.__init__(self)
         self.history: History | None = None
         #: A callback sets one of these to end a run after the current batch.
         self.stop_training = self.stop_evaluating = self.stop_predicting = False
-        self._objective: Objective | None = None
-        self._training_state = TrainingState()
-        self._programs = Programs()
-        self._freezing = Freezing(self)
         self._training_thread = new_lock()
         self._callbacks: CallbackList | tuple[()] = ()
         self._fitting_thread: threading.Thread | None = None
-        self._warned_of: set[str] = set()
-
-    def compile(
-        self,
-        optimizer: Any = "rmsprop",
-        loss: Any = None,
-        loss_weights: Any = None,
-        metrics: Any = None,
-        weighted_metrics: Any = None,
-        run_eagerly: bool = False,
-        steps_per_execution: int = 1,
-        jit_compile: Any = "auto",
-        auto_scale_loss: bool = True,
-    ) -> None:
-        """Chooses how to train. Optimizers, losses and metrics may be names or objects.
-
-        Args:
-            loss: With several outputs: one for all, a list, or a dict by output name. So too
-                `loss_weights`.
-            metrics: A list; with several outputs, also a list of lists or a dict by output name.
-            weighted_metrics: Like `metrics`, but weighted by `sample_weight` and `class_weight`.
-            run_eagerly, steps_per_execution, jit_compile, auto_scale_loss: Hints for other engines.
-        """
-        for method in _CUSTOM_STEPS:
-            if hasattr(self, method):
-                raise NotImplementedError(
-                    f"{type(self).__name__} defines `{method}`, which the engine would never call. "
-                    "Write the loss as a function in `ops`, or use `add_loss` in `call`."
-                )
-        multi_label = self._training_state.multi_label
-        objective = Objective(
-            loss, loss_weights, metrics, weighted_metrics, multi_label, self._outputs_as_declared
-        )
-        if self._graph:
-            objective.scoring(self.output_names)
-        self.optimizer = optimizers.get(optimizer)
-        self.loss = loss
-        self._objective, self._programs = objective, Programs()
-        self._freezing.note_compile()
-        self._warned_of.discard("frozen")
-
-    def _before_freezing(self, whole: Any) -> None:
-        self._freezing.note_freezing(whole)
-
-    def _warn_once(self, subject: str, text: str) -> None:
-        if subject not in self._warned_of:
-            self._warned_of.add(subject)
-            warn(text)
-
-    @property
-    def compiled(self) -> bool:
-        """Whether `compile` has been called."""
-        return self._objective is not None
-
-    @property
-    def metrics(self) -> list[Any]:
-        """The objects behind the logged values, in the order that `evaluate` returns them."""
-        logged = self._logged()
-        ordered = dict.fromkeys(logged[name] for name in self.metrics_names)
-        return [each.metric if isinstance(each, ByBatch) else each for each in ordered]
-
-    @property
-    def metrics_names(self) -> list[str]:
-        """The names of the values that `evaluate` returns."""
-        return self._objective.matched.in_order(sorted(self._logged())) if self._objective else []
-
-    def _logged(self) -> dict[str, Any]:
-        logged = self._objective.matched.logged if self._objective else []
-        return {
-            name: metric
-            for metric in logged
-            for name in (metric.logged_names if isinstance(metric, ByBatch) else [metric.name])
-        }
-
-    def _results(self, logs: dict[str, Any], return_dict: bool) -> Any:
-        if return_dict:
-            return logs
-        if len(logs) == 1:
-            return logs["loss"]
-        return [logs[name] for name in self._compiled_objective("evaluate").matched.in_order(logs)]
-
-    def _outputs_as_declared(self) -> Any:
-        return self._graph.output_nest if self._graph else self._output_nest
-
-    def reset_metrics(self) -> None:
-        """Clears `metrics`. Each epoch, evaluation and `_on_batch` call starts afresh anyway."""
-        for metric in self.metrics:
-            metric.reset_state()
-
-    def get_metrics_result(self) -> dict[str, Any]:
-        """The latest value of each of `metrics`, by name."""
-        results: dict[str, Any] = {}
-        for metric in self.metrics:
-            result = metric.result()
-            results.update(result if isinstance(result, Mapping) else {metric.name: result})
-        return {name: np.asarray(result).tolist() for name, result in results.items()}
-
-    def get_compile_config(self) -> dict[str, Any]:
-        """The arguments of `compile` in Keras 3's format; empty if it has not been called."""
-        if self._objective is None:
-            return {}
-        hints = {"run_eagerly": False, "steps_per_execution": 1, "jit_compile": False}
-        return serialize_keras_object(
-            {"optimizer": self.optimizer, **self._objective.arguments, **hints}
-        )
-
-    def compile_from_config(self, config: Mapping[str, Any]) -> None:
-        """Compiles from the result of `get_compile_config`."""
-        Trainer.compile(self, **deserialize_keras_object(dict(config)))
-
-    def _compiled_objective(self, method: str) -> Objective:
-        if self._objective is None:
-            raise ValueError(f"Call `compile` on {self.name!r} before `{method}`.")
-        return self._objective
 
     def _begin_training(self, method: str) -> None:
         """Takes `_training_thread`, which the caller must release."""
@@ -362,7 +227,7 @@ class Trainer:
         """Takes one step. Returns this batch's results from before it, as `evaluate` does."""
         self._begin_training("train_on_batch")
         try:
-            logs = self._run_batch((x, y, sample_weight), self.optimizer, class_weight)
+            logs = run_batch(self, (x, y, sample_weight), self.optimizer, class_weight)
         finally:
             self._training_thread.release()
         return self._results(logs, return_dict)
@@ -372,40 +237,7 @@ class Trainer:
     ) -> Any:
         """The results for one batch, as `evaluate` returns them."""
         self._compiled_objective("test_on_batch")
-        return self._results(self._run_batch((x, y, sample_weight), None, None), return_dict)
-
-    def _run_batch(self, data: Any, optimizer: Any, class_weight: Any) -> dict[str, Any]:
-        columns = class_weights = None
-        if not is_plain_batch(*data):
-            columns = Columns(self)
-            data = one_batch(self, data, columns)
-            if not len(leaves(data[0])[0]):
-                # As in Keras. A loop over `len(x) // size + 1` slices may end on an empty one.
-                self._programs.step(self, data, optimizer, None)
-                return dict.fromkeys(sorted(self.metrics_names), 0.0)
-        if class_weight is not None:
-            class_weights = (
-                balanced_weights(self, [data])
-                if is_balanced(class_weight)
-                else ClassWeights.parse(class_weight)
-            )
-        step = self._programs.step(self, data, optimizer, class_weights)
-        arrays = arrays_of(self, *data)
-        ranks = _ranks.current
-        if ranks.size > 1 and ranks.align(
-            self, optimizer, Block(data[0], data[1], None, len(arrays[0]))
-        ):
-            step = self._programs.step(self, data, optimizer, class_weights)
-        if step.needs_checks:
-            step.check_targets(arrays)
-        samples, totals = run_step(self, step, arrays, 1)
-        if optimizer:
-            trained.rows += len(arrays[0])
-        if columns and optimizer:
-            columns.remember()
-        tally = Tally()
-        tally.add(step.slots, totals, samples, len(arrays[0]))
-        return tally.logs()
+        return self._results(run_batch(self, (x, y, sample_weight), None, None), return_dict)
 
     def gradients(
         self,

@@ -1,0 +1,149 @@
+"""The methods by which a model is given its optimizer, losses and metrics, and reports them."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import numpy as np
+
+from cnnkit import optimizers
+from cnnkit._warnings import warn
+from cnnkit.serialization import deserialize_keras_object, serialize_keras_object
+from cnnkit.training.freezing import Freezing
+from cnnkit.training.objective import Objective
+from cnnkit.training.programs import Programs
+from cnnkit.training.state import TrainingState
+from cnnkit.training.tally import ByBatch
+
+_CUSTOM_STEPS = ("train_step", "test_step", "predict_step", "compute_loss", "compute_metrics")
+
+
+class Compilable:
+    """The part of `Model` that holds what `compile` chooses, and the programs that follow."""
+
+    _graph: Any
+    name: str
+    output_names: Any
+    _output_nest: Any
+
+    def __init__(self) -> None:
+        self.optimizer: Any = None
+        #: As `compile` was given it.
+        self.loss: Any = None
+        self._objective: Objective | None = None
+        self._training_state = TrainingState()
+        self._programs = Programs()
+        self._freezing = Freezing(self)
+        self._warned_of: set[str] = set()
+
+    def compile(
+        self,
+        optimizer: Any = "rmsprop",
+        loss: Any = None,
+        loss_weights: Any = None,
+        metrics: Any = None,
+        weighted_metrics: Any = None,
+        run_eagerly: bool = False,
+        steps_per_execution: int = 1,
+        jit_compile: Any = "auto",
+        auto_scale_loss: bool = True,
+    ) -> None:
+        """Chooses how to train. Optimizers, losses and metrics may be names or objects.
+
+        Args:
+            loss: With several outputs: one for all, a list, or a dict by output name. So too
+                `loss_weights`.
+            metrics: A list; with several outputs, also a list of lists or a dict by output name.
+            weighted_metrics: Like `metrics`, but weighted by `sample_weight` and `class_weight`.
+            run_eagerly, steps_per_execution, jit_compile, auto_scale_loss: Hints for other engines.
+        """
+        for method in _CUSTOM_STEPS:
+            if hasattr(self, method):
+                raise NotImplementedError(
+                    f"{type(self).__name__} defines `{method}`, which the engine would never call. "
+                    "Write the loss as a function in `ops`, or use `add_loss` in `call`."
+                )
+        multi_label = self._training_state.multi_label
+        objective = Objective(
+            loss, loss_weights, metrics, weighted_metrics, multi_label, self._outputs_as_declared
+        )
+        if self._graph:
+            objective.scoring(self.output_names)
+        self.optimizer = optimizers.get(optimizer)
+        self.loss = loss
+        self._objective, self._programs = objective, Programs()
+        self._freezing.note_compile()
+        self._warned_of.discard("frozen")
+
+    def _before_freezing(self, whole: Any) -> None:
+        self._freezing.note_freezing(whole)
+
+    def _warn_once(self, subject: str, text: str) -> None:
+        if subject not in self._warned_of:
+            self._warned_of.add(subject)
+            warn(text)
+
+    @property
+    def compiled(self) -> bool:
+        """Whether `compile` has been called."""
+        return self._objective is not None
+
+    @property
+    def metrics(self) -> list[Any]:
+        """The objects behind the logged values, in the order that `evaluate` returns them."""
+        logged = self._logged()
+        ordered = dict.fromkeys(logged[name] for name in self.metrics_names)
+        return [each.metric if isinstance(each, ByBatch) else each for each in ordered]
+
+    @property
+    def metrics_names(self) -> list[str]:
+        """The names of the values that `evaluate` returns."""
+        return self._objective.matched.in_order(sorted(self._logged())) if self._objective else []
+
+    def _logged(self) -> dict[str, Any]:
+        logged = self._objective.matched.logged if self._objective else []
+        return {
+            name: metric
+            for metric in logged
+            for name in (metric.logged_names if isinstance(metric, ByBatch) else [metric.name])
+        }
+
+    def _results(self, logs: dict[str, Any], return_dict: bool) -> Any:
+        if return_dict:
+            return logs
+        if len(logs) == 1:
+            return logs["loss"]
+        return [logs[name] for name in self._compiled_objective("evaluate").matched.in_order(logs)]
+
+    def _outputs_as_declared(self) -> Any:
+        return self._graph.output_nest if self._graph else self._output_nest
+
+    def reset_metrics(self) -> None:
+        """Clears `metrics`. Each epoch, evaluation and `_on_batch` call starts afresh anyway."""
+        for metric in self.metrics:
+            metric.reset_state()
+
+    def get_metrics_result(self) -> dict[str, Any]:
+        """The latest value of each of `metrics`, by name."""
+        results: dict[str, Any] = {}
+        for metric in self.metrics:
+            result = metric.result()
+            results.update(result if isinstance(result, Mapping) else {metric.name: result})
+        return {name: np.asarray(result).tolist() for name, result in results.items()}
+
+    def get_compile_config(self) -> dict[str, Any]:
+        """The arguments of `compile` in Keras 3's format; empty if it has not been called."""
+        if self._objective is None:
+            return {}
+        hints = {"run_eagerly": False, "steps_per_execution": 1, "jit_compile": False}
+        return serialize_keras_object(
+            {"optimizer": self.optimizer, **self._objective.arguments, **hints}
+        )
+
+    def compile_from_config(self, config: Mapping[str, Any]) -> None:
+        """Compiles from the result of `get_compile_config`."""
+        Compilable.compile(self, **deserialize_keras_object(dict(config)))
+
+    def _compiled_objective(self, method: str) -> Objective:
+        if self._objective is None:
+            raise ValueError(f"Call `compile` on {self.name!r} before `{method}`.")
+        return self._objective
