@@ -12,7 +12,7 @@ from cnnkit.training.freezing import Freezing
 from cnnkit.training.objective import Objective
 from cnnkit.training.programs import Programs
 from cnnkit.training.state import TrainingState
-from cnnkit.training.tally import ByBatch
+from cnnkit.training.tally import ByBatch, by_name
 
 _CUSTOM_STEPS = ("train_step", "test_step", "predict_step", "compute_loss", "compute_metrics")
 
@@ -97,7 +97,7 @@ class Compilable:
     @property
     def metrics_names(self) -> list[str]:
         """The names of the values that `evaluate` returns."""
-        return self._objective.matched.in_order(sorted(self._logged())) if self._objective else []
+        return list(self._objective.matched.in_order(self._logged())) if self._objective else []
 
     def _logged(self) -> dict[str, Any]:
         logged = self._objective.matched.logged if self._objective else []
@@ -109,7 +109,7 @@ class Compilable:
 
     def _results(self, logs: dict[str, Any], return_dict: bool) -> Any:
         if return_dict:
-            return logs
+            return by_name(logs)
         if len(logs) == 1:
             return logs["loss"]
         return [logs[name] for name in self._compiled_objective("evaluate").matched.in_order(logs)]

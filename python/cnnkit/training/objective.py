@@ -2,7 +2,7 @@
 
 import copy
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import Any
 
 from cnnkit import _tree, losses, metrics
@@ -39,11 +39,15 @@ class Scoring:
     logged: list[EngineMetric]
     #: The place of each name that Keras does not leave to the alphabet.
     places: dict[str, int]
+    #: Sorting anew would add a sixth to a small step.
+    _orders: dict[tuple[str, ...], list[str]] = field(default_factory=dict)
 
     def in_order(self, names: Iterable[str]) -> list[str]:
-        """Sorted names, in the order of the list that `evaluate` returns."""
-        places, last = self.places, len(self.places)
-        return sorted(names, key=lambda name: places.get(name, last))
+        """The names in the order of the list that `evaluate` returns."""
+        key, places = tuple(names), self.places
+        if key not in self._orders:
+            self._orders[key] = sorted(key, key=lambda name: (places.get(name, len(places)), name))
+        return self._orders[key]
 
 
 def _is_config(item: Any) -> bool:

@@ -101,7 +101,11 @@ class Step:
         places = {id(tensor): place for place, tensor in enumerate(inputs)}
         #: Each scored output's targets, after their place among the arrays of a run.
         self.targets = [(places[id(target.tensor)], target) for target in scores.targets]
-        self._weight_places = [places.get(id(target.sample_weight)) for target in scores.targets]
+        self._to_check = [
+            (place, places.get(id(target.sample_weight)), target)
+            for place, target in self.targets
+            if target.head.sparse or target.head.bounded
+        ]
         #: The engine checks class numbers as it meets them, but not these.
         self.needs_checks = any(
             target.head.bounded or target.head.ignored is not None for target in scores.targets
@@ -137,10 +141,8 @@ class Step:
 
     def check_targets(self, arrays: list[Any]) -> None:
         """Checks all targets at once. Those in a large file are left until they are read."""
-        for (place, target), weight_place in zip(self.targets, self._weight_places, strict=True):
+        for place, weight_place, target in self._to_check:
             y, head = arrays[place], target.head
-            if not (head.sparse or head.bounded):
-                continue
             if type(y) is not np.ndarray:
                 if y.size > CHUNK_ELEMENTS:
                     continue

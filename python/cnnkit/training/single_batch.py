@@ -16,7 +16,7 @@ from cnnkit.training.targets import balanced_weights, is_balanced
 
 
 def run_batch(model: Any, data: Data, optimizer: Any, class_weight: Any) -> dict[str, Any]:
-    """Trains with `optimizer`, or only scores if that is None. Returns the logs."""
+    """Trains with `optimizer`, or only scores if that is None. Returns the results by name."""
     columns = class_weights = None
     if not is_plain_batch(*data):
         columns = Columns(model)
@@ -24,7 +24,7 @@ def run_batch(model: Any, data: Data, optimizer: Any, class_weight: Any) -> dict
         if not len(leaves(data[0])[0]):
             # As in Keras. A loop over `len(x) // size + 1` slices may end on an empty one.
             model._programs.step(model, data, optimizer, None)
-            return dict.fromkeys(sorted(model.metrics_names), 0.0)
+            return dict.fromkeys(model.metrics_names, 0.0)
     if class_weight is not None:
         class_weights = (
             balanced_weights(model, [data])
@@ -47,4 +47,4 @@ def run_batch(model: Any, data: Data, optimizer: Any, class_weight: Any) -> dict
         columns.remember()
     tally = Tally()
     tally.add(step.slots, totals, samples, len(arrays[0]))
-    return tally.logs()
+    return tally.results()

@@ -70,7 +70,7 @@ def _plain(value: Any) -> Any:
 
 def by_name(logs: dict[str, Any]) -> dict[str, Any]:
     """The logs in the order of the alphabet."""
-    return {name: logs[name] for name in sorted(logs)}
+    return logs if len(logs) == 1 else {name: logs[name] for name in sorted(logs)}
 
 
 class Tally:
@@ -89,6 +89,10 @@ class Tally:
 
     def logs(self, final: bool = True) -> dict[str, Any]:
         """Each value, by name in Keras's order. Unless `final`, a costly one may lag a little."""
+        return by_name(self.results(final))
+
+    def results(self, final: bool = True) -> dict[str, Any]:
+        """Like `logs`, but unsorted."""
         logs = {}
         for metric, state in self._states.items():
             value = metric._value(state) if final else metric._running_value(state)
@@ -96,7 +100,7 @@ class Tally:
                 logs.update(value)
             else:
                 logs[metric.name] = value
-        return logs if len(logs) == 1 else by_name(logs)
+        return logs
 
     def preview(self, slots: Sequence[Slot], totals: list[Any], rows: int) -> dict[str, Any]:
         """The logs in the middle of a run, whose totals so far are given but not kept."""
