@@ -144,7 +144,8 @@ def image_dataset_from_directory(
         batch_size: The pictures in a batch. None gives single pictures.
         image_size: The height and width to which each is resized.
         shuffle: Whether to mix the pictures, and anew for each pass that is trained on.
-        seed: Fixes the shuffling, and chooses the split.
+        seed: Fixes the shuffling, and chooses the split. Zipped folders of one length stay in step
+            unless their seeds differ.
         validation_split: The share to hold out. The same seed, or none, holds out the same files.
         subset: `"training"`, `"validation"`, or `"both"` for a list of the two.
         interpolation: `"bilinear"`, `"nearest"`, `"bicubic"`, `"area"` or `"lanczos3"`.
