@@ -23,6 +23,7 @@ def rough_image(rng, shape):
         rng.choice([-1.0, 1.0], shape),
         np.broadcast_to(rng.random(pixels), shape),
         np.ones(shape),
+        np.where(rng.random(pixels) < 0.7, 1, rng.standard_normal(shape)),
     )
     block = pick(rng, 1, 2, 4, 7)
     # Blocks of pixels share a scale. Steps of 10 to 1,000 put outputs on the edge of the bound.

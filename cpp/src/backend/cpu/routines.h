@@ -149,6 +149,7 @@ struct StripSurvey {
   float allowance;
   /// No output is suspect if no pixel is more than this many times as large as another.
   float safe_contrast;
+  bool has_filter_of_one_sign;
   /// Room for kSurveyMaps maps of `map_floats`, each with a spare cache line at both ends.
   float* maps;
   int64_t map_floats;
@@ -187,6 +188,9 @@ struct Routines {
   TileTransforms winograd[kTileShapeCount];
   /// Returns how many it has written.
   int64_t (*find_suspects)(const StripSurvey&);
+  /// To judge by up to 64 rows, evenly spaced. A column of zeros has no sign.
+  bool (*has_column_of_one_sign)(const float* matrix, int64_t rows, int64_t columns,
+                                 int64_t stride);
 
   using Map = void (*)(float* result, const float* a, const float* b, const float* c,
                        int64_t count);

@@ -133,6 +133,9 @@ WinogradGuard::Repairs::Repairs(const WinogradGuard& guard, const Tensors& tenso
       suspects_(reinterpret_cast<Suspect*>(scratch + guard.suspects_offset_)),
       unmended_(suspects_),
       patches_(scratch + guard.patches_offset_) {
+  survey_.has_filter_of_one_sign =
+      guard.routines_.has_column_of_one_sign(tensors.kernel + filters.begin, guard.depth_,
+                                             filters.size(), guard.tiling_.conv.out_channels);
   survey_.maps = scratch;
   survey_.peaks = scratch + kSurveyMaps * guard.map_stride();
   survey_.last_peaks = survey_.peaks + guard.map_stride();

@@ -92,10 +92,14 @@ CNNKIT_SHARED Extremes extremes_of(const float* peaks, int64_t count) {
 }
 
 /// How many times larger than usual the errors may be, to judge by the first pixel whose peak
-/// reaches `floor`. Where channels are alike, as in a mask, a filter of one sign adds their
-/// roundings up instead of letting them cancel. The curve lies above the errors measured with such
-/// filters.
+/// reaches `floor`. Where channels are alike, as in a mask, a filter that leans to one sign adds
+/// their roundings up instead of letting them cancel. The curve lies above the errors measured with
+/// filters of a single sign. Those always get its highest value, since one pixel can mislead.
 float margin_for_like_channels(const StripSurvey& survey, const float* peaks, float floor) {
+  const auto margin = [](int64_t channels, float likeness) CNNKIT_INLINE_LAMBDA {
+    return 1 + static_cast<float>(larger(0, channels - 1)) * likeness * likeness * (1.0F / 3);
+  };
+  if (survey.has_filter_of_one_sign) return margin(survey.channels, 1);
   const auto& [depth, height, width] = survey.axes;
   const auto reaching = [&](uint32_t first) CNNKIT_INLINE_LAMBDA {
     return lane_bits(load<Ints>(peaks + first) >= as_ints(splat(floor)));
@@ -119,8 +123,27 @@ float margin_for_like_channels(const StripSurvey& survey, const float* peaks, fl
   }
   const float sum = fold_lanes(sums, [](Vector a, Vector b) CNNKIT_INLINE_LAMBDA { return a + b; });
   const float mean = sum / (peaks[number] * static_cast<float>(nonzero));
-  const float likeness = mean * mean < 1 ? mean * mean : 1;
-  return 1 + static_cast<float>(larger(0, nonzero - 1)) * likeness * likeness * (1.0F / 3);
+  return margin(nonzero, mean * mean < 1 ? mean * mean : 1);
+}
+
+bool has_column_of_one_sign(const float* matrix, int64_t rows, int64_t columns, int64_t stride) {
+  constexpr int64_t kMostRows = 64;
+  constexpr int64_t kRowsBetweenLooks = 12;
+  const int64_t step = ceil_div(rows, kMostRows);
+  for (int64_t at = 0; at < columns; at += kLanes) {
+    const uint32_t present = lane_bits(lane_numbers() < static_cast<int32_t>(columns - at));
+    Vector least = {};
+    Vector most = {};
+    for (int64_t row = 0; row < rows && (~lane_bits((least < 0) & (most > 0)) & present) != 0;) {
+      for (int64_t i = 0; i < kRowsBetweenLooks && row < rows; ++i, row += step) {
+        const Vector weights = load(matrix + row * stride + at);
+        least = weights < least ? weights : least;
+        most = weights > most ? weights : most;
+      }
+    }
+    if ((lane_bits((least < 0) ^ (most > 0)) & present) != 0) return true;
+  }
+  return false;
 }
 
 /// Lays the peaks out as a map of energies, with zeros for the padding.
@@ -263,6 +286,9 @@ int64_t find_suspects(const StripSurvey& survey) {
 
 }  // namespace
 
-void add_survey(Routines& routines) { routines.find_suspects = find_suspects; }
+void add_survey(Routines& routines) {
+  routines.find_suspects = find_suspects;
+  routines.has_column_of_one_sign = has_column_of_one_sign;
+}
 
 }  // namespace cnnkit::cpu::CNNKIT_SET
