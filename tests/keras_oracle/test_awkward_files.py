@@ -83,6 +83,30 @@ def test_from_keras_2(keras2, seed, name, tmp_path):
     assert_go_on_alike(cnnkit.models.load_model(tmp_path / name, own_classes(cnnkit)), model, x)
 
 
+@pytest.mark.parametrize("seed", [110, 112, 134])
+def test_a_users_layers_among_those_of_a_nested_model_in_h5(keras, keras2, seed, tmp_path):
+    """The former get new automatic names on loading, while the latter keep theirs."""
+    for library in (keras, keras2):
+        model, x = trained(library, seed, names=PLAIN_NAMES)
+        model.save(str(tmp_path / "a.h5"))
+        ours = cnnkit.models.load_model(tmp_path / "a.h5", own_classes(cnnkit))
+        assert_same_results(ours, model, x)
+
+
+@pytest.mark.parametrize("seed", [156, 201])
+def test_layers_with_one_name_in_different_inner_models(keras, seed, tmp_path):
+    model, x = trained(keras, seed, names=PLAIN_NAMES)
+    model.save(tmp_path / "a.h5")
+    assert_weights_load(tmp_path / "a.h5", model, x, seed, names=PLAIN_NAMES)
+
+
+@pytest.mark.parametrize(("seed", "name"), [(175, "a.keras"), (205, "a.h5")])
+def test_keras_2s_layers_that_were_given_no_name(keras2, seed, name, tmp_path):
+    model, x = trained(keras2, seed, names=PLAIN_NAMES)
+    model.save(str(tmp_path / name))
+    assert_same_results(cnnkit.models.load_model(tmp_path / name, own_classes(cnnkit)), model, x)
+
+
 def stack(library, optimizer="adam", **options):
     dense = [library.layers.Dense(3, "tanh", **options) for _ in range(3)]
     model = library.Sequential([library.Input((3,)), *dense])

@@ -24,13 +24,17 @@ from cnnkit.serialization import (
 
 def model_from_json(json_string: str, custom_objects: CustomObjects = None) -> Any:
     """Makes a model, with new weights, from `to_json` in cnnkit or in Keras 2.0 to 3.x."""
-    from cnnkit.saving.versions import upgrade
+    from cnnkit.saving import shared_layers, versions
 
     config = json.loads(json_string)
     if not isinstance(config, dict) or "class_name" not in config:
         raise ValueError(f"Expected a model's JSON config, but got {json_string!r:.80}.")
     with custom_object_scope(custom_objects):
-        return resolve(upgrade(config), "models")
+        config = versions.upgrade(config)
+        model = resolve(config, "models")
+    if "cnnkit_version" not in config:
+        shared_layers.warn_of_doubt([*shared_layers.layers_of(model, shared_layers.twins(config))])
+    return model
 
 
 class _Copier:

@@ -1,6 +1,6 @@
 """All that cnnkit knows of Keras 2 and 1. Configs are rewritten as Keras 3's."""
 
-from collections.abc import Callable, Iterable, Mapping, MutableMapping
+from collections.abc import Iterable, Mapping, MutableMapping
 from typing import Any
 
 from cnnkit import _tree, layers, ops, optimizers
@@ -8,7 +8,6 @@ from cnnkit._configurable import constructor_arguments
 from cnnkit._sharing import dicts_in
 from cnnkit.layers.convolution import Conv, ConvTranspose
 from cnnkit.models import graph_config
-from cnnkit.models.model import Model
 from cnnkit.ops.operation import OPERATIONS
 from cnnkit.ops.recording import record
 from cnnkit.ops.weight import Weight
@@ -109,13 +108,6 @@ def layers_inside(layer: Any) -> list[Any]:
     return sorted(inner, key=places.__getitem__)
 
 
-def weight_order(layer: Any, inside: Callable[[Any], list[Any]] = layers_inside) -> list[Weight]:
-    """A layer's weights in Keras 2's order, in which a model's own came last."""
-    own = layer._direct_weights()
-    inner = [weight for each in inside(layer) for weight in weight_order(each, inside)]
-    return list(dict.fromkeys([*inner, *own] if isinstance(layer, Model) else [*own, *inner]))
-
-
 def slot_owners(
     version: Version, weights: list[Weight], paths: Mapping[Weight, str]
 ) -> list[Weight]:
@@ -180,6 +172,9 @@ def _layer(entry: Entry) -> Entry:
     if isinstance(entry["config"], list):
         entry["config"] = {"layers": entry["config"]}
     options = entry["config"]
+    # A user's class that was given `name=None` has its real name only in the graph's entry.
+    if "name" in entry and not options.get("name"):
+        options["name"] = entry["name"]
     for named in (entry, options):
         if named.get("name"):
             named["name"] = layer_name(named["name"])
@@ -207,8 +202,8 @@ def _layer(entry: Entry) -> Entry:
         for each in _tree.flatten(list(options.values()), _is_object):
             if (
                 _is_object(each)
-                and each["class_name"] in (*_MODELS, *layers.__all__)
                 and "name" in each["config"]
+                and (each["class_name"] in _MODELS or "trainable" in each["config"])
             ):
                 _layer(each)
     return entry

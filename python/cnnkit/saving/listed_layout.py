@@ -2,7 +2,8 @@
 
 import re
 from collections import Counter
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 from cnnkit.ops.weight import Weight
@@ -92,19 +93,27 @@ def weight_paths(tree: Tree, group: str) -> list[str]:
     return [path for part in _parts(tree, group) for path in _listed(tree, part)]
 
 
-def match(
-    tree: Tree,
-    model: Any,
-    group: str,
-    by_name: bool,
-    config: Mapping[str, Any] | None,
-    is_keras_2: bool,
-) -> matching.Match:
+@dataclass
+class Writer:
+    """What is known of how a file's writer had the model."""
+
+    config: Mapping[str, Any] | None
+    #: Whether the model was made from that config.
+    is_rebuilt: bool
+    is_keras_2: bool
+    #: Gives a layer's weights in the writer's order, before it put the trainable ones first.
+    weight_order: Callable[[Any], list[Weight]]
+    #: Each layer's weights as they are stored, if that is known and the layers have not moved.
+    stored_orders: Mapping[Any, list[Weight]]
+
+
+def match(tree: Tree, model: Any, group: str, by_name: bool, writer: Writer) -> matching.Match:
     """Pairs the layers that have weights with the file's, in order or by name."""
     result = matching.Match(tree.arrays)
     parts = [name for name in tree.names(group, "layer_names") if _listed(tree, join(group, name))]
     names = [*map(keras2.layer_name, parts)]
-    inside = keras2.layers_inside(model) if is_keras_2 and not model._graph else model.layers
+    is_sorted = writer.is_keras_2 and not model._graph
+    inside = keras2.layers_inside(model) if is_sorted else model.layers
     layers = [layer for layer in dict.fromkeys(inside) if layer.weights]
     if by_name:
         by_group = {name: place for place, name in enumerate(names)}
@@ -112,11 +121,12 @@ def match(
     else:
         places = matching.places(layers, names)
         result.surplus = [names[place] for place in sorted(set(range(len(names))) - set(places))]
-    entries = {_name(each): each for each in versions.inner_entries(config or {})}
+    entries = {_name(each): each for each in versions.inner_entries(writer.config or {})}
+    if places != sorted(places):
+        writer = replace(writer, stored_orders={})
     for layer, place in zip(layers, places, strict=True):
         if place < len(parts):
-            part = join(group, parts[place])
-            _pair(result, tree, layer, part, entries.get(parts[place]), is_keras_2)
+            _pair(result, tree, layer, join(group, parts[place]), entries.get(parts[place]), writer)
         elif by_name:
             result.unnamed.append(layer.name)
         else:
@@ -131,23 +141,27 @@ def _name(entry: Mapping[str, Any]) -> str:
 
 
 def _pair(
-    result: matching.Match, tree: Tree, layer: Any, part: str, entry: Any, is_keras_2: bool
+    result: matching.Match, tree: Tree, layer: Any, part: str, entry: Any, writer: Writer
 ) -> None:
     plain = _listed(tree, part, _PLAIN_ORDER)
     paths = plain or _listed(tree, part)
+    names = [path.removeprefix(f"{part}/") for path in paths]
     entries = versions.layer_entries(entry) if entry else []
     weights = stored_order.weights_for(
         layer,
-        keras2.weight_order(layer) if is_keras_2 else layer.weights,
-        [path.removeprefix(f"{part}/") for path in paths],
+        writer.weight_order(layer),
+        names,
         [matching.numbers(tree.arrays, path).shape for path in paths],
-        is_plain=bool(plain),
+        known_order=layer.weights if plain else writer.stored_orders.get(layer),
         layer_names=[keras2.layer_name(_name(each)) for each in entries],
+        is_rebuilt=writer.is_rebuilt,
     )
     if weights is None:
+        stored = [*dict.fromkeys(name.rpartition("/")[0].rpartition("/")[2] for name in names)]
         result.problems.append(
-            f"The weights of {layer.name!r} are stored in another order. Freeze the layers that "
-            "were frozen when the file was saved."
+            f"The file lists the layers inside {layer.name!r} in an order that depends on which "
+            "were frozen, and their names do not tell which is which. Give them the names that "
+            f"they had ({', '.join(stored):.200}), or save the model again as .weights.h5."
         )
     else:
         result.pair(layer, weights, paths)

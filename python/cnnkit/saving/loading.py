@@ -1,6 +1,7 @@
 """The contents of a file to a new model, or into an existing one."""
 
-from typing import Any
+from collections import Counter
+from typing import Any, NamedTuple
 
 from cnnkit import _sharing
 from cnnkit._warnings import warn
@@ -18,6 +19,7 @@ from cnnkit.saving import (
     versions,
 )
 from cnnkit.saving.containers import Contents
+from cnnkit.saving.matching import Match
 from cnnkit.saving.pairing import Pairing
 from cnnkit.serialization import (
     is_built_in,
@@ -36,9 +38,31 @@ _SPARE_FOR_CUSTOM_OBJECTS = 1 << 28
 def rebuild(contents: Contents, compile: bool) -> Any:
     """A new model from a whole-model file."""
     config = _usable_config(contents)
+    twins = shared_layers.twins(config) if contents.format_version < 2 else []
+    made = _make_with_twins(contents, config, twins) if twins else _make(contents, config)
+    if made.match.surplus:
+        warn(f"Left some weights unused. {made.match.report()}")
+    model = made.pairing.model
+    _load_assets(made.pairing)
+    for layer, entry in made.entries.items():
+        if compile and entry.get("compile_config") and isinstance(layer, Model):
+            _compile(layer, entry["compile_config"], layer is model, contents)
+    _resume(made.pairing, compile)
+    return model
+
+
+class _Made(NamedTuple):
+    pairing: Pairing
+    match: Match
+    #: The entry that each layer was made from.
+    entries: dict[Any, Any]
+
+
+def _make(contents: Contents, config: Any) -> _Made:
+    """The model with its weights."""
     spare = _SPARE_FOR_CUSTOM_OBJECTS if knows_custom_objects() else _SPARE_ELEMENTS
     with not_tracing(), element_budget(contents.tree.elements + spare):
-        with _sharing.reading(_sharing.Reading()) as made:
+        with _sharing.reading(_sharing.Reading()) as scope:
             model = resolve(config, "models")
         pairing = Pairing(contents, model, config)
         own_state.build_the_rest(contents.state or {}, pairing.keys)
@@ -54,15 +78,40 @@ def rebuild(contents: Contents, compile: bool) -> Any:
     if match.problems:
         hint = "" if model.built else " Build the model in Python, and use `load_weights`."
         raise ValueError(f"Its weights do not fit its architecture. {match.report()}{hint}")
-    if match.surplus:
-        warn(f"Left some weights unused. {match.report()}")
     pairing.assign(match)
-    _load_assets(pairing)
-    for layer, entry in made.entries.items():
-        if compile and entry.get("compile_config") and isinstance(layer, Model):
-            _compile(layer, entry["compile_config"], layer is model, contents)
-    _resume(pairing, compile)
-    return model
+    return _Made(pairing, match, scope.entries)
+
+
+def _make_with_twins(contents: Contents, config: Any, twins: list[Any]) -> _Made:
+    """The same, with the twins shared where the stored weights show that they were."""
+    names = Counter(keyed_layout.Stored(contents.tree).names.values())
+    shared_layers.tie(each for each in twins if names[shared_layers.name_of(each)] == 1)
+    try:
+        made = _make(contents, config)
+    except ValueError:
+        # A shared layer is stored once, so copies of it find too few weights.
+        shared_layers.tie(twins)
+        if (made := _make(contents, config)).match.surplus:
+            raise
+        return made
+    if made.pairing.group is None:
+        return made
+    # But an .h5 file has it again under each outer layer. Copies would differ once trained.
+    state = listed_layout.optimizer_paths(contents.tree)
+    is_trained = state and contents.tree.arrays[state[0]].any()
+    shared = {
+        name
+        for name, layers in shared_layers.layers_of(made.pairing.model, twins).items()
+        if is_trained and layers[0].trainable_weights and shared_layers.count_different(layers) == 1
+    }
+    if shared:
+        shared_layers.tie(each for each in twins if shared_layers.name_of(each) in shared)
+        made = _make(contents, config)
+    apart = shared_layers.layers_of(made.pairing.model, twins)
+    shared_layers.warn_of_doubt(
+        [name for name, each in apart.items() if shared_layers.count_different(each) < len(each)]
+    )
+    return made
 
 
 def _usable_config(contents: Contents) -> Any:
@@ -76,10 +125,7 @@ def _usable_config(contents: Contents) -> Any:
         )
     if contents.state:
         return contents.config
-    config = versions.upgrade(contents.config, contents.keras_version)
-    if not is_listed and versions.numbers(contents.keras_version) >= (3,):
-        shared_layers.mark_twins(config, keyed_layout.Stored(contents.tree).names.values())
-    return config
+    return versions.upgrade(contents.config, contents.keras_version)
 
 
 def _compile(model: Any, config: dict[str, Any], is_outermost: bool, contents: Contents) -> None:

@@ -6,6 +6,8 @@ from collections.abc import Mapping, MutableMapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
+import numpy as np
+
 from cnnkit._naming import snake_case
 from cnnkit.ops.weight import Weight
 
@@ -31,13 +33,25 @@ class Match:
         """Pairs all of a layer's weights, or none."""
         wanted = [weight.shape for weight in weights]
         found = [numbers(self.arrays, path).shape for path in paths]
-        if wanted == found:
-            self.paths.update(zip(weights, paths, strict=True))
-        else:
+        if wanted != found:
             self.problems.append(
                 f"Layer {layer.name!r} has weights of shapes {wanted!s:.200}, but the file has "
                 f"{found or 'none'!s:.200} for it."
             )
+        elif torn := [*filter(None, map(self._if_torn, weights, paths))]:
+            self.problems.append(
+                f"The model shares {torn[0]!r} among its layers, but the file has different "
+                "values for each."
+            )
+        else:
+            self.paths.update(zip(weights, paths, strict=True))
+
+    def _if_torn(self, weight: Weight, path: str) -> str | None:
+        """The weight's own path, if it has taken other values already."""
+        if weight not in self.paths:
+            return None
+        arrays = self.arrays[self.paths[weight]], self.arrays[path]
+        return None if np.array_equal(*arrays, equal_nan=True) else weight.path
 
     @property
     def is_whole(self) -> bool:

@@ -63,6 +63,15 @@ def hidden_weights(
     return pairs
 
 
+def trainable_flags(state: Mapping[str, Any], keys: Mapping[Any, str]) -> dict[Weight, bool]:
+    """Whether each weight was trainable, for the layers that the file has."""
+    flags: dict[Weight, bool] = {}
+    for layer, key in keys.items():
+        stored = state["layers"].get(key, {}).get("trainable_weights", ())
+        flags.update(zip(layer._direct_weights(), stored, strict=False))
+    return flags
+
+
 def restore_layers(state: Mapping[str, Any], keys: Mapping[Any, str]) -> None:
     """Gives each layer its random state and dtype policy back, and freezes what was frozen."""
     for layer, key in keys.items():

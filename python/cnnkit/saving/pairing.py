@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cnnkit._warnings import warn
+from cnnkit.models.model import Model
 from cnnkit.ops.weight import Weight
 from cnnkit.saving import keras2, keyed_layout, layer_hooks, listed_layout, own_state, versions
 from cnnkit.saving.containers import Contents
@@ -79,11 +80,20 @@ class Pairing:
         return next(filter(fit, map(self._keys, walks)), None)
 
     def weight_order(self, layer: Any) -> list[Weight]:
-        """A layer's weights in the order that the file's writer had them."""
-        if self.is_keras_2:
-            return keras2.weight_order(layer, self._inside)
-        inner = [weight for each in self._inside(layer) for weight in self.weight_order(each)]
-        return list(dict.fromkeys([*layer._direct_weights(), *inner]))
+        """A layer's weights in the order of the file's writer. Keras 2 had a model's own last."""
+        weights, seen = list[Weight](), set[Any]()
+
+        def visit(each: Any) -> None:
+            seen.add(each)
+            comes_last = self.is_keras_2 and isinstance(each, Model)
+            weights.extend(() if comes_last else each._direct_weights())
+            for inner in self._inside(each):
+                if inner not in seen:
+                    visit(inner)
+            weights.extend(each._direct_weights() if comes_last else ())
+
+        visit(layer)
+        return list(dict.fromkeys(weights))
 
     def _inside(self, layer: Any) -> list[Any]:
         inner = keras2.layers_inside(layer) if self.is_keras_2 else layer._sublayers()
@@ -112,15 +122,34 @@ class Pairing:
                 if layer in stores or match.paths.keys() >= set(layer._direct_weights()):
                     self.paths.update(keyed_layout.weight_paths(layer, key))
             return match
-        match = listed_layout.match(
-            tree, self.model, self.group, by_name, self.contents.config, self.is_keras_2
+        writer = listed_layout.Writer(
+            self.contents.config,
+            self.is_rebuilt,
+            self.is_keras_2,
+            self.weight_order,
+            self._orders_in_format_1(),
         )
+        match = listed_layout.match(tree, self.model, self.group, by_name, writer)
         if self.version < (2,):
             keras2.check_unversioned(tree.arrays, listed_layout.weight_paths(tree, self.group))
         if (tree.attributes[self.group] | tree.attributes[""]).get("backend") == "theano":
             keras2.undo_theano(self.model, match.arrays, match.paths)
         self.paths = match.paths
         return match
+
+    def _orders_in_format_1(self) -> dict[Any, list[Weight]]:
+        """Those `.h5` files do not give the plain order, but they say what was frozen."""
+        state = self.contents.state if self.contents.format_version == 1 else None
+        if not state or state["layers"].keys() != set(self.keys.values()):
+            return {}
+        flags = own_state.trainable_flags(state, self.keys)
+        return {
+            layer: sorted(
+                layer.weights,
+                key=lambda each: not (flags.get(each) and state["layers"][key]["trainable"]),
+            )
+            for layer, key in self.keys.items()
+        }
 
     def assign(self, match: Match) -> None:
         """Gives the weights their arrays."""

@@ -6,7 +6,7 @@ from typing import Any
 
 from cnnkit._arguments import check_number
 from cnnkit.ops.weight import Weight
-from cnnkit.saving import keras2, listed_layout, matching, optimizer_state
+from cnnkit.saving import keras2, listed_layout, matching, optimizer_state, own_state
 from cnnkit.saving.hdf5 import Tree, join
 from cnnkit.saving.optimizer_state import OptimizerState
 from cnnkit.saving.pairing import Pairing
@@ -84,16 +84,15 @@ def _own_state(pairing: Pairing, model: Any, arrays: dict[str, Any]) -> Optimize
 
 def _trainable_then(pairing: Pairing, model: Any) -> list[Weight]:
     """The weights that were trainable when the file was saved, as far as it tells."""
-    contents, flags = pairing.contents, dict[Weight, bool]()
     entries = {} if pairing.is_rebuilt else pairing.entries
-    for layer, key in pairing.keys.items():
-        if contents.state and key in contents.state["layers"]:
-            stored = contents.state["layers"][key]["trainable_weights"]
-            flags.update(zip(layer._direct_weights(), stored, strict=False))
-        elif key in entries:
-            flags.update(
-                dict.fromkeys(layer._learned, entries[key]["config"].get("trainable", True))
-            )
+    flags = {
+        weight: entries[key]["config"].get("trainable", True)
+        for layer, key in pairing.keys.items()
+        if key in entries
+        for weight in layer._learned
+    }
+    if pairing.contents.state:
+        flags |= own_state.trainable_flags(pairing.contents.state, pairing.keys)
     return [each for each in model.weights if flags.get(each, each.trainable) and model.trainable]
 
 

@@ -1,11 +1,17 @@
-"""Layers that several of a file's nested models hold, where Keras 3 needs help with them."""
+"""Layers that several of a file's nested models hold.
+
+Keras often leaves them unmarked. Entries that are alike in all, their name too, are then twins:
+they stand for one layer or for copies of it, and only the stored weights can tell which.
+"""
 
 import copy
+import zlib
 from collections import Counter, defaultdict
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from typing import Any
 
 from cnnkit._sharing import MARK, dicts_in
+from cnnkit._warnings import warn
 from cnnkit.models import graph_config
 from cnnkit.serialization import is_entry
 
@@ -62,13 +68,57 @@ def _entries(config: Any) -> Iterable[Entry]:
     return filter(is_entry, dicts_in(config))
 
 
-def mark_twins(config: Entry, stored_names: Iterable[str | None]) -> None:
-    """Marks what Keras 3 leaves unmarked: it lists a shared layer twice, and stores it once."""
-    counts, alike = Counter(stored_names), defaultdict(list)
-    for entry in _entries(config):
-        name = entry["config"].get("name") if isinstance(entry["config"], dict) else None
-        if isinstance(name, str) and counts[name] == 1 and "trainable" in entry["config"]:
-            alike[entry["class_name"], name].append(entry)
-    for entries in alike.values():
-        for entry in entries:
-            entry[MARK] = id(entries[0])
+def twins(config: Entry) -> list[list[Entry]]:
+    """The groups of twins in a model's config."""
+    named = defaultdict(list)
+    for entry in dicts_in(config):
+        options = entry.get("config")
+        is_layer = isinstance(options, dict) and options.keys() & {"trainable", "layers"}
+        if is_layer and isinstance(entry["config"].get("name"), str):
+            named[name_of([entry])].append(entry)
+    alike = defaultdict(list)
+    for entry in (each for entries in named.values() if entries[1:] for each in entries):
+        alike[repr((entry.get("class_name"), _unmarked(entry["config"])))].append(entry)
+    return [each for each in alike.values() if len({one.get(MARK, id(one)) for one in each}) > 1]
+
+
+def _unmarked(item: Any) -> Any:
+    if isinstance(item, dict):
+        return {key: _unmarked(each) for key, each in item.items() if key != MARK}
+    return [*map(_unmarked, item)] if isinstance(item, list) else item
+
+
+def name_of(group: Sequence[Entry]) -> str:
+    """The name that twins have."""
+    return str(group[0]["config"]["name"])
+
+
+def tie(groups: Iterable[Sequence[Entry]]) -> None:
+    """Marks each group of twins as one layer."""
+    for group in groups:
+        for entry in group:
+            entry[MARK] = id(group[0])
+
+
+def layers_of(model: Any, groups: Iterable[Sequence[Entry]]) -> dict[str, list[Any]]:
+    """By name, the layers that twins became, where these are several and can learn."""
+    names, layers = set(map(name_of, groups)), defaultdict(list)
+    for layer in model._flatten_layers():
+        if layer.name in names and any(each._learned for each in layer._flatten_layers()):
+            layers[layer.name].append(layer)
+    return {name: each for name, each in layers.items() if each[1:]}
+
+
+def count_different(layers: Sequence[Any]) -> int:
+    """How many different sets of values these layers have."""
+    return len({tuple(zlib.crc32(each.numpy()) for each in layer.weights) for layer in layers})
+
+
+def warn_of_doubt(names: Sequence[str]) -> None:
+    """Says that twins were taken for copies, which they may not be."""
+    if names:
+        warn(
+            f"Several inner models have the layers {', '.join(names):.200}, and the file does not "
+            "say whether they share them. Each gets a copy, which predicts the same but trains "
+            "apart. To share them, build the model in Python and use `load_weights`."
+        )
