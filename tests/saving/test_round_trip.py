@@ -2,6 +2,7 @@
 
 import copy
 import pickle
+import tracemalloc
 
 import numpy as np
 import pytest
@@ -304,3 +305,16 @@ def test_ops_between_layers_keep_their_meaning(reload, tmp_path):
         cnnkit.backend.set_image_data_format("channels_last")
     for pair in zip(found, (x + x[0, 1], x[[2, 1]], x[:, 1::2]), strict=True):
         np.testing.assert_array_equal(*pair)
+
+
+@pytest.mark.parametrize("name", ["a.keras", "a.h5", "folder"])
+def test_loading_holds_one_copy_of_the_weights(name, tmp_path):
+    model = cnnkit.Sequential([cnnkit.Input((1000,)), *(layers.Dense(1000) for _ in range(4))])
+    model.save(tmp_path / name, zipped=name != "folder")
+    tracemalloc.start()
+    try:
+        model.load_weights(tmp_path / name)
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert peak < 1.5 * 4 * model.count_params()

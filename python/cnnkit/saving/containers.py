@@ -3,7 +3,6 @@
 import contextlib
 import datetime
 import functools
-import io
 import json
 import os
 import struct
@@ -186,8 +185,8 @@ def _reading_members(source: members.Zip | members.Folder) -> Iterator[Contents]
         for name in source.names
         if name.startswith(top + _ASSETS)
     }
-    weights = source.read(top + _WEIGHTS)
-    with hdf5.reading(io.BytesIO(weights), source.limit_for(top + _WEIGHTS)) as tree:
+    limit = source.limit_for(top + _WEIGHTS)
+    with source.open(top + _WEIGHTS) as weights, hdf5.reading(weights, limit) as tree:
         yield Contents(tree, config, state, version, assets)
 
 

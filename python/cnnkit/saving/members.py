@@ -1,7 +1,9 @@
 """The files of a `.keras` zip, or of the folder that it unzips to."""
 
 import contextlib
+import io
 import os
+import struct
 import zipfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path, PureWindowsPath
@@ -10,6 +12,28 @@ from typing import Any, BinaryIO
 from cnnkit._atomic import draft_of
 from cnnkit.saving.hdf5 import unpacking_limit
 
+# A member's header ends with the lengths of the two fields between it and the data.
+_HEADER = struct.Struct("<26xHH")
+
+
+class _Stretch(io.RawIOBase):
+    """A part of a file, as a file."""
+
+    def __init__(self, file: Any, start: int, size: int) -> None:
+        self._file, self._start, self._size, self._place = file, start, size, 0
+
+    def seek(self, offset: int, whence: int = os.SEEK_SET) -> int:
+        self._place = offset + (0, self._place, self._size)[whence]
+        return self._place
+
+    def readinto(self, buffer: Any) -> int:
+        if not 0 <= self._place < self._size:
+            return 0
+        self._file.seek(self._start + self._place)
+        count = int(self._file.readinto(memoryview(buffer)[: self._size - self._place]))
+        self._place += count
+        return count
+
 
 class Zip:
     """Unpacks members, up to `limit` bytes in all."""
@@ -17,7 +41,7 @@ class Zip:
     kind = "zip"
 
     def __init__(self, file: BinaryIO, limit: int) -> None:
-        self._archive = zipfile.ZipFile(file)
+        self._file, self._archive = file, zipfile.ZipFile(file)
         self._limit = self._bytes_left = limit
         # PowerShell has written backslashes between the parts of a path.
         self.names = {each.filename.replace("\\", "/"): each for each in self._archive.infolist()}
@@ -34,6 +58,17 @@ class Zip:
         self._bytes_left -= member.file_size
         with self._archive.open(member) as stream:
             return stream.read(member.file_size)
+
+    def open(self, name: str) -> Any:
+        """A member as a file. Unless it is packed, it is checked and then read where it lies."""
+        member = self.names[name]
+        if member.compress_type != zipfile.ZIP_STORED or member.file_size > self._bytes_left:
+            return io.BytesIO(self.read(name))
+        with self._archive.open(member) as stream:
+            size = sum(map(len, iter(lambda: stream.read(1 << 20), b"")))
+        self._file.seek(member.header_offset)
+        gap = sum(_HEADER.unpack(self._file.read(_HEADER.size)))
+        return _Stretch(self._file, member.header_offset + _HEADER.size + gap, size)
 
     def limit_for(self, name: str) -> int:
         """The most bytes that the arrays in a member may come to."""
@@ -55,6 +90,10 @@ class Folder:
         if (self._path / name).stat().st_size > most:
             raise ValueError(f"Its {name} has over {most} bytes.")
         return (self._path / name).read_bytes()
+
+    def open(self, name: str) -> Any:
+        """A file, to read."""
+        return (self._path / name).open("rb")
 
     def limit_for(self, name: str) -> int:
         """The most bytes that the arrays in a file may come to."""
