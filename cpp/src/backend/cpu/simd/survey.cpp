@@ -222,12 +222,12 @@ Suspect* judge_lines(const StripSurvey& survey, float allowance, Maps lines, int
     }
     const uint32_t present = lane_bits(lane_numbers() < static_cast<int32_t>(width.positions - at));
     CNNKIT_UNROLL
-    for (int16_t row = 0; row < kRows; ++row) {
+    for (int row = 0; row < kRows; ++row) {
       const uint32_t sound = lane_bits((variances[row] <= as_floats(windows[row]) * allowance) &
                                        (variances[row] < __builtin_inff()));
       for (uint32_t left = present & ~sound; left != 0; left &= left - 1) {
         const int lane = __builtin_ctz(left);
-        *suspects++ = {{plane, row, static_cast<int16_t>(at + lane)},
+        *suspects++ = {{plane, static_cast<int16_t>(row), static_cast<int16_t>(at + lane)},
                        (lane_bits(windows[row] == 0) >> lane & 1U) != 0};
       }
     }
@@ -276,10 +276,11 @@ int64_t find_suspects(const StripSurvey& survey) {
     store(lines.variances + height.positions * survey.map_line + at, Vector{});
   }
   Suspect* end = survey.suspects;
-  for (int16_t plane = 0; plane < depth.positions; ++plane) {
+  for (int64_t plane = 0; plane < depth.positions; ++plane) {
     AllPasses::kReduce[height.positions - 1](height, survey.map_line, planes + plane * plane_floats,
                                              lines);
-    end = AllPasses::kJudge[height.positions - 1](survey, allowance, lines, plane, end);
+    end = AllPasses::kJudge[height.positions - 1](survey, allowance, lines,
+                                                  static_cast<int16_t>(plane), end);
   }
   return end - survey.suspects;
 }
