@@ -92,25 +92,6 @@ TEST(an_error_on_any_thread_reaches_the_caller) {
   }
 }
 
-TEST(a_fork_leaves_teams_working_in_children_and_grandchildren) {
-  const auto works = [] { return team_works(3); };
-  EXPECT(works());
-  EXPECT(holds_in_child([&] { return works() && holds_in_child(works) && works(); }));
-  EXPECT(holds_in_child([&] { return holds_in_child(works); }));
-  EXPECT(works());
-}
-
-TEST(an_exit_handler_may_run_a_model) {
-  static constexpr auto kWorks = [] {
-    return team_works(3) && evaluate({ops::mean(constant(random_tensor({8})), {0})}).size() == 1;
-  };
-  EXPECT(holds_in_child([]() -> bool {
-    std::atexit([] { _exit(kWorks() && kWorks() ? 0 : 1); });
-    kWorks();
-    std::exit(1);
-  }));
-}
-
 TEST(a_fork_frees_the_lock_of_another_thread) {
   ForkSafeLock lock;
   const PausedThread holder([&lock](const PausedThread::Pause& pause) {
@@ -135,6 +116,27 @@ TEST(a_fork_does_not_wait_for_a_value_that_another_thread_is_making) {
   EXPECT(value(3, [] {}) == 1);
 }
 
+// QEMU aborts when the child of a process with threads starts one.
+#ifndef CNNKIT_TESTS_ARE_EMULATED
+TEST(a_fork_leaves_teams_working_in_children_and_grandchildren) {
+  const auto works = [] { return team_works(3); };
+  EXPECT(works());
+  EXPECT(holds_in_child([&] { return works() && holds_in_child(works) && works(); }));
+  EXPECT(holds_in_child([&] { return holds_in_child(works); }));
+  EXPECT(works());
+}
+
+TEST(an_exit_handler_may_run_a_model) {
+  static constexpr auto kWorks = [] {
+    return team_works(3) && evaluate({ops::mean(constant(random_tensor({8})), {0})}).size() == 1;
+  };
+  EXPECT(holds_in_child([]() -> bool {
+    std::atexit([] { _exit(kWorks() && kWorks() ? 0 : 1); });
+    kWorks();
+    std::exit(1);
+  }));
+}
+
 TEST(a_fork_during_training_leaves_a_program_that_trains) {
   set_optimization("fewer_threads", false);
   set_num_threads(2);
@@ -152,6 +154,7 @@ TEST(a_fork_during_training_leaves_a_program_that_trains) {
   EXPECT_ERROR("already training", program.run(arrays));
   EXPECT(holds_in_child([&] { return program.run(arrays, {.batch_size = 2}).steps == 4; }));
 }
+#endif
 
 }  // namespace
 }  // namespace cnnkit::testing
