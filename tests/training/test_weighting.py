@@ -54,6 +54,18 @@ def test_binary_masks(rank, layout, rng):
         assert found == expected_results(each_loss, (scores > 0) == labels, labels)
 
 
+@pytest.mark.parametrize("before", ["permute", "channels first", "both"])
+def test_a_dense_layer_puts_the_classes_last_whatever_came_before(before, rng):
+    conv, permute = layers.Conv1D(3, 1, data_format="channels_first"), layers.Permute((2, 1))
+    body = {"permute": [permute], "channels first": [conv], "both": [permute, conv]}[before]
+    top = layers.Dense(1, "sigmoid", kernel_initializer="zeros")
+    model = cnnkit.Sequential([cnnkit.Input((3, 3)), *body, top])
+    model.compile(loss="bce")
+    x, y = rng.random((8, 3, 3)), rng.random((8, 3, 1)) < 0.3
+    found = model.train_on_batch(x, y, class_weight={0: 1, 1: 10})
+    assert found == pytest.approx(np.log(2) * np.where(y, 10, 1).mean())
+
+
 def own_entropy(axis):
     return lambda y_true, y_pred: -ops.sum(y_true * ops.log(y_pred), axis)
 

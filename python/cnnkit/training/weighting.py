@@ -12,7 +12,7 @@ from cnnkit.serialization import is_built_in
 from cnnkit.training.labels import ClassWeights
 
 #: The engine's ops that make new channels or compare them, always along the last axis.
-_CHANNELS_LAST = ("conv", "matmul", "softmax")
+_CHANNELS_LAST = ("conv", "dense", "matmul", "softmax")
 
 
 def class_axis(output: Tensor, head: Head, loss: Any) -> int | None:
