@@ -10,6 +10,8 @@ from collections.abc import Iterator
 from contextvars import ContextVar
 from typing import Any
 
+from cnnkit._context import setting
+
 #: The steps of `fit` count from 0. Other runs start beyond them, each with a range of its own.
 _FIRST_STEP = 2**48
 _STEPS_OF_A_RUN = 2**24 + 1
@@ -84,11 +86,8 @@ def current_source() -> Source:
 @contextlib.contextmanager
 def drawing_from(source: Source) -> Iterator[None]:
     """Makes `source` this thread's for a while."""
-    token = _of_thread.set(source)
-    try:
+    with setting(_of_thread, source):
         yield
-    finally:
-        _of_thread.reset(token)
 
 
 def own_seeds(seed: int) -> contextlib.AbstractContextManager[None]:

@@ -7,6 +7,8 @@ from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
+from cnnkit._context import setting
+
 MARK = "shared_object_id"
 
 
@@ -37,23 +39,14 @@ current_writing: ContextVar[Writing | None] = ContextVar("writing", default=None
 current_reading: ContextVar[Reading | None] = ContextVar("reading", default=None)
 
 
-@contextlib.contextmanager
-def _setting(variable: ContextVar[Any], value: Any) -> Iterator[Any]:
-    token = variable.set(value)
-    try:
-        yield value
-    finally:
-        variable.reset(token)
-
-
 def writing(scope: Writing) -> contextlib.AbstractContextManager[Writing]:
     """Inside, every layer's entry is marked."""
-    return _setting(current_writing, scope)
+    return setting(current_writing, scope)
 
 
 def reading(scope: Reading | None = None) -> contextlib.AbstractContextManager[Reading]:
     """Inside, entries with one mark give one layer. By default it joins the enclosing scope."""
-    return _setting(current_reading, scope or current_reading.get() or Reading())
+    return setting(current_reading, scope or current_reading.get() or Reading())
 
 
 def written(write: Callable[[], Any], scope: Writing | None = None) -> Any:

@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 
 from cnnkit import _catalog, _json_forms, _sharing
 from cnnkit._catalog import FAMILIES
+from cnnkit._context import setting
 
 Registered = TypeVar("Registered")
 CustomObjects = Mapping[str, Any] | None
@@ -77,22 +78,13 @@ def get_registered_object(name: str, custom_objects: CustomObjects = None) -> An
 @contextlib.contextmanager
 def custom_object_scope(custom_objects: CustomObjects) -> Iterator[None]:
     """Makes these classes and functions known by name inside a `with` block."""
-    token = _scoped.set({**(_scoped.get() or {}), **(custom_objects or {})})
-    try:
+    with setting(_scoped, {**(_scoped.get() or {}), **(custom_objects or {})}):
         yield
-    finally:
-        _scoped.reset(token)
 
 
-@contextlib.contextmanager
-def trusting_live_objects() -> Iterator[dict[str, Any]]:
+def trusting_live_objects() -> contextlib.AbstractContextManager[dict[str, Any]]:
     """Inside, a config may hold any class or function. They gather, by name, in the dict given."""
-    live: dict[str, Any] = {}
-    token = _live.set(live)
-    try:
-        yield live
-    finally:
-        _live.reset(token)
+    return setting(_live, {})
 
 
 def is_entry(item: Any) -> bool:

@@ -3,12 +3,12 @@
 import contextlib
 import itertools
 from collections import Counter
-from collections.abc import Iterator
 from contextvars import ContextVar
 from dataclasses import dataclass, field
 from typing import Any
 
 from cnnkit import _core
+from cnnkit._context import setting
 
 #: The extent of the batch axis in a rehearsal, by which that axis is told from others.
 REHEARSED_ROWS = 97
@@ -53,25 +53,16 @@ def current_scope() -> Scope | None:
     return _current.get()
 
 
-@contextlib.contextmanager
-def _entered(scope: Any) -> Iterator[Any]:
-    token = _current.set(scope)
-    try:
-        yield scope
-    finally:
-        _current.reset(token)
-
-
 def tracing(
     training: bool | None = None, eager: bool = False
 ) -> contextlib.AbstractContextManager[Scope]:
     """Starts a trace. Inside it, ops give symbolic tensors even for weights and arrays."""
-    return _entered(Scope(training, eager))
+    return setting(_current, Scope(training, eager))
 
 
 def not_tracing() -> contextlib.AbstractContextManager[None]:
     """Leaves the current trace for a while, so that ops and assignments act at once."""
-    return _entered(None)
+    return setting(_current, None)
 
 
 def structure_version() -> int:

@@ -3,7 +3,7 @@
 import contextlib
 import gc
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from contextvars import ContextVar
 from typing import Any
 
@@ -11,6 +11,7 @@ import numpy as np
 
 from cnnkit import _core, ops
 from cnnkit._arguments import check_float32, check_integer
+from cnnkit._context import setting
 from cnnkit._naming import unique_name
 from cnnkit.ops.scope import current_scope, freezing_changed, not_tracing, structure_changed
 from cnnkit.ops.tensor import Array, Tensor, to_tensor
@@ -21,14 +22,9 @@ _ELEMENTS_BETWEEN_COLLECTIONS = 2**23
 _elements_since_collection = 0
 
 
-@contextlib.contextmanager
-def element_budget(count: int) -> Iterator[None]:
+def element_budget(count: int) -> contextlib.AbstractContextManager[int]:
     """Bounds the new weights inside, so that a small file cannot ask for all the memory."""
-    token = _elements_left.set(count)
-    try:
-        yield
-    finally:
-        _elements_left.reset(token)
+    return setting(_elements_left, count)
 
 
 def _make_room(elements: int) -> None:

@@ -2,9 +2,10 @@
 
 import contextlib
 import itertools
-from collections.abc import Hashable, Iterator, Mapping
+from collections.abc import Hashable, Mapping
 from typing import Any
 
+from cnnkit._context import setting
 from cnnkit.layers.container import still_frozen
 from cnnkit.ops.scope import freezing_changed
 
@@ -50,14 +51,9 @@ class Freezing:
         is_critic = self.is_placed and is_alone and self._frozen is not None
         return is_critic and not self._has_thawed_weights()
 
-    @contextlib.contextmanager
-    def own_step(self) -> Iterator[None]:
+    def own_step(self) -> contextlib.AbstractContextManager[Any]:
         """Inside, the model's layers answer as in its own steps whether they are trainable."""
-        token = still_frozen.set(self._frozen if self.is_overruled() else None)
-        try:
-            yield
-        finally:
-            still_frozen.reset(token)
+        return setting(still_frozen, self._frozen if self.is_overruled() else None)
 
     def _has_thawed_weights(self) -> bool:
         return any(weight.trainable for weight in self._model.weights)
