@@ -41,6 +41,11 @@ def is_batched(x: Any) -> bool:
         return isinstance(x[-1], tuple) and any(hasattr(part, "shape") for part in leaves(x[0]))
     if is_array(x) or isinstance(x, list | tuple | Mapping | str | bytes | range):
         return False
+    return is_source(x)
+
+
+def is_source(x: Any) -> bool:
+    """Whether `one_pass` can read `x`."""
     return isinstance(x, Iterable) or callable(x) or is_numbered(x) or is_py_dataset(x)
 
 

@@ -2,7 +2,6 @@
 
 import itertools
 import random
-import warnings
 from collections.abc import Callable, Iterable, Iterator, Mapping
 from typing import Any
 
@@ -10,8 +9,9 @@ import numpy as np
 
 from cnnkit._arguments import check_integer, check_seed
 from cnnkit._seeds import draw_seed
+from cnnkit._warnings import warn
 from cnnkit.data.lazy_array import LazyArray
-from cnnkit.data.sources import is_array, is_numbered, is_py_dataset, length_of, one_pass
+from cnnkit.data.sources import is_array, is_source, length_of, one_pass
 from cnnkit.data.stored import as_lazy
 from cnnkit.data.training_signal import is_feeding_fit, trained
 
@@ -35,8 +35,7 @@ class Stream:
     _buffer_uses: "_BufferUses | None" = None
 
     def __init__(self, source: Source) -> None:
-        is_source = isinstance(source, Iterable) or is_numbered(source) or is_py_dataset(source)
-        if not (is_source or callable(source)):
+        if not is_source(source):
             raise TypeError(
                 f"Expected an iterable or a function that returns one, "
                 f"but got {type(source).__name__}."
@@ -148,11 +147,10 @@ class _BufferUses:
         is_second_use = bool(self._uses) and use not in self._uses
         self._uses.add(use)
         if is_second_use:
-            warnings.warn(
+            warn(
                 "`predict` skips a stream's `shuffle`, so its rows do not line up with a loop over "
                 "that stream. Gather labels from the stream without `shuffle`, or call "
-                "`predict_on_batch` in the loop.",
-                stacklevel=3,
+                "`predict_on_batch` in the loop."
             )
 
     def watched(self, items: Iterator[Any]) -> Iterator[Any]:

@@ -1,10 +1,10 @@
 """Convolutions over 1 to 3 spatial axes."""
 
-import warnings
 from typing import Any, ClassVar
 
 from cnnkit import activations, ops
 from cnnkit._arguments import check_choice, check_integer, to_tuple
+from cnnkit._warnings import warn
 from cnnkit.config import resolve_data_format
 from cnnkit.layers.dense import WeightedLayer
 from cnnkit.layers.input_spec import InputSpec, known_extent
@@ -73,10 +73,9 @@ class BaseConv(WeightedLayer):
         self.bias = self._add_described("bias", (filters,)) if self.use_bias else None
         self.input_spec = InputSpec(ndim=self.rank + 2, axes={axis: channels})
         if axis == 1 and self.activation in (activations.softmax, activations.log_softmax):
-            warnings.warn(
+            warn(
                 f"{self.name!r} has its channels first, but its softmax runs along the last axis, "
-                "as in Keras. For classes, leave the activation out and add `Softmax(axis=1)`.",
-                stacklevel=2,
+                "as in Keras. For classes, leave the activation out and add `Softmax(axis=1)`."
             )
 
     def call(self, inputs: Any) -> Any:

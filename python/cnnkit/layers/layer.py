@@ -25,6 +25,9 @@ from cnnkit.serialization import deserialize_argument, is_built_in, serialize_ke
 
 __all__ = ["Layer", "structure_version"]
 
+#: What every layer's config holds.
+COMMON_KEYS = frozenset({"name", "trainable", "dtype"})
+
 
 def _once(build: Any) -> Any:
     """Wraps a subclass's `build`, so that it runs once and its shapes are remembered."""
@@ -307,9 +310,10 @@ class Layer(Container, Configurable):
                 f"{type(self).__name__} takes *args: define its `get_config`."
             )
         given = {**dict(zip(names, args, strict=False)), **kwargs}
-        current = ("name", "trainable", "dtype")
         return {
-            key: serialize_keras_object(each) for key, each in given.items() if key not in current
+            key: serialize_keras_object(each)
+            for key, each in given.items()
+            if key not in COMMON_KEYS
         }
 
     @classmethod
@@ -320,7 +324,7 @@ class Layer(Container, Configurable):
             options = {key: deserialize_argument(each) for key, each in options.items()}
         accepted = parameter_names(cls.__init__)
         # A user's constructor need not take what every config holds.
-        common = [] if "**" in accepted else ["name", "trainable", "dtype"]
+        common = () if "**" in accepted else COMMON_KEYS
         left_out = {
             key: options.pop(key) for key in common if key in options and key not in accepted
         }

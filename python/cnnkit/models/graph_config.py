@@ -8,7 +8,7 @@ from typing import Any
 from cnnkit import _sharing, _tree
 from cnnkit._configurable import constructor_arguments, parameter_names
 from cnnkit.layers.input_layer import InputLayer
-from cnnkit.layers.layer import Layer
+from cnnkit.layers.layer import COMMON_KEYS, Layer
 from cnnkit.models import op_config
 from cnnkit.models.graph import Graph
 from cnnkit.ops.operation import Node, is_graph_tensor
@@ -24,7 +24,6 @@ from cnnkit.serialization import (
 
 _TENSOR = "__keras_tensor__"
 GRAPH_KEYS = {"layers", "input_layers", "output_layers"}
-_COMMON_KEYS = {"name", "trainable", "dtype"}
 
 
 def holds_graph(config: Mapping[str, Any]) -> bool:
@@ -39,13 +38,13 @@ def own_options(model: Layer) -> dict[str, Any]:
     return {
         name: serialize_keras_object(each)
         for name, each in given.items()
-        if name not in _COMMON_KEYS and not any(map(is_graph_tensor, _tree.flatten(each)))
+        if name not in COMMON_KEYS and not any(map(is_graph_tensor, _tree.flatten(each)))
     }
 
 
 def read_options(cls: Any, config: Mapping[str, Any]) -> dict[str, Any]:
     """The arguments for the constructor, besides `inputs` and `outputs`."""
-    names = set() if is_built_in(cls.__init__) else config.keys() - GRAPH_KEYS - _COMMON_KEYS
+    names = set() if is_built_in(cls.__init__) else config.keys() - GRAPH_KEYS - COMMON_KEYS
     if {"name", "**"} & set(parameter_names(cls.__init__)):
         names.add("name")
     return {name: deserialize_argument(config.get(name)) for name in names}

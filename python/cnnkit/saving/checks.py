@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cnnkit._warnings import warn
+from cnnkit.layers.layer import COMMON_KEYS
 from cnnkit.models import graph_config
 from cnnkit.models.sequential import Sequential
 from cnnkit.serialization import is_built_in
@@ -27,7 +28,7 @@ def check_constructor(layer: Any, entry: dict[str, Any]) -> None:
     if isinstance(layer, Sequential) and not cls._records_arguments():
         return
     signature = inspect.signature(cls.__init__)
-    names = options.keys() - ({"name", "trainable", "dtype"} - signature.parameters.keys())
+    names = options.keys() - (COMMON_KEYS - signature.parameters.keys())
     if getattr(layer, "_graph", None) and graph_config.holds_graph(options):
         names = names - graph_config.GRAPH_KEYS | {"inputs", "outputs"}
     try:

@@ -7,7 +7,7 @@ from cnnkit import _tree, layers, ops, optimizers
 from cnnkit._configurable import constructor_arguments
 from cnnkit._sharing import dicts_in
 from cnnkit.layers.convolution import Conv, ConvTranspose
-from cnnkit.models import graph_config
+from cnnkit.models import graph_config, op_config
 from cnnkit.ops.operation import OPERATIONS
 from cnnkit.ops.recording import record
 from cnnkit.ops.weight import Weight
@@ -264,7 +264,7 @@ def _upgrade_calls(graph: Entry) -> None:
         keywords = _tree.map_structure(argument, last[3] if last[3:] else {}, _is_reference)
         inputs = _tree.map_structure(argument, node, _is_reference)
         inputs = inputs[0] if isinstance(inputs, list) and len(inputs) == 1 else inputs
-        if str(entry.get("module")).startswith("keras.src.ops."):
+        if op_config.is_operation(entry):
             return {"args": [inputs, keywords["y"]], "kwargs": {}}
         return {"args": [inputs], "kwargs": keywords}
 

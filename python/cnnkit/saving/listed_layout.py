@@ -1,8 +1,7 @@
 """The layout of `.h5` files, in which attributes list the layers and each one's weights."""
 
 import re
-from collections import Counter
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -33,16 +32,13 @@ def _link_name(name: str) -> str:
     return name
 
 
-def _distinct(names: Sequence[str], pattern: str) -> Iterator[str]:
-    seen = Counter[str]()
-    for name in names:
-        yield pattern.format(name, seen[name])
-        seen[name] += 1
+def _distinct(names: Sequence[str]) -> list[str]:
+    return [f"{name}:{count}" for name, count in stored_order.counted(names)]
 
 
 def _group_names(layers: Sequence[Any]) -> list[str]:
     """A subclassed model's layers need not have different names."""
-    names = _distinct([_link_name(layer.name) for layer in layers], "{}:{}")
+    names = _distinct([_link_name(layer.name) for layer in layers])
     return [name.removesuffix(":0") for name in names]
 
 
@@ -65,7 +61,7 @@ def write(tree: Tree, model: Any, group: str) -> dict[Weight, str]:
     paths = {}
     for part, layer in zip([*parts, _TOP_LEVEL], [*layers, None], strict=True):
         plain = layer.weights if layer else _top_level_weights(model)
-        names = dict(zip(plain, _distinct([labels[each] for each in plain], "{}:{}"), strict=True))
+        names = dict(zip(plain, _distinct([labels[each] for each in plain]), strict=True))
         order = layer.trainable_weights + layer.non_trainable_weights if layer else plain
         attributes = tree.attributes[join(group, part)] = {}
         attributes["weight_names"] = [names[weight] for weight in order]

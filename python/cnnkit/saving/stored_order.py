@@ -76,8 +76,8 @@ class _Names:
         owned = set(zip(own, map(self.owners.get, self._weights), strict=True))
         if len(set(own)) < len(owned) and not self._is_certain:
             return []
-        by_label = dict(zip(_counted(own), self._weights, strict=True))
-        return [by_label[each] for each in _counted(stored) if each in by_label]
+        by_label = dict(zip(counted(own), self._weights, strict=True))
+        return [by_label[each] for each in counted(stored) if each in by_label]
 
     def by_name(self) -> Iterator[list[Weight]]:
         """By the names that a user gave."""
@@ -146,7 +146,8 @@ def _path(name: str, known: set[str]) -> Path:
     return (*(scopes or [""]), kind)
 
 
-def _counted(labels: Iterable[Any]) -> Iterator[tuple[Any, int]]:
+def counted(labels: Iterable[Any]) -> Iterator[tuple[Any, int]]:
+    """Each label, with how often it has come before."""
     seen = Counter[Any]()
     for label in labels:
         yield label, seen[label]

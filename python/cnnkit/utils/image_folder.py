@@ -2,7 +2,6 @@
 
 import functools
 import os
-import warnings
 from collections.abc import Generator, Iterator, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -12,6 +11,7 @@ from numpy.typing import NDArray
 
 from cnnkit import _core, _ranks
 from cnnkit._arguments import check_choice, check_integer, to_tuple
+from cnnkit._warnings import warn
 from cnnkit.config import resolve_data_format
 from cnnkit.data.prefetch import map_ahead
 from cnnkit.data.reshuffling import Reshuffler
@@ -244,7 +244,7 @@ def _index(
             )
         if empty := [name for name, found in zip(names, classes, strict=True) if not found]:
             # No error, since a folder of test pictures may well lack a class.
-            warnings.warn(f"The classes {empty} have no pictures {_EXTENSIONS}.", stacklevel=3)
+            warn(f"The classes {empty} have no pictures {_EXTENSIONS}.")
         numbers = np.repeat(np.arange(len(names), dtype=np.int32), [len(c) for c in classes])
         return [path for paths in classes for path in paths], numbers, names
 

@@ -2,7 +2,6 @@
 
 import io
 import os
-import warnings
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -10,6 +9,7 @@ from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from cnnkit._arguments import check_choice
 from cnnkit._extras import require
+from cnnkit._warnings import warn
 from cnnkit.config import resolve_data_format
 from cnnkit.utils.aspect_ratio import centred_box
 from cnnkit.utils.image_decoding import CHANNELS, ImageFile, decode, pixels_of
@@ -127,7 +127,7 @@ def save_img(
     formats = require("PIL.Image", "images").registered_extensions()
     file_format = formats.get(extension.lower(), file_format)
     if file_format == "JPEG" and image.mode == "RGBA":
-        warnings.warn("JPEG has no alpha channel, so only the colours are saved.", stacklevel=2)
+        warn("JPEG has no alpha channel, so only the colours are saved.")
         image = image.convert("RGB")
     if image.mode in _CLIPPED_MODES.get(file_format, ()):
         raise ValueError(f"{file_format} cannot hold these values. Use scale=True, or a TIFF file.")
