@@ -153,6 +153,7 @@ struct StripSurvey {
   /// Room for kSurveyMaps maps of `map_floats`, each with a spare cache line at both ends.
   float* maps;
   int64_t map_floats;
+  int64_t map_stride;
   Suspect* suspects;
 };
 inline constexpr int64_t kSurveyMaps = 5;

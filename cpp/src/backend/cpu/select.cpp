@@ -65,6 +65,8 @@ Value fuse_epilogue(const Value& value, const Uses& uses) {
                  with(product.attributes(), {{"relu", adds_bias ? 0 : 1}}));
 }
 
+bool is_transposed(const Value& value) { return value.op() != "conv" && is_forward_product(value); }
+
 class Selector {
  public:
   Selector(const LoweredGraph& graph, const Routines& routines, int threads)
@@ -84,7 +86,7 @@ class Selector {
     const Convolution conv = convolution_of(value);
     const bool folds = can_fold_strides(conv);
     // Winograd's guard watches over "conv" alone, so a transposed convolution must become one.
-    const bool gathers = value.op() != "conv" && is_forward_product(value);
+    const bool gathers = is_transposed(value);
     Convolution plain = folds ? with_strides_folded(conv) : conv;
     if (gathers ? conv.groups > 1 || !can_gather(plain) : !folds) return value;
     ConvolutionWork work = work_of(value);
@@ -160,7 +162,7 @@ class Selector {
       attributes =
           with(attributes, {{"image", value.input(0).shape()}, {"kernel", weights.shape()}});
     const std::optional<Tiling> tiling = cheapest_method(conv, work, routines_).tiling;
-    if (!tiling || is_forward_product(value) != work.forward) {
+    if (!tiling || is_transposed(value)) {
       if (sums_kernel) return value;
       weights = packed(weights, work.forward ? forward_packing(conv) : backward_packing(conv));
       return with_weights(work.forward ? kDirectConv : kDirectInputGradient, value, weights,

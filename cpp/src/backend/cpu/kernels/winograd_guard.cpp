@@ -43,7 +43,7 @@ WinogradGuard::WinogradGuard(const Value& node, const Tiling& tiling, int64_t st
       most_patches_(std::clamp<int64_t>(cache_floats() / 4 / patch_stride_, 6, kMostPatches)) {
   find_gaps(node.attributes());
   describe_survey(strip_width);
-  suspects_offset_ = (kSurveyMaps + 2) * map_stride();
+  suspects_offset_ = (kSurveyMaps + 2) * survey_.map_stride;
   const int64_t suspects = chunk_strips * (survey_.map_floats + 1);
   patches_offset_ =
       suspects_offset_ + round_up(suspects * sizeof(Suspect) / sizeof(float), kLineFloats);
@@ -113,6 +113,7 @@ void WinogradGuard::describe_survey(int64_t strip_width) {
   const auto& [depth, height, width] = survey_.axes;
   survey_.map_line = round_up((strip_width - 1) * width.outputs + width.points, routines_.lanes);
   survey_.map_floats = round_up(depth.points * height.points * survey_.map_line, kLineFloats);
+  survey_.map_stride = survey_.map_floats + 2 * kLineFloats;
   for (int64_t away = 1 - width.outputs; away < width.points; ++away) {
     for (int64_t column = 0; column < survey_.map_line; ++column) {
       const int64_t output = column % width.outputs;
@@ -137,8 +138,8 @@ WinogradGuard::Repairs::Repairs(const WinogradGuard& guard, const Tensors& tenso
       guard.routines_.has_column_of_one_sign(tensors.kernel + filters.begin, guard.depth_,
                                              filters.size(), guard.tiling_.conv.out_channels);
   survey_.maps = scratch;
-  survey_.peaks = scratch + kSurveyMaps * guard.map_stride();
-  survey_.last_peaks = survey_.peaks + guard.map_stride();
+  survey_.peaks = scratch + kSurveyMaps * survey_.map_stride;
+  survey_.last_peaks = survey_.peaks + survey_.map_stride;
   survey_.suspects = suspects_;
 }
 

@@ -73,7 +73,6 @@ class WinogradGuard {
     Integers elements;
   };
 
-  int64_t map_stride() const { return survey_.map_floats + 2 * kLineFloats; }
   void describe_survey(int64_t strip_width);
   void find_gaps(const Attributes& attributes);
 

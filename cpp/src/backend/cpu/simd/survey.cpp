@@ -245,7 +245,7 @@ using AllPasses = Passes<0, 1, 2, 3, 4, 5>;
 
 int64_t find_suspects(const StripSurvey& survey) {
   const auto map = [&](int64_t number) CNNKIT_INLINE_LAMBDA {
-    return survey.maps + kLineFloats + number * (survey.map_floats + 2 * kLineFloats);
+    return survey.maps + kLineFloats + number * survey.map_stride;
   };
   float* peaks = survey.peaks;
   const auto [least, most] = extremes_of(peaks, measure_peaks(survey, peaks));
