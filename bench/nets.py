@@ -31,9 +31,11 @@ class Depthwise:
 
 @dataclass
 class UpConv:
-    """A 2x2 transposed convolution, which doubles the image."""
+    """A transposed convolution, padded so that the image grows by `stride`."""
 
     filters: int
+    size: int = 2
+    stride: int = 2
 
 
 @dataclass
@@ -52,6 +54,13 @@ class Pool:
 @dataclass
 class Dropout:
     rate: float
+
+
+@dataclass
+class Reshape:
+    """From a vector to an image."""
+
+    shape: Shape
 
 
 @dataclass
@@ -76,8 +85,10 @@ class Frozen:
     body: Sequence["Layer"]
 
 
-Plain = Literal["relu", "relu6", "tanh", "batch_norm", "flatten", "global_average"]
-Layer = Conv | Depthwise | UpConv | Dense | Pool | Dropout | Residual | Skip | Frozen | Plain
+Activation = Literal["relu", "relu6", "leaky_relu", "sigmoid", "tanh"]
+Plain = Activation | Literal["batch_norm", "flatten", "global_average", "global_max"]
+Branching = Residual | Skip | Frozen
+Layer = Conv | Depthwise | UpConv | Dense | Pool | Dropout | Reshape | Branching | Plain
 
 
 def output_shape(layers: Sequence[Layer], shape: Shape) -> Shape:
@@ -91,8 +102,10 @@ def output_shape(layers: Sequence[Layer], shape: Shape) -> Shape:
                 shape = (*_window_count(sides, size, padding, stride), channels)
             case Depthwise(stride):
                 shape = (*_window_count(sides, 3, "same", stride), channels)
-            case UpConv(filters):
-                shape = (*(2 * side for side in sides), filters)
+            case UpConv(filters, _, stride):
+                shape = (*(stride * side for side in sides), filters)
+            case Reshape(image):
+                shape = image
             case Dense(units):
                 shape = (units,)
             case Residual(body) | Frozen(body):
@@ -101,7 +114,7 @@ def output_shape(layers: Sequence[Layer], shape: Shape) -> Shape:
                 shape = (*sides, channels + output_shape(body, shape)[-1])
             case "flatten":
                 shape = (math.prod(shape),)
-            case "global_average":
+            case "global_average" | "global_max":
                 shape = (channels,)
     return shape
 
@@ -129,8 +142,8 @@ def _costs(layers: Sequence[Layer], shape: Shape) -> Iterator[Cost]:
                 weights = size ** (len(shape) - 1) * shape[-1] * filters
             case Depthwise():
                 weights = 9 * shape[-1]
-            case UpConv(filters):
-                places, weights = places // 4, 4 * shape[-1] * filters
+            case UpConv(filters, size, stride):
+                places, weights = places // stride**2, size**2 * shape[-1] * filters
             case Dense(units):
                 weights = shape[-1] * units
             case Residual(body, shortcut):

@@ -15,7 +15,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
-from engines import MODULES, Pass, Task, Unsupported, keras_api
+from engines import MODULES, STEP_MODULES, Pass, Task, Unsupported
 from nets import Net
 
 _AVX2 = {
@@ -77,8 +77,12 @@ class _Server:
         data = net.data(min(rows, _MOST_LATENCY_CALLS) if job == "latency" else rows)
         return Task(self._engine, net, job, *data, self._settings.bfloat16)
 
+    def _module(self, job: str) -> Any:
+        modules = STEP_MODULES if job == "custom" else MODULES
+        return importlib.import_module(f"engines.{modules[self._engine]}")
+
     def timed_plan(self, net: Net, job: str) -> str:
-        return keras_api.timed_plan(self._task(net, job))
+        return self._module(job).timed_plan(self._task(net, job))
 
     def prepare(self, net: Net, job: str) -> int:
         """Builds the model and runs it once, which compiles it. Returns its parameter count."""
@@ -86,7 +90,7 @@ class _Server:
         gc.collect()
         task = self._task(net, job)
         self._rows = len(task.x)
-        self._pass = importlib.import_module(f"engines.{MODULES[self._engine]}").prepare(task)
+        self._pass = self._module(job).prepare(task)
         self._pass.run()
         return self._pass.parameters
 

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 
 from nets import Net
+from recipes import Recipe
 
 #: The module behind each engine.
 MODULES = {
     "cnnkit": "keras_api",
     "keras-tensorflow": "keras_api",
+    "keras-xla": "keras_api",
     "keras-jax": "keras_api",
     "jax-scan": "jax_scan",
     "torch": "pytorch",
@@ -20,6 +22,11 @@ MODULES = {
     "torch-gpu-graph": "pytorch_gpu",
     "onnxruntime": "onnx_runtime",
 }
+#: The same, for the job "custom".
+STEP_MODULES = {
+    **dict.fromkeys(("cnnkit", "keras-tensorflow", "keras-xla"), "keras_steps"),
+    **dict.fromkeys(("torch", "torch-compile"), "pytorch_steps"),
+}
 
 
 class Unsupported(Exception):
@@ -28,10 +35,13 @@ class Unsupported(Exception):
 
 @dataclass
 class Task:
-    """`job` is "train" (a shuffled epoch), "predict" (in batches) or "latency" (row by row)."""
+    """`job` is "train" (a shuffled epoch), "predict" (in batches) or "latency" (row by row).
+
+    Or it is "custom", a shuffled epoch of a `Recipe`.
+    """
 
     engine: str
-    net: Net
+    net: Net | Recipe
     job: str
     x: np.ndarray
     y: np.ndarray

@@ -17,6 +17,7 @@ from nets import (
     Layer,
     Net,
     Pool,
+    Reshape,
     Residual,
     Skip,
     UpConv,
@@ -31,8 +32,14 @@ def _layer(layers: Any, layer: Layer, rank: int, **options: Any) -> Any:
             return make(filters, size, stride, padding, use_bias=bias, **options)
         case Depthwise(stride):
             return layers.DepthwiseConv2D(3, stride, "same", use_bias=False, **options)
-        case UpConv(filters):
-            return layers.Conv2DTranspose(filters, 2, 2, **options)
+        case UpConv(filters, size, stride):
+            return layers.Conv2DTranspose(filters, size, stride, "same", **options)
+        case Reshape(shape):
+            return layers.Reshape(shape)
+        case "leaky_relu":
+            return layers.LeakyReLU(0.2)
+        case "global_max":
+            return layers.GlobalMaxPooling2D()
         case Dense(units):
             return layers.Dense(units, **options)
         case Pool(kind, size, padding, stride):
@@ -48,28 +55,31 @@ def _layer(layers: Any, layer: Layer, rank: int, **options: Any) -> Any:
     return layers.Activation(layer)
 
 
-def _apply(layers: Any, chain: Sequence[Layer], x: Any, trainable: bool = True) -> Any:
+def apply_layers(layers: Any, chain: Sequence[Layer], x: Any, trainable: bool = True) -> Any:
     for layer in chain:
         match layer:
             case Residual(body, shortcut):
-                x = layers.Add()([_apply(layers, part, x, trainable) for part in (body, shortcut)])
+                x = layers.Add()(
+                    [apply_layers(layers, part, x, trainable) for part in (body, shortcut)]
+                )
             case Skip(body):
-                x = layers.Concatenate()([x, _apply(layers, body, x, trainable)])
+                x = layers.Concatenate()([x, apply_layers(layers, body, x, trainable)])
             case Frozen(body):
-                x = _apply(layers, body, x, trainable=False)
+                x = apply_layers(layers, body, x, trainable=False)
             case _:
                 x = _layer(layers, layer, len(x.shape) - 2, trainable=trainable)(x)
     return x
 
 
-def compiled_model(keras: Any, net: Net, **options: Any) -> Any:
+def compiled_model(keras: Any, net: Net, model_class: Any = None, **options: Any) -> Any:
     """`keras` is the module cnnkit or keras, and `options` go to `compile`."""
     shape = net.shape
     if keras.config.image_data_format() == "channels_first":
         shape = (shape[-1], *shape[:-1])
     inputs = keras.Input(shape)
     head = keras.layers.Activation(net.head, dtype="float32")
-    model = keras.Model(inputs, head(_apply(keras.layers, net.layers, inputs)))
+    outputs = head(apply_layers(keras.layers, net.layers, inputs))
+    model = (model_class or keras.Model)(inputs, outputs)
 
     def user_loss(y_true: Any, y_pred: Any) -> Any:
         return custom_loss(keras.ops, y_true, y_pred)
@@ -89,8 +99,10 @@ def compiled_model(keras: Any, net: Net, **options: Any) -> Any:
     return model
 
 
-def _model_for(task: Task) -> Any:
-    library, _, backend = task.engine.partition("-")
+def library_for(task: Task) -> tuple[Any, dict[str, Any]]:
+    """The module cnnkit or keras, and the options with which to `compile`."""
+    library, _, variant = task.engine.partition("-")
+    backend = "tensorflow" if variant == "xla" else variant
     os.environ["KERAS_BACKEND"] = backend
     keras = importlib.import_module(library)
     keras.backend.clear_session()
@@ -98,7 +110,16 @@ def _model_for(task: Task) -> Any:
         keras.mixed_precision.set_global_policy("mixed_bfloat16")
     # Many steps to a call is TensorFlow's fastest setting.
     options = {"steps_per_execution": min(task.net.steps, 32)} if backend == "tensorflow" else {}
+    return keras, options | ({"jit_compile": True} if variant == "xla" else {})
+
+
+def _model_for(task: Task) -> Any:
+    keras, options = library_for(task)
     return compiled_model(keras, task.net, **options)
+
+
+def count_parameters(model: Any) -> int:
+    return sum(math.prod(each.shape) for each in model.trainable_weights)
 
 
 def timed_plan(task: Task) -> str:
@@ -114,4 +135,4 @@ def prepare(task: Task) -> Pass:
         "predict": lambda: model.predict(x, batch_size=net.batch, verbose=0),
         "latency": lambda: [model.predict_on_batch(row) for row in x[:, None]],
     }
-    return Pass(runs[task.job], sum(math.prod(each.shape) for each in model.trainable_weights))
+    return Pass(runs[task.job], count_parameters(model))

@@ -16,6 +16,7 @@ from nets import (
     Layer,
     Net,
     Pool,
+    Reshape,
     Residual,
     Shape,
     Skip,
@@ -60,13 +61,21 @@ def _module(layer: Layer, shape: Shape) -> nn.Module:
         case Conv(filters, size, padding, stride, bias):
             kernel, strides, border = window(size, padding, stride)
             make = getattr(nn, f"Conv{kind_of_image}")
-            return make(
-                channels, filters, kernel, strides, border if size % 2 else padding, bias=bias
-            )
+            border = border if size % 2 or stride > 1 else padding
+            return make(channels, filters, kernel, strides, border, bias=bias)
         case Depthwise(stride):
             return nn.Conv2d(channels, channels, 3, stride, 1, groups=channels, bias=False)
-        case UpConv(filters):
-            return nn.ConvTranspose2d(channels, filters, 2, 2)
+        case UpConv(filters, size, stride):
+            border, extra = (size - stride + 1) // 2, (size - stride) % 2
+            return nn.ConvTranspose2d(channels, filters, size, stride, border, extra)
+        case Reshape(image):
+            return _Function(lambda x: channels_first(x.view(-1, *image)))
+        case "leaky_relu":
+            return nn.LeakyReLU(0.2, inplace=True)
+        case "sigmoid":
+            return nn.Sigmoid()
+        case "global_max":
+            return nn.Sequential(nn.AdaptiveMaxPool2d(1), nn.Flatten())
         case Dense(units):
             return nn.Linear(channels, units)
         case Pool(kind, size, padding, stride):
@@ -75,11 +84,11 @@ def _module(layer: Layer, shape: Shape) -> nn.Module:
         case Dropout(rate):
             return nn.Dropout(rate)
         case Residual(body, shortcut):
-            return _Function(torch.add, _chain(body, shape), _chain(shortcut, shape))
+            return _Function(torch.add, chain(body, shape), chain(shortcut, shape))
         case Skip(body):
-            return _Function(lambda a, b: torch.cat((a, b), 1), nn.Identity(), _chain(body, shape))
+            return _Function(lambda a, b: torch.cat((a, b), 1), nn.Identity(), chain(body, shape))
         case Frozen(body):
-            return _Frozen(_chain(body, shape)).requires_grad_(False)
+            return _Frozen(chain(body, shape)).requires_grad_(False)
         case "batch_norm":
             return getattr(nn, f"BatchNorm{kind_of_image if len(shape) > 1 else '1d'}")(channels)
         case "flatten":
@@ -90,7 +99,7 @@ def _module(layer: Layer, shape: Shape) -> nn.Module:
     return {"relu": nn.ReLU(inplace=True), "relu6": nn.ReLU6(), "tanh": nn.Tanh()}[layer]
 
 
-def _chain(layers: Sequence[Layer], shape: Shape) -> nn.Sequential:
+def chain(layers: Sequence[Layer], shape: Shape) -> nn.Sequential:
     modules = nn.Sequential()
     for layer in layers:
         modules.append(_module(layer, shape))
@@ -100,7 +109,7 @@ def _chain(layers: Sequence[Layer], shape: Shape) -> nn.Sequential:
 
 def build(net: Net, with_head: bool) -> nn.Module:
     """Takes `channels_first` inputs. With its head, the model is set for inference."""
-    model = _chain(net.layers, net.shape)
+    model = chain(net.layers, net.shape)
     if with_head:
         heads = {"softmax": nn.Softmax(1), "sigmoid": nn.Sigmoid(), "linear": nn.Identity()}
         model.append(heads[net.head])
