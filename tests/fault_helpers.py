@@ -39,7 +39,7 @@ def new_model():
 def seeded_model(seed):
     cnnkit.utils.set_random_seed(seed)
     model = new_model()
-    model._training_state.seed()  # Drawn now, while no other thread is drawing.
+    model.training_state.seed()  # Drawn now, while no other thread is drawing.
     return model
 
 

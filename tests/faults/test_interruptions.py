@@ -26,7 +26,7 @@ def test_ctrl_c_stops_an_epoch_that_is_one_run_of_the_engine(ctrl_c):
     x, y = np.broadcast_to(X[0], (ROWS, *X.shape[1:])), np.broadcast_to(Y[0], ROWS)
     with pytest.raises(KeyboardInterrupt):
         model.fit(x, y, shuffle=False, verbose=0, callbacks=[callbacks.LambdaCallback(ctrl_c)])
-    assert model._training_state.steps_run == model.optimizer.iterations < ROWS // 32
+    assert model.training_state.steps_run == model.optimizer.iterations < ROWS // 32
     assert_still_learns(model)
 
 

@@ -75,9 +75,9 @@ def test_fits_in_a_row_equal_one_long_fit(steps):
         for first, last in spans:
             model.fit(*labelled(), 8, last, 0, initial_epoch=first, steps_per_epoch=steps)
             model.evaluate(*labelled(), verbose=0)
-            state = json.dumps(model._training_state.get_config())
-            model._training_state = cnnkit.training.TrainingState()
-            model._training_state.restore(json.loads(state))
+            state = json.dumps(model.training_state.get_config())
+            model.training_state = type(model.training_state)()
+            model.training_state.restore(json.loads(state))
         return model.get_weights()
 
     assert same_weights(trained((0, 3)), trained((0, 2), (2, 3)))
@@ -108,7 +108,7 @@ def test_images_of_many_sizes_keep_a_bounded_number_of_programs():
     model = cnnkit.Sequential([cnnkit.Input((None, None, 1)), layers.Conv2D(2, 3)])
     for size in range(3, 50):
         assert model.predict_on_batch(np.ones((1, size, 4, 1))).shape == (1, size - 2, 2, 2)
-    assert len(model._programs.kept) <= 32
+    assert len(model.compile_state.programs.kept) <= 32
 
 
 def test_trainable_holds_from_the_next_step():

@@ -242,7 +242,7 @@ def test_a_sparse_matrix_gives_what_its_array_does(kind):
     sparse = getattr(pytest.importorskip("scipy.sparse"), kind)(x)
     model, twin = classifier(), classifier()
     twin.set_weights(model.get_weights())
-    twin._training_state.shuffle_seed = model._training_state.seed()
+    twin.training_state.shuffle_seed = model.training_state.seed()
     options = {"epochs": 2, "validation_split": 0.2, "verbose": 0}
     assert model.fit(sparse, y, **options).history == twin.fit(x, y, **options).history
     assert model.train_on_batch(sparse, y) == twin.train_on_batch(x, y)

@@ -6,6 +6,7 @@ from collections.abc import Callable, Iterator
 from typing import Any
 
 from cnnkit._ranks import is_first
+from cnnkit.network import Network
 
 Logs = dict[str, Any]
 
@@ -18,12 +19,13 @@ class Callback:
     a very small net.
     """
 
-    model: Any = None
+    #: It is set before any other call.
+    model: Network = None  # type: ignore[assignment]
     params: Any = None
     #: It does nothing but write files, so it runs on one rank.
     _only_writes = False
 
-    def set_model(self, model: Any) -> None:
+    def set_model(self, model: Network) -> None:
         """Receives the model before any other call."""
         self.model = model
 
@@ -97,7 +99,7 @@ class Callback:
 class CallbackList:
     """The callbacks of one run. As a context manager, it releases them at the end."""
 
-    def __init__(self, callbacks: Any = None, model: Any = None, **params: Any) -> None:
+    def __init__(self, callbacks: Any, model: Network, **params: Any) -> None:
         self.callbacks = [
             each for each in _flattened(callbacks) if is_first() or not each._only_writes
         ]
@@ -107,7 +109,7 @@ class CallbackList:
 
     def call(self, hook: str, *arguments: Any) -> None:
         """Calls the method named `hook` on each callback, in order."""
-        for callback in self.callbacks:
+        for callback in tuple(self.callbacks):
             getattr(callback, hook)(*arguments)
 
     def wants_batches(self, phase: str) -> bool:

@@ -12,6 +12,7 @@ from cnnkit._arguments import check_integer
 from cnnkit._warnings import warn
 from cnnkit.callbacks.callback import Callback, Logs
 from cnnkit.callbacks.monitor import MonitorCallback
+from cnnkit.saving import backups, files
 
 # What a monitoring callback has learned so far, which a restored run must not forget.
 _PROGRESS = ("best", "wait", "best_epoch", "cooldown_counter")
@@ -78,8 +79,6 @@ class ModelCheckpoint(_Periodic, MonitorCallback):
         save_freq: str | int = "epoch",
         initial_value_threshold: float | None = None,
     ) -> None:
-        from cnnkit.saving import files
-
         super().__init__(monitor, mode)
         self._start_counting(save_freq)
         self.filepath = os.fspath(filepath)
@@ -176,21 +175,23 @@ class BackupAndRestore(_Periodic):
         self._stored_progress: list[Any] = []
 
     def _monitors(self) -> list[Any]:
-        return [each for each in self.model._callbacks if isinstance(each, MonitorCallback)]
+        return [
+            each for each in self.model.fit_state.callbacks if isinstance(each, MonitorCallback)
+        ]
 
     def on_train_begin(self, logs: Logs | None = None) -> None:
-        from cnnkit.saving import backups
-
         # A backup must hold what the monitors do at the end of its epoch, so it goes after them.
-        callbacks = self.model._callbacks
-        last = max(map(callbacks.callbacks.index, (self, *self._monitors())))
+        callbacks = self.model.fit_state.callbacks
+        last = max(map(callbacks.index, (self, *self._monitors())))
         others = [each for each in callbacks if each is not self]
-        callbacks.callbacks = [*others[:last], self, *others[last:]]
+        callbacks[:] = [*others[:last], self, *others[last:]]
 
         paths = [path for path in (self._latest, self._previous) if path.exists()]
         # The other ranks take on the first one's epoch and weights as `fit` goes on.
         if paths and _ranks.is_first():
-            self.model._initial_epoch, self._stored_progress = backups.restore(self.model, paths)
+            self.model.fit_state.first_epoch, self._stored_progress = backups.restore(
+                self.model, paths
+            )
         self._stored_progress = _ranks.current.from_first(self._stored_progress, "a backup")
 
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
@@ -207,8 +208,6 @@ class BackupAndRestore(_Periodic):
         self._stored_progress = []
 
     def _save(self, batch: int | None, logs: Logs) -> None:
-        from cnnkit.saving import backups
-
         if not _ranks.is_first():
             return
         progress = [

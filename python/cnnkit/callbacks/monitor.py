@@ -60,7 +60,7 @@ class MonitorCallback(Callback):
         problem = f"{type(self).__name__} monitors {self.monitor!r}, but this fit logs only "
         problem += f"{', '.join(logs)}."
         is_unvalidated = name.startswith("val_") and not (self.params or {}).get("validates")
-        callbacks = getattr(self.model, "_callbacks", ())
+        callbacks = self.model.fit_state.callbacks if self.model else []
         earlier = itertools.takewhile(lambda each: each is not self, callbacks)
         advice = (
             "Give fit validation_data or validation_split, or monitor one of those."

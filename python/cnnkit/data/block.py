@@ -1,15 +1,14 @@
-"""The unit of data that the engine runs in one call."""
+"""Inputs, targets and weights as checked arrays."""
 
 import functools
 import math
-import re
 from collections.abc import Iterator
-from typing import Any, NamedTuple
+from typing import Any
 
 import numpy as np
 
-from cnnkit import _core, _tree
-from cnnkit.data.lazy_array import LazyArray, Rows
+from cnnkit import _tree
+from cnnkit.data.lazy_array import LazyArray
 from cnnkit.data.stored import Resident, as_lazy, is_lazy, is_sparse_matrix
 from cnnkit.data.structure import leaves, map_leaves
 
@@ -21,57 +20,6 @@ CHUNK_ELEMENTS = 2**22
 
 class RowsError(ValueError):
     """Arrays lack a first axis in common, as single samples do."""
-
-
-class Block(NamedTuple):
-    """Some whole batches in host memory. Only the last batch of a pass may be short.
-
-    Attributes:
-        x: A NumPy array, or lists, tuples and dicts of them, as the caller gave them.
-        y: The same, or None.
-        sample_weight: The same, or None.
-        batch_size: The rows in each batch.
-        order: The rows of the arrays to visit, perhaps not all of them. None is all, in order.
-        source_rows: The caller's number for each row of the arrays, if they are part of a file.
-        is_share: Whether the arrays hold only the rows that this rank computes.
-        cache: Lets a GPU keep the arrays, if every pass gives these same ones.
-    """
-
-    x: Any
-    y: Any
-    sample_weight: Any
-    batch_size: int
-    order: Rows | None = None
-    source_rows: Rows | None = None
-    is_share: bool = False
-    cache: _core.ArrayCache | None = None
-
-    @property
-    def rows(self) -> int:
-        """The number of rows to visit."""
-        if self.order is not None:
-            return len(self.order)
-        return len(self.x if type(self.x) is np.ndarray else leaves(self.x)[0])
-
-    @property
-    def steps(self) -> int:
-        """The number of batches. An empty one counts, as it does in its source's length."""
-        return -(-self.rows // self.batch_size) or 1
-
-    def batches(self, start: int, stop: int | None = None) -> "Block":
-        """Returns the batches from `start` up to `stop`, without copying the arrays."""
-        rows = range(self.rows)[start * self.batch_size : stop and stop * self.batch_size]
-        if len(rows) == self.rows:
-            return self
-        if self.order is None:
-            return self._replace(order=np.arange(rows.start, rows.stop))
-        return self._replace(order=self.order[rows.start : rows.stop])
-
-    def renumber(self, error: ValueError) -> None:
-        """Has an error of the engine's that names a row of these arrays name the caller's row."""
-        found = re.match(r"row (\d+)", str(error))
-        if found and self.source_rows is not None:
-            error.args = (f"row {self.source_rows[int(found[1])]}{str(error)[found.end() :]}",)
 
 
 def is_plain(array: Any) -> bool:

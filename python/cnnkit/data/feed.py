@@ -8,8 +8,8 @@ import numpy as np
 from cnnkit import _core, _ranks
 from cnnkit._arguments import check_integer
 from cnnkit._warnings import warn
+from cnnkit.data.batches import Batch
 from cnnkit.data.block import (
-    Block,
     Data,
     RowsError,
     as_arrays,
@@ -50,14 +50,14 @@ class Feed:
     _depth = 0  # How many blocks a thread makes ahead of their use.
 
     def __init__(self) -> None:
-        self._blocks: Iterator[Block] = iter(())
-        self._unused: Block | None = None
+        self._blocks: Iterator[Batch] = iter(())
+        self._unused: Batch | None = None
         self._next_epoch: int | None = None
         self._next_pass = 0
 
     def epoch(
         self, seed: int, epoch: int, steps: int | None = None
-    ) -> Generator[Block, None, None]:
+    ) -> Generator[Batch, None, None]:
         """Yields one pass over the source or, given `steps`, exactly that many batches.
 
         With `steps`, each epoch goes on where the one before it stopped, and the source is started
@@ -67,7 +67,7 @@ class Feed:
             return self._ahead(self._checked_pass(seed, epoch))
         return self._ahead(self._counted(seed, epoch, steps))
 
-    def once(self, steps: int | None = None) -> Generator[Block, None, None]:
+    def once(self, steps: int | None = None) -> Generator[Batch, None, None]:
         """Yields at most `steps` batches of one pass: starting again would count rows twice."""
         blocks, steps = self._checked_pass(0, 0), self.checked_steps(steps)
         if steps is not None and (self.steps is None or steps < self.steps):
@@ -82,17 +82,17 @@ class Feed:
         is_whole = isinstance(steps, float | np.floating) and float(steps).is_integer()
         return check_integer(int(steps) if is_whole else steps, name)
 
-    def _ahead(self, blocks: Iterator[Block]) -> Generator[Block, None, None]:
+    def _ahead(self, blocks: Iterator[Batch]) -> Generator[Batch, None, None]:
         yield from read_ahead(blocks, self._depth) if self._depth else blocks
 
     def in_given_order(self, outputs: Any) -> Any:
         """Puts the outputs of a whole, unshuffled pass back in the order of the caller's rows."""
         return outputs
 
-    def _one_pass(self, seed: int, number: int) -> Iterator[Block]:
+    def _one_pass(self, seed: int, number: int) -> Iterator[Batch]:
         raise NotImplementedError
 
-    def _checked_pass(self, seed: int, number: int) -> Iterator[Block]:
+    def _checked_pass(self, seed: int, number: int) -> Iterator[Batch]:
         steps, has_rows = 0, False
         for block in self._one_pass(seed, number):
             steps, has_rows = steps + block.steps, has_rows or block.rows > 0
@@ -109,7 +109,7 @@ class Feed:
             )
         self.steps = steps
 
-    def _counted(self, seed: int, epoch: int, steps: int) -> Iterator[Block]:
+    def _counted(self, seed: int, epoch: int, steps: int) -> Iterator[Batch]:
         skip = 0
         if epoch != self._next_epoch:
             self._blocks, self._unused, self._next_pass = iter(()), None, epoch
@@ -121,7 +121,7 @@ class Feed:
         yield from self._next_batches(seed, steps)
         self._next_epoch = epoch + 1
 
-    def _next_batches(self, seed: int, steps: int) -> Iterator[Block]:
+    def _next_batches(self, seed: int, steps: int) -> Iterator[Batch]:
         asked = steps
         while steps:
             block = self._unused or next(self._blocks, None)
@@ -150,9 +150,9 @@ class _MemoryFeed(Feed):
         self.steps = -(-self.rows // batch_size)
         self._cache = _core.ArrayCache()
 
-    def _one_pass(self, seed: int, number: int) -> Iterator[Block]:
+    def _one_pass(self, seed: int, number: int) -> Iterator[Batch]:
         order = _core.shuffled_order(self.rows, seed, number) if self._shuffle else None
-        yield Block(*self._arrays, self._batch_size, order, cache=self._cache)
+        yield Batch(*self._arrays, self._batch_size, order, cache=self._cache)
 
 
 class _StorageFeed(_MemoryFeed):
@@ -170,7 +170,7 @@ class _StorageFeed(_MemoryFeed):
             return outputs
         return map_leaves(lambda output: output[self._places], outputs)
 
-    def _one_pass(self, seed: int, number: int) -> Iterator[Block]:
+    def _one_pass(self, seed: int, number: int) -> Iterator[Batch]:
         arrays = leaves(self._arrays)
         # The engine computes in float32, so wider floats would only fill the window sooner.
         dtypes = [np.dtype("f4") if a.dtype.kind == "f" else a.dtype for a in arrays]
@@ -186,7 +186,7 @@ class _StorageFeed(_MemoryFeed):
 
     def _read_windows(
         self, windows: Iterator[Rows], arrays: list[LazyArray], dtypes: list[Any]
-    ) -> Iterator[Block]:
+    ) -> Iterator[Batch]:
         # Rows that did not fill a batch wait for the next window, instead of being read again.
         waiting = [np.empty((0, *a.shape[1:]), t) for a, t in zip(arrays, dtypes, strict=True)]
         unread, waiting_rows = self.rows, np.arange(0)
@@ -201,11 +201,11 @@ class _StorageFeed(_MemoryFeed):
             waiting_rows = source_rows[order[used:]]
             if used:
                 x, y, sample_weight = _arranged_like(self._arrays, loaded)
-                yield Block(x, y, sample_weight, self._batch_size, order[:used], source_rows)
+                yield Batch(x, y, sample_weight, self._batch_size, order[:used], source_rows)
 
     def _read_shares(
         self, windows: Iterator[Rows], arrays: list[LazyArray], dtypes: list[Any]
-    ) -> Iterator[Block]:
+    ) -> Iterator[Batch]:
         """The same batches, of which only this rank's rows are read."""
         size, unread, waiting = self._batch_size, self.rows, np.arange(0)
         # Stands in for the rows of other ranks, which the engine never computes.
@@ -222,7 +222,7 @@ class _StorageFeed(_MemoryFeed):
             order[own] = places + 1
             loaded = [_read_after(b, a, rows) for b, a in zip(blanks, arrays, strict=True)]
             x, y, sample_weight = _arranged_like(self._arrays, loaded)
-            yield Block(x, y, sample_weight, size, order, np.append(0, rows), is_share=True)
+            yield Batch(x, y, sample_weight, size, order, np.append(0, rows), is_share=True)
 
 
 class _StreamFeed(Feed):
@@ -233,7 +233,7 @@ class _StreamFeed(Feed):
         self._stream, self._in_order, self._prepare = stream, in_order, prepare
         self.steps, self.restartable = stream.count, stream.restartable
 
-    def _one_pass(self, seed: int, number: int) -> Iterator[Block]:
+    def _one_pass(self, seed: int, number: int) -> Iterator[Batch]:
         batches = self._stream._batches_of_rank(self._in_order)
         return (_batch_as_block(batch, self._prepare) for batch in batches)
 
@@ -275,7 +275,7 @@ class _PyDatasetFeed(Feed):
             raise ValueError(f"The PyDataset has no end. Define its __len__, or give `{name}`.")
         return steps
 
-    def _one_pass(self, seed: int, number: int) -> Iterator[Block]:
+    def _one_pass(self, seed: int, number: int) -> Iterator[Batch]:
         self._dataset.on_epoch_begin()
         count, numbers = self._dataset.num_batches, batch_numbers(self._dataset)
         if self._shuffle and count:
@@ -327,7 +327,7 @@ def make_feed(
     return _MemoryFeed((x, y, sample_weight), size, shuffle)
 
 
-def _first_batches(blocks: Iterator[Block], steps: int) -> Iterator[Block]:
+def _first_batches(blocks: Iterator[Batch], steps: int) -> Iterator[Batch]:
     for block in blocks:
         yield block.batches(0, steps)
         steps -= block.steps
@@ -355,7 +355,7 @@ def _arranged_like(structure: Any, arrays: list[Any]) -> Any:
     return map_leaves(lambda _: next(remaining), structure)
 
 
-def _batch_as_block(batch: Any, prepare: Prepare) -> Block:
+def _batch_as_block(batch: Any, prepare: Prepare) -> Batch:
     try:
         x, y, weights = data = prepare(unpacked(batch))
     except ValueError as error:
@@ -363,6 +363,6 @@ def _batch_as_block(batch: Any, prepare: Prepare) -> Block:
         raise ValueError(f"The data gave a bad batch. {error}{hint}") from error
     # Copied, because loaders often fill the same arrays again for the next batch.
     if is_plain_batch(*data):
-        return Block(x.copy(), y.copy(), None if weights is None else weights.copy(), len(x))
+        return Batch(x.copy(), y.copy(), None if weights is None else weights.copy(), len(x))
     x, y, weights = (map_leaves(lambda array: np.asarray(array).copy(), part) for part in data)
-    return Block(x, y, weights, len(leaves(x)[0]) or 1)
+    return Batch(x, y, weights, len(leaves(x)[0]) or 1)

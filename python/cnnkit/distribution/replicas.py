@@ -9,7 +9,7 @@ import numpy as np
 
 from cnnkit import _core
 from cnnkit._ranks import Ranks, Shared
-from cnnkit.data.block import Block
+from cnnkit.data.batches import Batch
 from cnnkit.data.structure import leaves
 from cnnkit.distribution.meetings import Meetings
 from cnnkit.ops.scope import structure_changed
@@ -43,7 +43,7 @@ class Replicas(Ranks):
     def await_file(self, path: str) -> None:
         self._meetings.announce_file(path)
 
-    def align(self, model: Any, optimizer: Any, block: Block, start: int = 0) -> bool:
+    def align(self, model: Any, optimizer: Any, block: Batch, start: int = 0) -> bool:
         layers = model._flatten_layers()
         variables = _variables(model, layers, optimizer)
         versions = self._versions.setdefault(model, {})
@@ -113,14 +113,14 @@ def _counter_places(model: Any, optimizer: Any) -> list[tuple[Any, str]]:
     if optimizer is None:
         return []
     names = ("iterations", "learning_rate", "momentum_product")
-    return [(model._training_state, "steps_run"), *((optimizer.engine, name) for name in names)]
+    return [(model.training_state, "steps_run"), *((optimizer.engine, name) for name in names)]
 
 
 def _counters(model: Any, optimizer: Any) -> list[float]:
     return [getattr(owner, name) for owner, name in _counter_places(model, optimizer)]
 
 
-def _purpose(variables: list[_core.Variable], optimizer: Any, block: Block, start: int) -> str:
+def _purpose(variables: list[_core.Variable], optimizer: Any, block: Batch, start: int) -> str:
     """All that must be the same on every rank, in words."""
     model = zlib.crc32(repr([each.shape for each in variables]).encode())
     shapes = [array.shape[1:] for array in leaves(block.x)]

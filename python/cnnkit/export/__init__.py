@@ -28,18 +28,20 @@ def export_model(
             )
     format = check_choice(format, "format", _FORMATS)
     inputs = _placeholders(model, signature)
-    outputs = model._trace(list(inputs.values()), False).outputs
+    outputs = model.trace_call(list(inputs.values()), False).outputs
     names = model.output_names
     if format == "onnx":
         require("onnx", "onnx")
         from cnnkit.export import onnx_model
 
         dtypes = (
-            [each.node.operation.dtype for each in model._graph.inputs] if model._graph else None
+            [each.node.operation.dtype for each in model.layer_graph.inputs]
+            if model.layer_graph
+            else None
         )
         data = onnx_model.encode(model.name, inputs, dtypes, dict(zip(names, outputs, strict=True)))
     else:
-        trained = model._trace(list(inputs.values()), True).outputs
+        trained = model.trace_call(list(inputs.values()), True).outputs
         data = _core.encode_model(
             [each.value for each in inputs.values()],
             [_either(a.value, b.value) for a, b in zip(trained, outputs, strict=True)],
@@ -63,7 +65,9 @@ def _placeholders(model: Any, signature: Any) -> dict[str, Tensor]:
         )
     if signature is None:
         built = (model._build_shapes or {}).get("input_shape")
-        signature = [each.shape for each in model._graph.inputs] if model._graph else built
+        signature = (
+            [each.shape for each in model.layer_graph.inputs] if model.layer_graph else built
+        )
         if signature is None:
             raise ValueError(f"`export` needs an `input_signature` for {model.name!r}.")
 
@@ -76,7 +80,7 @@ def _placeholders(model: Any, signature: Any) -> dict[str, Tensor]:
 
     nest = _tree.map_structure(as_tensor, signature, is_leaf)
     # As in Keras, a signature may list the arguments of `call`, of which a model has one.
-    tensors = model._flatten_inputs(nest[0] if isinstance(nest, list) and len(nest) == 1 else nest)
+    tensors = model.flatten_inputs(nest[0] if isinstance(nest, list) and len(nest) == 1 else nest)
     return {
         name: placeholder((None, *each.shape[1:]), name)
         for name, each in zip(model.input_names, tensors, strict=True)

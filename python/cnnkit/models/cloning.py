@@ -8,11 +8,12 @@ from cnnkit import _sharing, _tree
 from cnnkit.layers.input_layer import InputLayer
 from cnnkit.layers.lambda_layer import Lambda
 from cnnkit.layers.layer import Layer
-from cnnkit.models import graph_config
 from cnnkit.models.model import Model
 from cnnkit.models.sequential import Sequential
+from cnnkit.network import graph_config
 from cnnkit.ops.operation import is_graph_tensor
 from cnnkit.ops.scope import not_tracing
+from cnnkit.saving import shared_layers, versions
 from cnnkit.serialization import (
     CustomObjects,
     build_from,
@@ -24,8 +25,6 @@ from cnnkit.serialization import (
 
 def model_from_json(json_string: str, custom_objects: CustomObjects = None) -> Any:
     """Makes a model, with new weights, from `to_json` in cnnkit or in Keras 2.0 to 3.x."""
-    from cnnkit.saving import shared_layers, versions
-
     config = json.loads(json_string)
     if not isinstance(config, dict) or "class_name" not in config:
         raise ValueError(f"Expected a model's JSON config, but got {json_string!r:.80}.")
@@ -64,7 +63,7 @@ class _Copier:
 def _is_graph_model(layer: Any) -> bool:
     if isinstance(layer, Sequential):
         return not layer._records_arguments()
-    return isinstance(layer, Model) and layer._graph is not None and layer._was_given_its_graph()
+    return isinstance(layer, Model) and layer.layer_graph is not None and layer.was_given_its_graph
 
 
 def clone_model(
@@ -133,8 +132,8 @@ def _rebuilt(
             clone.build_from_config(model.get_build_config() or {})
     else:
         if inputs is None:
-            inputs = _tree.map_structure(fresh_input, model._graph.input_nest)
-        outputs = model._graph.run(model._flatten_inputs(inputs), call)
+            inputs = _tree.map_structure(fresh_input, model.layer_graph.input_nest)
+        outputs = model.layer_graph.run(model.flatten_inputs(inputs), call)
         options = copier.through_config(
             lambda: graph_config.own_options(model) | {"name": model.name},
             lambda config: graph_config.read_options(type(model), config),

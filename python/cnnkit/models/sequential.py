@@ -6,9 +6,9 @@ from typing import Any
 from cnnkit import _tree
 from cnnkit.layers.input_layer import Input, InputLayer
 from cnnkit.layers.layer import Layer
-from cnnkit.models import graph_config
-from cnnkit.models.graph import Graph
 from cnnkit.models.model import Model
+from cnnkit.network import graph_config
+from cnnkit.network.graph import Graph
 from cnnkit.ops.operation import is_graph_tensor
 from cnnkit.ops.scope import not_tracing, structure_changed
 from cnnkit.serialization import CustomObjects, custom_object_scope
@@ -22,6 +22,7 @@ class Sequential(Model):
     """
 
     _keras_module = "keras"
+    is_sequential = True
     _guards_own_build = True
 
     def __init__(
@@ -85,8 +86,8 @@ class Sequential(Model):
         if self.built:
             structure_changed()
         self._output_nest = None
-        self._graph = Graph(self._tensors[0], self._tensors[-1]) if self._tensors[1:] else None
-        self.built = self._graph is not None
+        self.layer_graph = Graph(self._tensors[0], self._tensors[-1]) if self._tensors[1:] else None
+        self.built = self.layer_graph is not None
         shapes = _tree.map_structure(lambda each: each.shape, self._tensors[:1])
         self._build_shapes = {"input_shape": shapes[0]} if self.built else None
 
@@ -140,6 +141,6 @@ class Sequential(Model):
 
 def _declared_shape(layer: Layer) -> Any:
     """The input shape that a first layer brings with it, if any."""
-    if isinstance(layer, Model) and layer._graph and len(layer._graph.inputs) == 1:
-        return layer._graph.inputs[0].shape
+    if isinstance(layer, Model) and layer.layer_graph and len(layer.layer_graph.inputs) == 1:
+        return layer.layer_graph.inputs[0].shape
     return layer._declared_shape

@@ -15,6 +15,7 @@ from cnnkit.data.sources import is_batched
 from cnnkit.data.structure import leaves, map_leaves
 from cnnkit.plot.labels import Labels
 from cnnkit.training.arguments import prepared
+from cnnkit.training.programs import output_head
 from cnnkit.utils.image_folder import ImageDataset
 
 _PICTURES_AT_ONCE = 16
@@ -45,7 +46,7 @@ def pictures_for(model: Any, given: Any, limit: int | None) -> tuple[Iterator[An
     if len(shapes) > 1 or isinstance(given, Mapping):
         if isinstance(given, list | tuple):  # A number in front would make it read as one array.
             given = [x if getattr(x, "shape", ()) else np.atleast_1d(x) for x in given]
-        parts = model._flatten_inputs(given)
+        parts = model.flatten_inputs(given)
         # The picture tells: a number beside it may come with or without an axis of 1.
         taken, picture = max(zip(shapes, parts, strict=True), key=lambda pair: len(pair[0]))
         is_one = len(_as_taken(np.shape(picture), taken)) == len(taken)
@@ -74,7 +75,7 @@ def labels_of(y_true: Any, y_pred: Any, class_names: Any) -> Labels:
     for x, y in batches(y_true, model):
         labels.append(_needed(y))
         scores.append(_only(model.predict_on_batch(x), "output"))
-    is_logit = model._programs.predictor(model, x).head(model).logits
+    is_logit = output_head(model, x).logits
     cut = 0.0 if is_logit else 0.5 if model.compiled else None
     return Labels(np.concatenate(labels), np.concatenate(scores), class_names, cut)
 

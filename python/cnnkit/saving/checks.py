@@ -6,8 +6,7 @@ from typing import Any
 
 from cnnkit._warnings import warn
 from cnnkit.layers.layer import COMMON_KEYS
-from cnnkit.models import graph_config
-from cnnkit.models.sequential import Sequential
+from cnnkit.network import Network, graph_config, graph_of
 from cnnkit.serialization import is_built_in
 
 
@@ -25,11 +24,11 @@ def check_constructor(layer: Any, entry: dict[str, Any]) -> None:
     cls, options = type(layer), entry["config"]
     if is_built_in(cls.__init__) or not is_built_in(cls.from_config):
         return
-    if isinstance(layer, Sequential) and not cls._records_arguments():
+    if isinstance(layer, Network) and layer.is_sequential and not cls._records_arguments():
         return
     signature = inspect.signature(cls.__init__)
     names = options.keys() - (COMMON_KEYS - signature.parameters.keys())
-    if getattr(layer, "_graph", None) and graph_config.holds_graph(options):
+    if graph_of(layer) and graph_config.holds_graph(options):
         names = names - graph_config.GRAPH_KEYS | {"inputs", "outputs"}
     try:
         signature.bind(layer, **dict.fromkeys(names))

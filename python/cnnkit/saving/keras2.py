@@ -7,7 +7,7 @@ from cnnkit import _tree, layers, ops, optimizers
 from cnnkit._configurable import constructor_arguments
 from cnnkit._sharing import dicts_in
 from cnnkit.layers.convolution import Conv, ConvTranspose
-from cnnkit.models import graph_config, op_config
+from cnnkit.network import graph_config, graph_of, op_config
 from cnnkit.ops.operation import OPERATIONS
 from cnnkit.ops.recording import record
 from cnnkit.ops.weight import Weight
@@ -94,7 +94,7 @@ def pairs_slots(config: Mapping[str, Any] | None) -> bool:
 def layers_inside(layer: Any) -> list[Any]:
     """The layers directly inside one, in Keras 2's order: those of a dict went by their keys."""
     inner = layer._sublayers()
-    if getattr(layer, "_graph", None):
+    if graph_of(layer):
         return list(inner)
     places = {each: place for place, each in enumerate(inner)}
     for held in dicts_in(

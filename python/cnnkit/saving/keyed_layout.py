@@ -11,8 +11,7 @@ from cnnkit import _tree
 from cnnkit._naming import snake_case
 from cnnkit.layers.layer import Layer
 from cnnkit.metrics import Metric
-from cnnkit.models import op_config
-from cnnkit.models.model import Model
+from cnnkit.network import Network, graph_of, op_config
 from cnnkit.ops.weight import Weight
 from cnnkit.optimizers import Optimizer
 from cnnkit.saving import keras2, matching, versions
@@ -167,13 +166,13 @@ def _attributes(layer: Any, walk: Walk) -> list[tuple[str, Any]]:
         if walk.reads_properties and isinstance(member, property) and not hasattr(Layer, name):
             with contextlib.suppress(Exception):
                 held[name] = getattr(layer, name)
-    if isinstance(layer, Model):
-        is_sorted = walk.sorts_dicts and not layer._graph
+    if isinstance(layer, Network):
+        is_sorted = walk.sorts_dicts and not layer.layer_graph
         held["layers"] = keras2.layers_inside(layer) if is_sorted else layer.layers
     pairs = [pair for pair in held.items() if isinstance(pair[1], Layer | list | tuple | dict)]
     if walk.backwards:
         return sorted(pairs, key=lambda each: each[0], reverse=True)
-    first = "layers" if getattr(layer, "_graph", None) or "_stack" in held else None
+    first = "layers" if graph_of(layer) or "_stack" in held else None
     return sorted(pairs, key=lambda each: (each[0] != first, each[0][:1] == "_", each[0]))
 
 

@@ -108,7 +108,7 @@ def match(tree: Tree, model: Any, group: str, by_name: bool, writer: Writer) -> 
     result = matching.Match(tree.arrays)
     parts = [name for name in tree.names(group, "layer_names") if _listed(tree, join(group, name))]
     names = [*map(keras2.layer_name, parts)]
-    is_sorted = writer.is_keras_2 and not model._graph
+    is_sorted = writer.is_keras_2 and not model.layer_graph
     inside = keras2.layers_inside(model) if is_sorted else model.layers
     layers = [layer for layer in dict.fromkeys(inside) if layer.weights]
     if by_name:

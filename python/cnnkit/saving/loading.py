@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 
 from cnnkit import _sharing
 from cnnkit._warnings import warn
-from cnnkit.models.model import Model
+from cnnkit.network import Network
 from cnnkit.ops.scope import not_tracing
 from cnnkit.ops.weight import element_budget
 from cnnkit.saving import (
@@ -45,7 +45,7 @@ def rebuild(contents: Contents, compile: bool) -> Any:
     model = made.pairing.model
     _load_assets(made.pairing)
     for layer, entry in made.entries.items():
-        if compile and entry.get("compile_config") and isinstance(layer, Model):
+        if compile and entry.get("compile_config") and isinstance(layer, Network):
             _compile(layer, entry["compile_config"], layer is model, contents)
     _resume(made.pairing, compile)
     return model
@@ -188,7 +188,7 @@ def load_weights(contents: Contents, model: Any, skip_mismatch: bool, by_name: b
         if state:
             state.assign_to(each.optimizer)
     if columns:
-        model._training_state.columns = columns
+        model.training_state.columns = columns
     if not match.is_whole or match.unnamed:
         unnamed = f" The file has no layers named {match.unnamed}." if match.unnamed else ""
         warn(f"Skipped some weights. {match.report(None)}{unnamed}")
@@ -218,7 +218,7 @@ def restore(contents: Contents, model: Any) -> None:
 
 
 def _with_optimizers(pairing: Pairing) -> list[Any]:
-    return [each for each in pairing.keys if isinstance(each, Model) and each.optimizer]
+    return [each for each in pairing.keys if isinstance(each, Network) and each.optimizer]
 
 
 def _resume(pairing: Pairing, with_optimizers: bool) -> None:
@@ -227,8 +227,8 @@ def _resume(pairing: Pairing, with_optimizers: bool) -> None:
     if own:
         own_state.restore_layers(own, pairing.keys)
         for layer in pairing.keys:
-            if isinstance(layer, Model) and (record := resuming.own_record(pairing, layer)):
-                layer._training_state.restore(record["training"])
+            if isinstance(layer, Network) and (record := resuming.own_record(pairing, layer)):
+                layer.training_state.restore(record["training"])
     for model in _with_optimizers(pairing) if with_optimizers else ():
         if state := resuming.stored_state(pairing, model):
             state.assign_to(model.optimizer)

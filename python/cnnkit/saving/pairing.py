@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from typing import Any
 
 from cnnkit._warnings import warn
-from cnnkit.models.model import Model
+from cnnkit.network import Network
 from cnnkit.ops.weight import Weight
 from cnnkit.saving import keras2, keyed_layout, layer_hooks, listed_layout, own_state, versions
 from cnnkit.saving.containers import Contents
@@ -85,7 +85,7 @@ class Pairing:
 
         def visit(each: Any) -> None:
             seen.add(each)
-            comes_last = self.is_keras_2 and isinstance(each, Model)
+            comes_last = self.is_keras_2 and isinstance(each, Network)
             weights.extend(() if comes_last else each._direct_weights())
             for inner in self._inside(each):
                 if inner not in seen:

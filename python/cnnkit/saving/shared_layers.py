@@ -12,7 +12,7 @@ from typing import Any
 
 from cnnkit._sharing import MARK, dicts_in
 from cnnkit._warnings import warn
-from cnnkit.models import graph_config
+from cnnkit.network import graph_config
 from cnnkit.serialization import is_entry
 
 Entry = dict[str, Any]

@@ -3,7 +3,7 @@
 from typing import Any
 
 from cnnkit import _sharing
-from cnnkit.models.model import Model
+from cnnkit.network import Network
 from cnnkit.saving import (
     checks,
     keyed_layout,
@@ -26,7 +26,7 @@ def whole(model: Any, *, listed: bool, with_optimizer: bool) -> Contents:
 
     def review(layer: Any, entry: dict[str, Any]) -> None:
         checks.check_constructor(layer, entry)
-        if not with_optimizer or not isinstance(layer, Model):
+        if not with_optimizer or not isinstance(layer, Network):
             return
         try:
             if compile_config := serialize_keras_object(layer.get_compile_config()):
@@ -80,13 +80,13 @@ def _capture(
             keyed_layout.write(tree, {layer: join(top, key) for layer, key in own.items()}, stores)
     state = own_state.describe_layers(keys, paths)
     for layer, key in keys.items():
-        if not isinstance(layer, Model):
+        if not isinstance(layer, Network):
             continue
         optimizer = layer.optimizer if with_optimizer else None
         if key and not (optimizer and optimizer.iterations):
             continue
         record = state.setdefault("inner_models", {}).setdefault(key, {}) if key else state
-        record["training"] = layer._training_state.get_config()
+        record["training"] = layer.training_state.get_config()
         if optimizer:
             arrays = optimizer_state.to_arrays(optimizer, layer.trainable_weights)
             if group is None or key:

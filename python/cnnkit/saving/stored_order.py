@@ -9,6 +9,7 @@ from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 
+from cnnkit.network import graph_of
 from cnnkit.ops.weight import Weight
 from cnnkit.saving import keras2
 from cnnkit.saving.freezings import Path, by_kinds, is_two_runs, with_first
@@ -100,7 +101,7 @@ class _Names:
         yield self._labelled(_by_age(self.ours), _by_age(self.theirs))
         # All name a user's class. Our paths may not: they tell who called a layer first.
         held_in = _holders(self._layer._flatten_layers())
-        holders = {stem(each.name) for each in self._layers if not getattr(each, "_graph", None)}
+        holders = {stem(each.name) for each in self._layers if not graph_of(each)}
         ours = [
             (*held_in[weight], *path[-2:])
             for weight, path in zip(self._weights, self.ours, strict=True)
@@ -128,7 +129,7 @@ def _holders(layers: Sequence[Any]) -> dict[Weight, Path]:
     """For each weight, the layers around its own that are no graphs. Parents come first."""
     around: dict[Any, Path] = {layers[0]: ()}
     for layer in layers:
-        path = around[layer] if getattr(layer, "_graph", None) else (*around[layer], layer.name)
+        path = around[layer] if graph_of(layer) else (*around[layer], layer.name)
         for inner in layer._sublayers():
             around.setdefault(inner, path)
     return {weight: around[layer] for layer in layers for weight in layer._direct_weights()}

@@ -8,7 +8,7 @@ from typing import Any
 from cnnkit import layers
 from cnnkit._warnings import warn
 from cnnkit.layers.noise import RandomLayer
-from cnnkit.models import op_config
+from cnnkit.network import op_config
 from cnnkit.saving import keras2
 from cnnkit.serialization import get_registered_object, serialize_keras_object
 

@@ -13,6 +13,7 @@ from cnnkit.data.feed import Feed, make_feed
 from cnnkit.data.sources import is_batched, is_text
 from cnnkit.data.structure import check_order, is_nested_like, leaves, map_leaves, only_needed
 from cnnkit.training.columns import Columns
+from cnnkit.training.compiling import Compilable
 
 _ON_THE_DATA = "Give it to the PyDataset instead."
 _RETIRED = {
@@ -38,7 +39,7 @@ def refuse_keywords(method: Any, keywords: dict[str, Any]) -> None:
         raise TypeError(f"`{method.__name__}` has no argument `{name}`.{hint}")
 
 
-def prepared(model: Any, data: Data, columns: Columns | None = None) -> Data:
+def prepared(model: Compilable, data: Data, columns: Columns | None = None) -> Data:
     """(x, y, sample_weight) as checked arrays in lists and dicts. All data comes this way, be it
     whole or one batch of a source."""
     x, y, weights = data
@@ -46,10 +47,10 @@ def prepared(model: Any, data: Data, columns: Columns | None = None) -> Data:
         return data
     columns, x = columns or Columns(model), needed_inputs(model, x)
     input_names, output_names = [], []
-    if model._graph:
+    if model.layer_graph:
         input_names, output_names = model.input_names, model.output_names
         y = _targets(model, y, output_names)
-        check_order(weights, model._graph.output_nest, "`sample_weight`")
+        check_order(weights, model.layer_graph.output_nest, "`sample_weight`")
     return as_arrays(
         (
             columns.without_pandas(x, "x", input_names),
@@ -59,15 +60,15 @@ def prepared(model: Any, data: Data, columns: Columns | None = None) -> Data:
     )
 
 
-def needed_inputs(model: Any, x: Any) -> Any:
+def needed_inputs(model: Compilable, x: Any) -> Any:
     """`x` without the entries of a dict that the model cannot be reading."""
-    if model._graph:
-        return only_needed(x, model._graph.input_nest, model.input_names)
+    if model.layer_graph:
+        return only_needed(x, model.layer_graph.input_nest, model.input_names)
     text = [key for key, part in x.items() if is_text(part)] if isinstance(x, Mapping) else []
     if not text or len(text) == len(x):
         return x
     # Only a warning can tell a `call` that joins all its inputs that it lacks some.
-    model._warn_once(
+    model.warn_once(
         f"text in {text}",
         f"The inputs {text} of {model.name!r} hold no numbers, so its `call` does not get them. If "
         "it needs them, encode them as numbers.",
@@ -75,9 +76,13 @@ def needed_inputs(model: Any, x: Any) -> Any:
     return {key: part for key, part in x.items() if key not in text}
 
 
-def _targets(model: Any, y: Any, names: list[str]) -> Any:
-    nest = model._graph.output_nest
-    outputs = model._objective.scoring(names).outputs if model._objective else ()
+def _targets(model: Compilable, y: Any, names: list[str]) -> Any:
+    nest = model.declared_outputs
+    outputs = (
+        model.compile_state.objective.scoring(names).outputs
+        if model.compile_state.objective
+        else ()
+    )
     scored = [output.name for output in outputs if output.needs_targets]
     if not isinstance(y, Mapping):
         # Targets for some outputs only are in order if those outputs are.
@@ -91,14 +96,14 @@ def _targets(model: Any, y: Any, names: list[str]) -> Any:
     return leaves(y) if is_nested_like(y, nest) else y
 
 
-def inputs_only(model: Any, data: Data, columns: Columns | None = None) -> Data:
+def inputs_only(model: Compilable, data: Data, columns: Columns | None = None) -> Data:
     """Like `prepared`, for a prediction. What comes beside `x`, such as file names, is unread."""
     x, y, _ = data
     # A lone label gives away a single sample, which could pass for a batch.
     return prepared(model, (x, y if isinstance(y, Real) else None, None), columns)
 
 
-def one_batch(model: Any, data: Data, columns: Columns | None = None) -> Data:
+def one_batch(model: Compilable, data: Data, columns: Columns | None = None) -> Data:
     """Like `prepared`, but everything is in memory."""
     if is_batched(data[0]):
         raise ValueError(f"`x` must be one batch of arrays, but got a {type(data[0]).__name__}.")
@@ -112,14 +117,18 @@ def one_batch(model: Any, data: Data, columns: Columns | None = None) -> Data:
 
 
 def scored_feed(
-    model: Any, data: Data, batch_size: int | None, columns: Columns | None = None, **options: bool
+    model: Compilable,
+    data: Data,
+    batch_size: int | None,
+    columns: Columns | None = None,
+    **options: bool,
 ) -> Feed:
     """The feed of inputs and targets, to train on or to score."""
     prepare = functools.partial(prepared, model, columns=columns or Columns(model))
     return make_feed(*data, batch_size, prepare=prepare, **options)
 
 
-def prediction_feed(model: Any, x: Any, batch_size: int | None, any_order: bool) -> Feed:
+def prediction_feed(model: Compilable, x: Any, batch_size: int | None, any_order: bool) -> Feed:
     """The feed of inputs alone, unshuffled."""
     prepare = functools.partial(inputs_only, model, columns=Columns(model))
     return make_feed(x, None, None, batch_size, in_order=True, any_order=any_order, prepare=prepare)

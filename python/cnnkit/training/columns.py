@@ -5,14 +5,15 @@ from typing import Any
 
 from cnnkit.data import frames
 from cnnkit.data.structure import map_leaves
+from cnnkit.network import Network
 
 
 class Columns:
     """Matches one call's frames to the model's. Those of a first fit set the order for the rest."""
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Network) -> None:
         self._model = model
-        self._known: dict[str, list[str]] = dict(model._training_state.columns)
+        self._known: dict[str, list[str]] = dict(model.training_state.columns)
 
     def copy(self) -> "Columns":
         """One with the same columns, whose new ones stay its own."""
@@ -22,7 +23,7 @@ class Columns:
 
     def remember(self) -> None:
         """Has the model keep what is new, once it has accepted the data for training."""
-        state = self._model._training_state
+        state = self._model.training_state
         new = [names for key, names in self._known.items() if key not in state.columns]
         state.columns = dict(self._known)
         # A layer may also serve another model, or be adapted later.
@@ -78,5 +79,5 @@ class Columns:
         if is_shuffled or len(names) != len(known):
             raise ValueError(f"{problem} Give it those columns, under the same names.")
         advice = "Its columns go by position. If that is meant, pass `.to_numpy()`."
-        self._model._warn_once(key, f"{problem} {advice}")
+        self._model.warn_once(key, f"{problem} {advice}")
         return frame

@@ -6,34 +6,37 @@ from typing import Any
 import numpy as np
 
 from cnnkit import optimizers
-from cnnkit._warnings import warn
+from cnnkit.callbacks import History
+from cnnkit.network import Network
 from cnnkit.serialization import deserialize_keras_object, serialize_keras_object
 from cnnkit.training.freezing import Freezing
 from cnnkit.training.objective import Objective
-from cnnkit.training.programs import Programs
-from cnnkit.training.state import TrainingState
+from cnnkit.training.program_cache import ProgramCache
 from cnnkit.training.tally import ByBatch, by_name
 
 _CUSTOM_STEPS = ("train_step", "test_step", "predict_step", "compute_loss", "compute_metrics")
 
 
-class Compilable:
-    """The part of `Model` that holds what `compile` chooses, and the programs that follow."""
+_MOST_PROGRAMS = 32
 
-    _graph: Any
-    name: str
-    output_names: Any
-    _output_nest: Any
 
-    def __init__(self) -> None:
-        self.optimizer: Any = None
+class CompileState:
+    """What `compile` chose besides the optimizer, and the programs that follow from it."""
+
+    def __init__(self, freezing: Freezing, objective: Objective | None = None) -> None:
+        self.freezing, self.objective = freezing, objective
+        self.programs = ProgramCache(_MOST_PROGRAMS, freezing.state)
+
+
+class Compilable(Network):
+    """The part of `Model` that is given an optimizer, losses and metrics."""
+
+    def __init__(self, inputs: Any = None, outputs: Any = None, **kwargs: Any) -> None:
+        super().__init__(inputs, outputs, **kwargs)
         #: As `compile` was given it.
         self.loss: Any = None
-        self._objective: Objective | None = None
-        self._training_state = TrainingState()
-        self._programs = Programs()
-        self._freezing = Freezing(self)
-        self._warned_of: set[str] = set()
+        self.history: History | None = None
+        self.compile_state = CompileState(Freezing(self))
 
     def compile(
         self,
@@ -62,30 +65,38 @@ class Compilable:
                     f"{type(self).__name__} defines `{method}`, which the engine would never call. "
                     "Write the loss as a function in `ops`, or use `add_loss` in `call`."
                 )
-        multi_label = self._training_state.multi_label
+        multi_label = self.training_state.multi_label
         objective = Objective(
-            loss, loss_weights, metrics, weighted_metrics, multi_label, self._outputs_as_declared
+            loss,
+            loss_weights,
+            metrics,
+            weighted_metrics,
+            multi_label,
+            lambda: self.declared_outputs,
         )
-        if self._graph:
+        if self.layer_graph:
             objective.scoring(self.output_names)
         self.optimizer = optimizers.get(optimizer)
         self.loss = loss
-        self._objective, self._programs = objective, Programs()
-        self._freezing.note_compile()
+        self.compile_state = CompileState(self.compile_state.freezing, objective)
+        inside = [each for each in self._flatten_layers()[1:] if isinstance(each, Compilable)]
+        self.compile_state.freezing.note_compile(each.compile_state.freezing for each in inside)
         self._warned_of.discard("frozen")
 
     def _before_freezing(self, whole: Any) -> None:
-        self._freezing.note_freezing(whole)
+        self.compile_state.freezing.note_freezing(whole)
 
-    def _warn_once(self, subject: str, text: str) -> None:
-        if subject not in self._warned_of:
-            self._warned_of.add(subject)
-            warn(text)
+    def _get_notes(self) -> dict[str, Any]:
+        return super()._get_notes() | self.compile_state.freezing.get_notes()
+
+    def _set_notes(self, notes: Mapping[str, Any]) -> None:
+        super()._set_notes(notes)
+        self.compile_state.freezing.set_notes(notes)
 
     @property
     def compiled(self) -> bool:
         """Whether `compile` has been called."""
-        return self._objective is not None
+        return self.compile_state.objective is not None
 
     @property
     def metrics(self) -> list[Any]:
@@ -97,10 +108,14 @@ class Compilable:
     @property
     def metrics_names(self) -> list[str]:
         """The names of the values that `evaluate` returns."""
-        return list(self._objective.matched.in_order(self._logged())) if self._objective else []
+        return (
+            list(self.compile_state.objective.matched.in_order(self._logged()))
+            if self.compile_state.objective
+            else []
+        )
 
     def _logged(self) -> dict[str, Any]:
-        logged = self._objective.matched.logged if self._objective else []
+        logged = self.compile_state.objective.matched.logged if self.compile_state.objective else []
         return {
             name: metric
             for metric in logged
@@ -112,10 +127,7 @@ class Compilable:
             return by_name(logs)
         if len(logs) == 1:
             return logs["loss"]
-        return [logs[name] for name in self._compiled_objective("evaluate").matched.in_order(logs)]
-
-    def _outputs_as_declared(self) -> Any:
-        return self._graph.output_nest if self._graph else self._output_nest
+        return [logs[name] for name in self.compiled_objective("evaluate").matched.in_order(logs)]
 
     def reset_metrics(self) -> None:
         """Clears `metrics`. Each epoch, evaluation and `_on_batch` call starts afresh anyway."""
@@ -132,18 +144,19 @@ class Compilable:
 
     def get_compile_config(self) -> dict[str, Any]:
         """The arguments of `compile` in Keras 3's format; empty if it has not been called."""
-        if self._objective is None:
+        if self.compile_state.objective is None:
             return {}
         hints = {"run_eagerly": False, "steps_per_execution": 1, "jit_compile": False}
         return serialize_keras_object(
-            {"optimizer": self.optimizer, **self._objective.arguments, **hints}
+            {"optimizer": self.optimizer, **self.compile_state.objective.arguments, **hints}
         )
 
     def compile_from_config(self, config: Mapping[str, Any]) -> None:
         """Compiles from the result of `get_compile_config`."""
         Compilable.compile(self, **deserialize_keras_object(dict(config)))
 
-    def _compiled_objective(self, method: str) -> Objective:
-        if self._objective is None:
+    def compiled_objective(self, method: str) -> Objective:
+        """The losses and metrics, which `method` cannot do without."""
+        if self.compile_state.objective is None:
             raise ValueError(f"Call `compile` on {self.name!r} before `{method}`.")
-        return self._objective
+        return self.compile_state.objective

@@ -18,6 +18,7 @@ from cnnkit.data.streams import Stream
 from cnnkit.data.training_signal import feeding_fit, trained
 from cnnkit.training.arguments import prepared, scored_feed, validation_parts
 from cnnkit.training.columns import Columns
+from cnnkit.training.compiling import Compilable
 from cnnkit.training.labels import ClassWeights, count_classes
 from cnnkit.training.passes import Blocks, ScoredPass, is_stopped
 from cnnkit.training.progress import Progress
@@ -55,7 +56,7 @@ class Fit:
 
     def __init__(
         self,
-        model: Any,
+        model: Compilable,
         data: Data,
         batch_size: int | None,
         shuffle: bool,
@@ -144,7 +145,8 @@ class Fit:
             steps=self._steps or self._feed.steps,
             validates=bool(self._held_out_data) and any(map(self._validation.is_due, epochs)),
         )
-        model.history, model._callbacks, model._initial_epoch = history, callbacks, epochs.start
+        model.history = history
+        model.fit_state.callbacks, model.fit_state.first_epoch = callbacks.callbacks, epochs.start
         model.stop_training = False
         # A source does not tell its rows, and a rough number will do.
         trained.rows += self._feed.rows or (self._feed.steps or 1) * DEFAULT_BATCH_SIZE
@@ -153,7 +155,7 @@ class Fit:
             callbacks.call("on_train_begin", {})
             try:
                 # A callback that restores a backup moves the first epoch.
-                first = _ranks.current.from_first(model._initial_epoch, "the first epoch")
+                first = _ranks.current.from_first(model.fit_state.first_epoch, "the first epoch")
                 for epoch in range(first, epochs.stop):
                     if is_stopped(model, "stop_training"):
                         break
@@ -169,7 +171,7 @@ class Fit:
         return history
 
     def _run_epoch(self, epoch: int, verbose: int, callbacks: CallbackList) -> dict[str, Any]:
-        model, state = self._model, self._model._training_state
+        model, state = self._model, self._model.training_state
         callbacks.call("on_epoch_begin", epoch, {})
         progress = Progress(verbose, self._steps or self._feed.steps)
         training = ScoredPass(model, callbacks, progress, True, self._class_weights)

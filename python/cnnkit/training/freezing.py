@@ -2,11 +2,11 @@
 
 import contextlib
 import itertools
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 from cnnkit._context import setting
-from cnnkit.layers.container import still_frozen
+from cnnkit.layers.container import Container, still_frozen
 from cnnkit.ops.scope import freezing_changed
 
 
@@ -16,7 +16,7 @@ class Freezing:
     Its own steps train what was trainable before. All other steps go by the `trainable` flags.
     """
 
-    def __init__(self, model: Any) -> None:
+    def __init__(self, model: Container) -> None:
         self._model = model
         #: The layers and weights that were frozen at `compile`, or when last any weight was not.
         self._frozen: frozenset[Any] | None = None
@@ -25,12 +25,12 @@ class Freezing:
         #: A model around this one that was last frozen whole, so not for a GAN's sake.
         self._frozen_with: Any = None
 
-    def note_compile(self) -> None:
+    def note_compile(self, inside: Iterable["Freezing"]) -> None:
         """Starts anew from the flags as they are, and tells the models inside."""
         self._frozen, self._frozen_with = self._frozen_now(), None
-        for layer in self._model._flatten_layers()[1:]:
-            if hasattr(layer, "_freezing") and not layer._freezing.is_placed:
-                layer._freezing.is_placed = True
+        for inner in inside:
+            if not inner.is_placed:
+                inner.is_placed = True
                 freezing_changed()
 
     def note_freezing(self, whole: Any) -> None:

@@ -11,6 +11,7 @@ from cnnkit.layers.layer import Layer
 from cnnkit.metrics.confusion import one_column
 from cnnkit.ops.scope import tracing
 from cnnkit.ops.tensor import Tensor, apply
+from cnnkit.training.compiling import Compilable
 from cnnkit.training.programs import (
     arrays_of,
     placeholders,
@@ -23,7 +24,7 @@ from cnnkit.training.scoring import score
 _ACTIVATIONS = ("softmax", "log_softmax", "sigmoid")
 
 
-def _located(model: Any, trace: Any, source: Any, argument: str) -> Any:
+def _located(model: Compilable, trace: Any, source: Any, argument: str) -> Any:
     if isinstance(source, str):
         source = model.get_layer(source)
     if not isinstance(source, Layer | Tensor):
@@ -41,8 +42,8 @@ def logits_of(output: Tensor) -> Tensor:
     return output
 
 
-def _objective(model: Any, trace: Any, of: Any, logits: bool) -> Any:
-    outputs = model._pack_outputs([*map(logits_of, trace.outputs)] if logits else trace.outputs)
+def _objective(model: Compilable, trace: Any, of: Any, logits: bool) -> Any:
+    outputs = model.pack_outputs([*map(logits_of, trace.outputs)] if logits else trace.outputs)
     if isinstance(of, str) and of == "output":
         return outputs
     if isinstance(of, Integral):
@@ -58,7 +59,9 @@ def _objective(model: Any, trace: Any, of: Any, logits: bool) -> Any:
     return _tree.map_structure(logits_of, found) if logits else found
 
 
-def gradients(model: Any, data: Data, of: Any, wrt: Any, logits: bool, training: bool) -> Any:
+def gradients(
+    model: Compilable, data: Data, of: Any, wrt: Any, logits: bool, training: bool
+) -> Any:
     """Does the work of `Model.gradients`."""
     inputs, trace = traced(model, data[0], training)
     y, weights = placeholders(data[1], "y"), placeholders(data[2], "sample_weight")
@@ -72,7 +75,7 @@ def gradients(model: Any, data: Data, of: Any, wrt: Any, logits: bool, training:
 
     def source(item: Any) -> Any:
         if isinstance(item, str) and item == "input":
-            if model._graph is None:
+            if model.layer_graph is None:
                 return _tree.pack_as(data[0], inputs)
             if isinstance(data[0], dict) and len(data[0]) == len(inputs):
                 return dict(zip(model.input_names, inputs, strict=True))
@@ -83,7 +86,7 @@ def gradients(model: Any, data: Data, of: Any, wrt: Any, logits: bool, training:
 
     sources = _tree.map_structure(source, wrt)
     if of_loss:
-        scoring = model._compiled_objective("gradients").scoring(model.output_names)
+        scoring = model.compiled_objective("gradients").scoring(model.output_names)
         total = score(scoring, trace, inputs[0], y, weights).loss
     with tracing():
         if not of_loss:

@@ -11,16 +11,17 @@ from cnnkit import _ranks
 from cnnkit._seeds import draw_step
 from cnnkit.callbacks import CallbackList
 from cnnkit.callbacks.callback import runs_users_code
-from cnnkit.data.block import Block
+from cnnkit.data.batches import Batch
+from cnnkit.training.compiling import Compilable
 from cnnkit.training.labels import ClassWeights
-from cnnkit.training.programs import Step, arrays_of
+from cnnkit.training.programs import Step, arrays_of, shared_predictor_for, step_for
 from cnnkit.training.progress import Progress
 from cnnkit.training.tally import Tally
 
-Blocks = Generator[Block, None, None]
+Blocks = Generator[Batch, None, None]
 
 
-def is_stopped(model: Any, flag: str) -> bool:
+def is_stopped(model: Compilable, flag: str) -> bool:
     """Whether a callback, on any rank, has set this attribute of the model."""
     if _ranks.current.on_any(getattr(model, flag), f"for `{flag}`"):
         setattr(model, flag, True)
@@ -33,7 +34,7 @@ def _wants_batches(callbacks: CallbackList, phase: str) -> bool:
 
 
 def run_step(
-    model: Any,
+    model: Compilable,
     step: Step,
     arrays: list[Any],
     steps: int,
@@ -47,7 +48,7 @@ def run_step(
     common = (step.program, step.samples, arrays, batch_size, order)
     if optimizer is None:
         return run(*common, draw_step(), None, on_progress, cache)
-    state, engine = model._training_state, optimizer.engine
+    state, engine = model.training_state, optimizer.engine
     before = engine.iterations
     try:
         return run(*common, state.steps_run, optimizer._rates(steps), on_progress, cache)
@@ -61,7 +62,7 @@ class ScoredPass:
 
     def __init__(
         self,
-        model: Any,
+        model: Compilable,
         callbacks: CallbackList,
         progress: Progress,
         training: bool,
@@ -92,15 +93,15 @@ class ScoredPass:
                         return self._tally.logs()
         return self._tally.logs()
 
-    def _run_from(self, block: Block, start: int, stop: int) -> int:
+    def _run_from(self, block: Batch, start: int, stop: int) -> int:
         model, data = self._model, (block.x, block.y, block.sample_weight)
         if self._by_batch:
             self._callbacks.call(f"on_{self._phase}_batch_begin", self.steps, {})
         # Asked each time, since a callback may have frozen a layer or compiled again.
         optimizer = model.optimizer if self._training else None
-        step = model._programs.step(model, data, optimizer, self._class_weights)
+        step = step_for(model, data, optimizer, self._class_weights)
         if _ranks.current.align(model, optimizer, block, start):
-            step = model._programs.step(model, data, optimizer, self._class_weights)
+            step = step_for(model, data, optimizer, self._class_weights)
         arrays = arrays_of(model, *data)
         # Arrays that every pass gives again were checked before the first.
         if step.needs_checks and start == 0 and block.cache is None:
@@ -137,7 +138,7 @@ class ScoredPass:
 class PredictionPass:
     """Collects a model's outputs."""
 
-    def __init__(self, model: Any, callbacks: CallbackList, progress: Progress) -> None:
+    def __init__(self, model: Compilable, callbacks: CallbackList, progress: Progress) -> None:
         self._model, self._callbacks, self._progress = model, callbacks, progress
         self._by_batch = _wants_batches(callbacks, "predict")
         self.predictor: Any = None
@@ -158,13 +159,13 @@ class PredictionPass:
                 if is_stopped(self._model, "stop_predicting"):
                     return
 
-    def _run_part(self, part: Block) -> list[Any]:
+    def _run_part(self, part: Batch) -> list[Any]:
         model = self._model
         if self._by_batch:
             self._callbacks.call("on_predict_batch_begin", self.steps, {})
-        self.predictor = model._programs.shared_predictor(model, part.x)
+        self.predictor = shared_predictor_for(model, part.x)
         if _ranks.current.align(model, None, part):
-            self.predictor = model._programs.shared_predictor(model, part.x)
+            self.predictor = shared_predictor_for(model, part.x)
         outputs, _ = _ranks.current.run(
             self.predictor.program,
             self.predictor.outputs,

@@ -5,27 +5,26 @@ from typing import Any
 
 from cnnkit import _core
 from cnnkit.data.block import Data
-from cnnkit.training.programs import Step, arrays_of
+from cnnkit.training.compiling import Compilable
+from cnnkit.training.programs import Step, arrays_of, predictor_for
 
 
-def describe_plan(model: Any, data: Data, batch_size: int, timed: bool) -> str:
-    """Implements `Model.describe_plan`."""
-    if data[1] is None:
-        program = model._programs.predictor(model, data[0]).program
-        return _describe(program, arrays_of(model, *data), batch_size, timed)
-    model._begin_training("describe_plan")
+def describe_prediction(model: Compilable, x: Any, batch_size: int, timed: bool) -> str:
+    """The plan of `predict`."""
+    return _describe(predictor_for(model, x).program, arrays_of(model, x), batch_size, timed)
+
+
+def describe_training(model: Compilable, data: Data, batch_size: int, timed: bool) -> str:
+    """The plan of a training step."""
+    # Timing takes real steps. A copy of an optimizer has its options but none of its state.
+    program = Step(model, data, copy.copy(model.optimizer), None).program
+    hidden = [weight for layer in model._flatten_layers() for weight in layer._hidden_weights()]
+    before = [(each.variable, each.variable.numpy()) for each in (*model.weights, *hidden)]
     try:
-        # Timing takes real steps. A copy of an optimizer has its options but none of its state.
-        program = Step(model, data, copy.copy(model.optimizer), None).program
-        hidden = [weight for layer in model._flatten_layers() for weight in layer._hidden_weights()]
-        before = [(each.variable, each.variable.numpy()) for each in (*model.weights, *hidden)]
-        try:
-            return _describe(program, arrays_of(model, *data), batch_size, timed)
-        finally:
-            for variable, values in before:
-                variable.assign(values)
+        return _describe(program, arrays_of(model, *data), batch_size, timed)
     finally:
-        model._training_thread.release()
+        for variable, values in before:
+            variable.assign(values)
 
 
 def _describe(program: _core.Program, arrays: list[Any], batch_size: int, timed: bool) -> str:

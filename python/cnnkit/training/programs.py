@@ -11,12 +11,11 @@ from cnnkit.data.block import CHUNK_ELEMENTS
 from cnnkit.metrics.head import Head
 from cnnkit.ops.scope import tracing
 from cnnkit.ops.tensor import Tensor, placeholder, to_tensor
+from cnnkit.training.compiling import Compilable
 from cnnkit.training.labels import ClassWeights, check_binary_targets, check_class_numbers
-from cnnkit.training.program_cache import ProgramCache
 from cnnkit.training.scoring import score
 from cnnkit.training.tally import ByBatch, Slot
 
-_MOST_PROGRAMS = 32
 #: The values that a run may keep row by row for metrics, before Python takes them in.
 _MOST_SAMPLES = 2**22
 
@@ -34,10 +33,10 @@ def present(structure: Any) -> list[Any]:
     return [leaf for leaf in _tree.flatten(structure) if leaf is not None]
 
 
-def traced(model: Any, x: Any, training: bool) -> tuple[list[Tensor], Any]:
+def traced(model: Compilable, x: Any, training: bool) -> tuple[list[Tensor], Any]:
     """Placeholders for `x`, and the model's trace on them."""
-    inputs = placeholders(model._flatten_inputs(x), "x")
-    return inputs, model._trace(inputs, training)
+    inputs = placeholders(model.flatten_inputs(x), "x")
+    return inputs, model.trace_call(inputs, training)
 
 
 def values_of(tensors: Any) -> list[_core.Value]:
@@ -48,18 +47,18 @@ def values_of(tensors: Any) -> list[_core.Value]:
 class Predictor:
     """Computes a model's outputs."""
 
-    def __init__(self, model: Any, x: Any, communicator: Any = None) -> None:
+    def __init__(self, model: Compilable, x: Any, communicator: Any = None) -> None:
         inputs, trace = traced(model, x, False)
         self.outputs: list[Tensor] = trace.outputs
         self.program = _core.Program(
             values_of(inputs), values_of(self.outputs), communicator=communicator
         )
         #: The model gives one float32 array, so the engine's result needs no more work.
-        self.is_plain = isinstance(model._pack_outputs(self.outputs), Tensor) and (
+        self.is_plain = isinstance(model.pack_outputs(self.outputs), Tensor) and (
             self.outputs[0].dtype == "float32"
         )
 
-    def run(self, model: Any, arrays: list[Any]) -> Any:
+    def run(self, model: Compilable, arrays: list[Any]) -> Any:
         """The outputs for one batch, in the model's form."""
         if len(arrays[0]):
             return self.packed(model, self.program.run(arrays, 0, None, draw_step())[0])
@@ -67,16 +66,19 @@ class Predictor:
         blanks = [np.zeros((1, *array.shape[1:]), np.float32) for array in arrays]
         return self.packed(model, [np.atleast_1d(each)[:0] for each in self.program.run(blanks)[0]])
 
-    def packed(self, model: Any, arrays: list[Any]) -> Any:
+    def packed(self, model: Compilable, arrays: list[Any]) -> Any:
         """The engine's arrays in the model's form and dtypes."""
         pairs = zip(arrays, self.outputs, strict=True)
-        return model._pack_outputs(
+        return model.pack_outputs(
             [array.astype(tensor.dtype, copy=False) for array, tensor in pairs]
         )
 
-    def head(self, model: Any) -> Head:
+    def head(self, model: Compilable) -> Head:
         """What the first output means."""
-        outputs = model._objective and model._objective.scoring(model.output_names).outputs
+        outputs = (
+            model.compile_state.objective
+            and model.compile_state.objective.scoring(model.output_names).outputs
+        )
         return Head.of(self.outputs[0], outputs[0].loss if outputs else None)
 
 
@@ -85,17 +87,18 @@ class Step:
 
     def __init__(
         self,
-        model: Any,
+        model: Compilable,
         data: tuple[Any, Any, Any],
         optimizer: Any,
         class_weights: ClassWeights | None,
         communicator: Any = None,
     ) -> None:
-        with model._freezing.own_step():
+        with model.compile_state.freezing.own_step():
             inputs, trace = traced(model, data[0], optimizer is not None)
         y, weights = placeholders(data[1], "y"), placeholders(data[2], "sample_weight")
-        scoring = model._objective.scoring(model.output_names)
-        model._objective.warn_of_lists()
+        objective = model.compiled_objective("fit")
+        scoring = objective.scoring(model.output_names)
+        objective.warn_of_lists()
         scores = score(scoring, trace, inputs[0], y, weights, class_weights)
         inputs += present((y, weights))
         places = {id(tensor): place for place, tensor in enumerate(inputs)}
@@ -159,14 +162,14 @@ def _append(items: list[Tensor], more: Any) -> slice:
     return slice(len(items) - len(more), len(items))
 
 
-def _updates(model: Any, optimizer: Any, loss: Tensor) -> dict[str, Any]:
-    with model._freezing.own_step():
+def _updates(model: Compilable, optimizer: Any, loss: Tensor) -> dict[str, Any]:
+    with model.compile_state.freezing.own_step():
         weights = model.trainable_weights
     if not weights:
         text = f"{model.name!r} has no trainable weights, so it will not learn."
-        model._warn_once("frozen", text)
-    elif model._freezing.is_overruled():
-        model._warn_once(
+        model.warn_once("frozen", text)
+    elif model.compile_state.freezing.is_overruled():
+        model.warn_once(
             "critic",
             f"{model.name!r} was compiled, then frozen and placed in another model, as a GAN's "
             "critic is. It stays fixed there, but learns in its own steps. To freeze it in those "
@@ -201,9 +204,9 @@ def _form(structure: Any) -> Any:
     return tuple(structure.shape[1:])
 
 
-def arrays_of(model: Any, x: Any, y: Any = None, weights: Any = None) -> list[Any]:
+def arrays_of(model: Compilable, x: Any, y: Any = None, weights: Any = None) -> list[Any]:
     """The arrays of a run, in the order of its program's inputs."""
-    arrays = [x] if type(x) is np.ndarray else model._flatten_inputs(x)
+    arrays = [x] if type(x) is np.ndarray else model.flatten_inputs(x)
     for part in (y, weights):
         if type(part) is np.ndarray:
             arrays.append(part)
@@ -212,31 +215,35 @@ def arrays_of(model: Any, x: Any, y: Any = None, weights: Any = None) -> list[An
     return arrays
 
 
-class Programs(ProgramCache):
-    """The programs behind a model's `fit`, `evaluate` and `predict`."""
+def predictor_for(model: Compilable, x: Any) -> Predictor:
+    """For one array, its key is the shape of a sample."""
+    return model.compile_state.programs.get(_form(x), Predictor, model, x)
 
-    def __init__(self) -> None:
-        super().__init__(_MOST_PROGRAMS)
 
-    def predictor(self, model: Any, x: Any) -> Predictor:
-        """For one array, its key is the shape of a sample."""
-        return self.get(_form(x), Predictor, model, x)
+def shared_predictor_for(model: Compilable, x: Any) -> Predictor:
+    """Computes only this rank's rows."""
+    communicator = _ranks.current.communicator
+    if communicator is None:
+        return predictor_for(model, x)
+    return model.compile_state.programs.get(
+        (communicator, _form(x)), Predictor, model, x, communicator
+    )
 
-    def shared_predictor(self, model: Any, x: Any) -> Predictor:
-        """Computes only this rank's rows."""
-        communicator = _ranks.current.communicator
-        if communicator is None:
-            return self.predictor(model, x)
-        return self.get((communicator, _form(x)), Predictor, model, x, communicator)
 
-    def step(
-        self,
-        model: Any,
-        data: tuple[Any, Any, Any],
-        optimizer: Any,
-        class_weights: ClassWeights | None,
-    ) -> Step:
-        """Trains with `optimizer`, or only scores if that is None."""
-        key = (optimizer, class_weights, _form(data[0]), _form(data[1]), _form(data[2]))
-        communicator = _ranks.current.communicator
-        return self.get(key, Step, model, data, optimizer, class_weights, communicator)
+def output_head(model: Compilable, x: Any) -> Head:
+    """What the model's first output means, for inputs like `x`."""
+    return predictor_for(model, x).head(model)
+
+
+def step_for(
+    model: Compilable,
+    data: tuple[Any, Any, Any],
+    optimizer: Any,
+    class_weights: ClassWeights | None,
+) -> Step:
+    """Trains with `optimizer`, or only scores if that is None."""
+    key = (optimizer, class_weights, _form(data[0]), _form(data[1]), _form(data[2]))
+    communicator = _ranks.current.communicator
+    return model.compile_state.programs.get(
+        key, Step, model, data, optimizer, class_weights, communicator
+    )

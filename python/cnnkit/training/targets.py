@@ -7,21 +7,22 @@ from typing import Any
 import numpy as np
 
 from cnnkit.data.block import Data, chunks
+from cnnkit.training.compiling import Compilable
 from cnnkit.training.labels import ClassWeights, as_classes, count_classes
-from cnnkit.training.programs import arrays_of
+from cnnkit.training.programs import arrays_of, step_for
 from cnnkit.training.scoring import Target
 
 
-def check_targets(model: Any, data: Data | None, optimizer: Any) -> None:
+def check_targets(model: Compilable, data: Data | None, optimizer: Any) -> None:
     """Checks the shapes and labels of whole arrays. A source's batches are checked as they come."""
     if data is not None:
-        step = model._programs.step(model, data, optimizer, None)
+        step = step_for(model, data, optimizer, None)
         step.check_targets(arrays_of(model, *data))
 
 
-def targets_of(model: Any, data: Data) -> list[tuple[Any, Target]]:
+def targets_of(model: Compilable, data: Data) -> list[tuple[Any, Target]]:
     """Each scored output's array of targets, with what they mean."""
-    step = model._programs.step(model, data, model.optimizer, None)
+    step = step_for(model, data, model.optimizer, None)
     arrays = arrays_of(model, *data)
     return [(arrays[place], target) for place, target in step.targets]
 
@@ -46,7 +47,7 @@ def is_balanced(class_weight: Any) -> bool:
     return isinstance(class_weight, str) and class_weight == "balanced"
 
 
-def balanced_weights(model: Any, batches: Iterable[Data]) -> ClassWeights | None:
+def balanced_weights(model: Compilable, batches: Iterable[Data]) -> ClassWeights | None:
     """Counts the classes in some batches, or in whole arrays."""
     counts: Counter[float] = Counter()
     for data in batches:

@@ -7,7 +7,6 @@ import numpy as np
 
 from cnnkit import _ranks
 from cnnkit._arguments import check_integer
-from cnnkit._locks import new_lock
 from cnnkit._seeds import draw_step
 from cnnkit.callbacks import CallbackList, History
 from cnnkit.data.block import is_plain
@@ -26,8 +25,8 @@ from cnnkit.training.compiling import Compilable
 from cnnkit.training.fitting import Fit, Validation
 from cnnkit.training.gradients import gradients
 from cnnkit.training.passes import PredictionPass, ScoredPass
-from cnnkit.training.plan_text import describe_plan
-from cnnkit.training.programs import arrays_of
+from cnnkit.training.plan_text import describe_prediction, describe_training
+from cnnkit.training.programs import arrays_of, predictor_for
 from cnnkit.training.progress import Progress, verbosity
 from cnnkit.training.single_batch import run_batch
 from cnnkit.training.targets import check_targets
@@ -44,21 +43,12 @@ def _retired(old: str, new: str) -> Any:
 class Trainer(Compilable):
     """The part of `Model` that trains, scores and predicts."""
 
-    def __init__(self) -> None:
-        Compilable.__init__(self)
-        self.history: History | None = None
-        #: A callback sets one of these to end a run after the current batch.
-        self.stop_training = self.stop_evaluating = self.stop_predicting = False
-        self._training_thread = new_lock()
-        self._callbacks: CallbackList | tuple[()] = ()
-        self._fitting_thread: threading.Thread | None = None
-
     def _begin_training(self, method: str) -> None:
-        """Takes `_training_thread`, which the caller must release."""
-        self._compiled_objective(method)
+        """Takes `fit_state.lock`, which the caller must release."""
+        self.compiled_objective(method)
         if self.optimizer is None:
             raise ValueError(f"`{method}` needs an optimizer, but `compile` was given None.")
-        if not self._training_thread.acquire(blocking=False):
+        if not self.fit_state.lock.acquire(blocking=False):
             raise RuntimeError(
                 f"{self.name!r} is already being trained in another thread. Wait for that to end, "
                 "or train a copy."
@@ -111,19 +101,19 @@ class Trainer(Compilable):
             validation_freq,
         )
         self._begin_training("fit")
-        if self._fitting_thread is threading.current_thread():
-            self._training_thread.release()
+        if self.fit_state.thread is threading.current_thread():
+            self.fit_state.lock.release()
             raise RuntimeError(f"{self.name!r} is already in `fit`, so a callback cannot call it.")
         try:
-            self._fitting_thread = threading.current_thread()
+            self.fit_state.thread = threading.current_thread()
             data = (x, y, sample_weight)
             fit = Fit(
                 self, data, batch_size, bool(shuffle), class_weight, validation, steps_per_epoch
             )
             return fit.run(span, verbosity(verbose), callbacks)
         finally:
-            self._fitting_thread, self._callbacks = None, ()
-            self._training_thread.release()
+            self.fit_state.thread, self.fit_state.callbacks = None, []
+            self.fit_state.lock.release()
 
     def evaluate(
         self,
@@ -139,7 +129,7 @@ class Trainer(Compilable):
     ) -> Any:
         """The loss, or a list of the values in `metrics_names`, or with `return_dict` a dict."""
         refuse_keywords(Trainer.evaluate, unknown)
-        self._compiled_objective("evaluate")
+        self.compiled_objective("evaluate")
         feed = scored_feed(self, (x, y, sample_weight), batch_size, any_order=not steps)
         verbose, total = verbosity(verbose), feed.checked_steps(steps) or feed.steps
         check_targets(self, feed.arrays, None)
@@ -183,7 +173,7 @@ class Trainer(Compilable):
         if not is_batched(x):
             x = prepared(self, (x, None, None))[0]
             if not len(leaves(x)[0]):
-                return Trainer.predict_on_batch(self, x), self._programs.predictor(self, x)
+                return Trainer.predict_on_batch(self, x), predictor_for(self, x)
         feed = prediction_feed(self, x, batch_size, any_order=not (steps or callbacks))
         total = feed.checked_steps(steps) or feed.steps
         self.stop_predicting = False
@@ -209,12 +199,12 @@ class Trainer(Compilable):
     def predict_on_batch(self, x: Any) -> Any:
         """The outputs for one batch, with the least delay. Many threads may call it at once."""
         if type(x) is np.ndarray and x.size and x.dtype.kind in "fiub":
-            programs = self._programs
+            programs = self.compile_state.programs
             predictor = programs.version == structure_version() and programs.kept.get(x.shape[1:])
             if predictor and predictor.is_plain and x.ndim:
                 return predictor.program.run((x,), 0, None, draw_step())[0][0]
         x = one_batch(self, (x, None, None))[0]
-        return self._programs.predictor(self, x).run(self, arrays_of(self, x))
+        return predictor_for(self, x).run(self, arrays_of(self, x))
 
     def train_on_batch(
         self,
@@ -229,14 +219,14 @@ class Trainer(Compilable):
         try:
             logs = run_batch(self, (x, y, sample_weight), self.optimizer, class_weight)
         finally:
-            self._training_thread.release()
+            self.fit_state.lock.release()
         return self._results(logs, return_dict)
 
     def test_on_batch(
         self, x: Any, y: Any = None, sample_weight: Any = None, return_dict: bool = False
     ) -> Any:
         """The results for one batch, as `evaluate` returns them."""
-        self._compiled_objective("test_on_batch")
+        self.compiled_objective("test_on_batch")
         return self._results(run_batch(self, (x, y, sample_weight), None, None), return_dict)
 
     def gradients(
@@ -275,7 +265,14 @@ class Trainer(Compilable):
         the optimizer are left as they were.
         """
         data = one_batch(self, (x, y, None))
-        return describe_plan(self, data, check_integer(batch_size, "batch_size"), bool(timed))
+        size = check_integer(batch_size, "batch_size")
+        if y is None:
+            return describe_prediction(self, data[0], size, bool(timed))
+        self._begin_training("describe_plan")
+        try:
+            return describe_training(self, data, size, bool(timed))
+        finally:
+            self.fit_state.lock.release()
 
     fit_generator = _retired("fit_generator", "fit")
     evaluate_generator = _retired("evaluate_generator", "evaluate")

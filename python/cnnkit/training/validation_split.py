@@ -11,6 +11,7 @@ from cnnkit._warnings import warn
 from cnnkit.data.block import Data, chunks, common_rows
 from cnnkit.data.structure import map_leaves
 from cnnkit.data.views import take
+from cnnkit.training.compiling import Compilable
 from cnnkit.training.scoring import Target
 from cnnkit.training.targets import class_counts, classes_in, targets_of
 
@@ -38,7 +39,7 @@ def _log_choices(count: int, chosen: int) -> float:
     return math.lgamma(count + 1) - math.lgamma(chosen + 1) - math.lgamma(count - chosen + 1)
 
 
-def check_split(model: Any, whole: Data, training: Data, validation: Data) -> None:
+def check_split(model: Compilable, whole: Data, training: Data, validation: Data) -> None:
     """Raises if rows sorted by class leave a side without one. Other lopsided rows only warn."""
     sides = (targets_of(model, data) for data in (whole, training, validation))
     for (y, target), *parts in zip(*sides, strict=True):

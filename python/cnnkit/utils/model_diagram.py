@@ -39,7 +39,7 @@ def plot_model(
         rankdir: "TB" runs from top to bottom, and "LR" from left to right.
         expand_nested: Lists the layers of a nested model in its box.
     """
-    from cnnkit.models.summary import layer_rows, listed_operations
+    from cnnkit.network.summary import layer_rows, listed_operations
 
     is_vertical = check_choice(rankdir, "rankdir", ("tb", "lr")) == "tb"
     check_number(dpi, "dpi", 1)
@@ -69,7 +69,7 @@ def plot_model(
 
 def _connections(model: Any, operations: list[Any]) -> list[tuple[Any, Any]]:
     """Pairs of an operation and one that reads it. A subclass's layers have none that are known."""
-    nodes = model._graph.nodes if model._graph else ()
+    nodes = model.layer_graph.nodes if model.layer_graph else ()
     pairs = ((tensor.node.operation, node.operation) for node in nodes for tensor in node.inputs)
     shown = set(operations)
     return [(a, b) for a, b in dict.fromkeys(pairs) if a is not b and a in shown]

@@ -11,6 +11,7 @@ from sklearn.utils.validation import column_or_1d
 
 from cnnkit import utils
 from cnnkit._warnings import warn
+from cnnkit.training.programs import output_head
 from cnnkit.wrappers import probabilities
 from cnnkit.wrappers.estimator import Estimator
 
@@ -86,8 +87,8 @@ class KerasClassifier(ClassifierMixin, Estimator):
             raise ValueError(mismatch)
         if has_spare_units:  # As when a fold lacks a rare class.
             warn(f"{mismatch} The spare units are left out of predictions.")
-        head = model._programs.predictor(model, sample).head(model)
-        loss = model._compiled_objective("fit").scoring(model.output_names).outputs[0].loss
+        head = output_head(model, sample)
+        loss = model.compiled_objective("fit").scoring(model.output_names).outputs[0].loss
         self._head = probabilities.probed(head, loss, self._width)
 
     def _strata(self, y: NDArray[Any], share: float, shuffles: bool) -> NDArray[np.intp]:

@@ -107,11 +107,11 @@ class Recipe:
 
     def _compile(self, model: Model, arguments: Mapping[str, Any]) -> None:
         """Applies the options that the build function did not get, over any that it chose."""
-        if model._objective is None:
+        if model.compile_state.objective is None:
             if self._params.get("loss") is not None:
                 model.compile(**self._compile_options({}, {}))
             return
-        chosen = {"optimizer": model.optimizer, **model._objective.arguments}
+        chosen = {"optimizer": model.optimizer, **model.compile_state.objective.arguments}
         options = self._compile_options(chosen, arguments)
         if any(value is not chosen.get(name) for name, value in options.items()):
             model.compile(**options)
@@ -155,7 +155,7 @@ def _fresh(value: Any) -> Any:
     with own_seeds(draw_seed()):
         value = copy.deepcopy(value)
     if isinstance(value, Model):
-        value._training_state.shuffle_seed = None
+        value.training_state.shuffle_seed = None
     return value
 
 

@@ -7,23 +7,18 @@ import re
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any
 
-from rich.console import Console
-from rich.table import Table
-from rich.text import Text
-
 from cnnkit import _tree
 from cnnkit._ranks import is_first
 from cnnkit.layers.calling import placeholders_for, shapes_of
 from cnnkit.layers.layer import Layer
-from cnnkit.models.model import Model
-from cnnkit.models.sequential import Sequential
+from cnnkit.network.network import Network
 from cnnkit.ops.scope import tracing
 
 _BYTES_PER_WEIGHT = 4
 
 
 def print_summary(
-    model: Model,
+    model: Network,
     line_length: int | None,
     positions: Sequence[float] | None,
     print_fn: Callable[[str], Any] | None,
@@ -32,6 +27,10 @@ def print_summary(
     layer_range: Sequence[str] | None,
 ) -> None:
     """Prints the summary. `Model.summary` describes the arguments."""
+    from rich.console import Console
+    from rich.table import Table
+    from rich.text import Text
+
     headers = ["Layer (type)", "Output Shape", "Param #"]
     headers += ["Connected to"] * _has_branches(model) + ["Trainable"] * show_trainable
     table = Table(width=line_length, expand=positions is not None)
@@ -79,17 +78,17 @@ def _ratios(positions: Sequence[float] | None, columns: int) -> list[int | None]
     return [math.ceil(1000 * width / positions[-1]) for width in widths]
 
 
-def listed_operations(model: Model) -> list[Any]:
+def listed_operations(model: Network) -> list[Any]:
     """The layers, and the ops between them, that a description of the model shows."""
-    if model._graph is None or isinstance(model, Sequential):
+    if model.layer_graph is None or model.is_sequential:
         return model.layers
-    return model._graph.operations
+    return model.layer_graph.operations
 
 
-def _has_branches(model: Model) -> bool:
-    if model._graph is None or isinstance(model, Sequential):
+def _has_branches(model: Network) -> bool:
+    if model.layer_graph is None or model.is_sequential:
         return False
-    chain = itertools.pairwise(model._graph.nodes)
+    chain = itertools.pairwise(model.layer_graph.nodes)
     return any([tensor.node for tensor in node.inputs] != [before] for before, node in chain)
 
 
@@ -107,14 +106,14 @@ def _in_range(layers: list[Any], layer_range: Sequence[str] | None) -> list[Any]
     return layers[min(*matches[0], *matches[1]) : max(*matches[0], *matches[1]) + 1]
 
 
-def _results(model: Model) -> dict[int, list[Any]]:
+def _results(model: Network) -> dict[int, list[Any]]:
     """What each call of each layer gives, by the layer's `id`."""
     results: dict[int, list[Any]] = {}
-    if model._graph:
-        for node in model._graph.nodes:
+    if model.layer_graph:
+        for node in model.layer_graph.nodes:
             results.setdefault(id(node.operation), []).append(node.outputs)
         return results
-    shapes = (model._build_shapes or {}).get("input_shape")
+    shapes = model.built_input_shape
     if shapes is not None:
         any_batch = _tree.map_structure(lambda shape: (None, *shape[1:]), shapes, _tree.is_shape)
         with tracing() as scope:
@@ -124,12 +123,12 @@ def _results(model: Model) -> dict[int, list[Any]]:
 
 
 def layer_rows(
-    model: Model, layers: list[Any], expand_nested: bool, indent: str = ""
+    model: Network, layers: list[Any], expand_nested: bool, indent: str = ""
 ) -> Iterator[dict[str, str]]:
     """The facts about each of `layers`, as text under the headers of the table."""
     results = _results(model)
     sources: dict[Any, list[str]] = {}
-    for node in model._graph.nodes if model._graph else ():
+    for node in model.layer_graph.nodes if model.layer_graph else ():
         sources.setdefault(node.operation, []).extend(tensor.name for tensor in node.inputs)
     for layer in layers:
         is_layer = isinstance(layer, Layer)
@@ -145,5 +144,5 @@ def layer_rows(
             "Connected to": ", ".join(sources.get(layer, [])) or "-",
             "Trainable": "-" if not weights else "Y" if layer.trainable else "N",
         }
-        if expand_nested and isinstance(layer, Model):
+        if expand_nested and isinstance(layer, Network):
             yield from layer_rows(layer, listed_operations(layer), True, f"  {indent or '└ '}")

@@ -9,8 +9,8 @@ from cnnkit import _sharing, _tree
 from cnnkit._configurable import constructor_arguments, parameter_names
 from cnnkit.layers.input_layer import InputLayer
 from cnnkit.layers.layer import COMMON_KEYS, Layer
-from cnnkit.models import op_config
-from cnnkit.models.graph import Graph
+from cnnkit.network import op_config
+from cnnkit.network.graph import Graph
 from cnnkit.ops.operation import Node, is_graph_tensor
 from cnnkit.ops.scope import not_tracing
 from cnnkit.serialization import (
@@ -75,9 +75,14 @@ def read_layer(entry: Mapping[str, Any]) -> Any:
     return layer
 
 
+def graph_of(operation: object) -> Graph | None:
+    """The graph of a model that has one. Other layers, and ops, have none."""
+    return getattr(operation, "layer_graph", None)
+
+
 def _own_calls(operation: Any) -> int:
     """Keras counts a nested Functional model's own graph as its call 0, in `output_layers` only."""
-    return int(bool(getattr(operation, "_graph", None)) and not hasattr(operation, "_stack"))
+    return int(bool(graph_of(operation)) and not operation.is_sequential)
 
 
 def write(graph: Graph) -> dict[str, Any]:

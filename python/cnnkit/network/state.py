@@ -1,10 +1,12 @@
-"""What a model remembers of its training, apart from weights and the optimizer."""
+"""What a model remembers of its training, apart from weights and optimizers."""
 
+import threading
 from collections.abc import Mapping
 from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from cnnkit._arguments import check_integer
+from cnnkit._locks import new_lock
 from cnnkit._seeds import draw_seed
 
 
@@ -43,3 +45,17 @@ class TrainingState:
         self.columns = {key: list(names) for key, names in config["columns"].items()}
         self.multi_label[:] = config["multi_label"]
         vars(self).update(checked)
+
+
+class FitState:
+    """The training that is going on, as other threads and callbacks must know it."""
+
+    def __init__(self) -> None:
+        #: Held by the thread that trains the model.
+        self.lock = new_lock()
+        #: The thread that is in `fit`.
+        self.thread: threading.Thread | None = None
+        #: Those of that `fit`, which runs them in the order of this list.
+        self.callbacks: list[Any] = []
+        #: A callback that restores a backup moves it.
+        self.first_epoch = 0

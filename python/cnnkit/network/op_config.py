@@ -10,6 +10,7 @@ from typing import Any
 import numpy as np
 
 from cnnkit import _tree, ops
+from cnnkit._dtypes import dtype_name
 from cnnkit.ops.indexing import key_items
 from cnnkit.ops.operation import OPERATIONS, Node, Operation
 from cnnkit.ops.tensor import Tensor
@@ -77,7 +78,7 @@ def _for_keras(node: Node) -> _Call:
     """The same call, in a spelling that means the same to Keras and survives JSON."""
     call = _Call(node.operation.function, list(node.args), dict(node.operation.options))
     if call.options.get("dtype") is not None:
-        call.options["dtype"] = np.dtype(call.options["dtype"]).name
+        call.options["dtype"] = dtype_name(call.options["dtype"])
     if call.function in _SPELLINGS:
         return _SPELLINGS[call.function](call)
     # The operands of these two are shapes.

@@ -1,0 +1,61 @@
+"""What any source of data becomes, and the engine runs in one call."""
+
+import re
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from cnnkit import _core
+from cnnkit.data.lazy_array import Rows
+from cnnkit.data.structure import leaves
+
+
+class Batch(NamedTuple):
+    """Rows in host memory, for one step or many. Only the last step of a pass may be short.
+
+    Attributes:
+        x: A NumPy array, or lists, tuples and dicts of them, as the caller gave them.
+        y: The same, or None.
+        sample_weight: The same, or None.
+        batch_size: The rows of each step.
+        order: The rows of the arrays to visit, perhaps not all of them. None is all, in order.
+        source_rows: The caller's number for each row of the arrays, if they are part of a file.
+        is_share: Whether the arrays hold only the rows that this rank computes.
+        cache: Lets a GPU keep the arrays, if every pass gives these same ones.
+    """
+
+    x: Any
+    y: Any
+    sample_weight: Any
+    batch_size: int
+    order: Rows | None = None
+    source_rows: Rows | None = None
+    is_share: bool = False
+    cache: _core.ArrayCache | None = None
+
+    @property
+    def rows(self) -> int:
+        """The number of rows to visit."""
+        if self.order is not None:
+            return len(self.order)
+        return len(self.x if type(self.x) is np.ndarray else leaves(self.x)[0])
+
+    @property
+    def steps(self) -> int:
+        """The number of batches. An empty one counts, as it does in its source's length."""
+        return -(-self.rows // self.batch_size) or 1
+
+    def batches(self, start: int, stop: int | None = None) -> "Batch":
+        """Returns the batches from `start` up to `stop`, without copying the arrays."""
+        rows = range(self.rows)[start * self.batch_size : stop and stop * self.batch_size]
+        if len(rows) == self.rows:
+            return self
+        if self.order is None:
+            return self._replace(order=np.arange(rows.start, rows.stop))
+        return self._replace(order=self.order[rows.start : rows.stop])
+
+    def renumber(self, error: ValueError) -> None:
+        """Has an error of the engine's that names a row of these arrays name the caller's row."""
+        found = re.match(r"row (\d+)", str(error))
+        if found and self.source_rows is not None:
+            error.args = (f"row {self.source_rows[int(found[1])]}{str(error)[found.end() :]}",)

@@ -1,0 +1,305 @@
+"""What a model is before it is trained or saved: its layers, inputs and outputs."""
+
+from collections import Counter
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cnnkit import _tree, ops
+from cnnkit._arguments import suggestion
+from cnnkit._configurable import parameter_names
+from cnnkit._warnings import warn
+from cnnkit.data.structure import check_order, is_nested_like, only_needed
+from cnnkit.layers import calling
+from cnnkit.layers.input_layer import Input
+from cnnkit.layers.layer import Layer
+from cnnkit.metrics import Metric
+from cnnkit.network.graph import Graph
+from cnnkit.network.state import FitState, TrainingState
+from cnnkit.network.trace import Trace
+from cnnkit.ops.operation import is_graph_tensor
+from cnnkit.ops.scope import not_tracing, tracing
+from cnnkit.ops.tensor import Tensor, to_tensor
+from cnnkit.optimizers import Optimizer
+
+
+class Network(Layer):
+    """The base of `Model`, by which training, saving, export and callbacks know one.
+
+    The names of its parts are long, so that those of a subclass's attributes do not meet them.
+    """
+
+    #: What the model runs. A subclassed model has none, nor has a Sequential that is not built.
+    layer_graph: Graph | None = None
+    is_sequential = False
+    #: For a subclassed model, a record of its calls that gives its layers an `output`.
+    _exposed: Graph | None = None
+    #: The nests that a subclassed model last took and gave. Only their form matters.
+    _input_nest: Any = None
+    _output_nest: Any = None
+
+    # `Model` defines these, and the packages between the two call them.
+    get_compile_config: Callable[..., dict[str, Any]]
+    compile_from_config: Callable[..., None]
+    save: Callable[..., None]
+    save_weights: Callable[..., None]
+    to_json: Callable[..., str]
+
+    def __init__(self, inputs: Any = None, outputs: Any = None, **kwargs: Any) -> None:
+        super().__init__(**kwargs)
+        self.optimizer: Any = None
+        self.training_state = TrainingState()
+        self.fit_state = FitState()
+        #: A callback sets one of these to end a run after the current batch.
+        self.stop_training = self.stop_evaluating = self.stop_predicting = False
+        self._warned_of: set[str] = set()
+        if inputs is not None or outputs is not None:
+            with not_tracing():
+                self.layer_graph = Graph.between(inputs, outputs)
+            self._finish_build({"input_shape": None})
+
+    def _is_structure(self, name: str, value: Any) -> bool:
+        # `fit` sets attributes too, such as `history`, and its own programs must outlive that.
+        if name in ("stop_training", "stop_evaluating", "stop_predicting"):
+            return False
+        is_part = isinstance(value, Layer | Tensor) or name == "activity_regularizer"
+        return is_part or (super()._is_structure(name, value) and isinstance(value, int | float))
+
+    def warn_once(self, subject: str, text: str) -> None:
+        """Warns, unless this model has already warned of the subject."""
+        if subject not in self._warned_of:
+            self._warned_of.add(subject)
+            warn(text)
+
+    @property
+    def compiled(self) -> bool:
+        """Whether `compile` has been called."""
+        return False
+
+    @property
+    def metrics(self) -> list[Metric]:
+        """The metrics that attributes hold, here and in the layers inside, but not in models."""
+        found, waiting = dict[Metric, None](), [self]
+        seen = {self}
+        for layer in waiting:
+            found.update(dict.fromkeys(layer._held(Metric)))
+            inner = [each for each in layer._sublayers() if each not in seen]
+            seen.update(inner)
+            waiting += [each for each in inner if not isinstance(each, Network)]
+        return list(found)
+
+    def held_optimizers(self) -> dict[str, Optimizer]:
+        """The optimizers in attributes, by name. One in a list or dict is "name/key"."""
+        names: dict[Optimizer, str] = {}
+
+        def search(name: str, item: Any) -> None:
+            if isinstance(item, Optimizer):
+                names.setdefault(item, name)
+            elif isinstance(item, list | tuple | dict):
+                for key, each in item.items() if isinstance(item, dict) else enumerate(item):
+                    search(f"{name}/{key}", each)
+
+        for name, value in vars(self).items():
+            if name not in self._untracked:
+                search(name, value)
+        return {name: optimizer for optimizer, name in names.items()}
+
+    def _rounds_products(self) -> bool:
+        # A Functional config holds no policy for the ops that stand between its layers.
+        return self.layer_graph is None and super()._rounds_products()
+
+    def _sublayers(self) -> list[Any]:
+        held = super()._sublayers()
+        return list(dict.fromkeys(self.layer_graph.layers + held)) if self.layer_graph else held
+
+    @property
+    def layers(self) -> list[Any]:
+        """The layers directly inside this model."""
+        return self._sublayers()
+
+    def get_layer(self, name: str | None = None, index: int | None = None) -> Any:
+        """The layer with this name, or at this index of `layers`."""
+        layers = self.layers
+        if (name is None) == (index is None):
+            raise ValueError("`get_layer` needs exactly one of `name` and `index`.")
+        if index is not None:
+            if not -len(layers) <= index < len(layers):
+                raise ValueError(f"{self.name!r} has {len(layers)} layers, but `index` is {index}.")
+            return layers[index]
+        by_name = {layer.name: layer for layer in layers}
+        if name not in by_name:
+            raise ValueError(
+                f"{self.name!r} has no layer {name!r}.{suggestion(str(name), by_name)} "
+                f"Its layers are {list(by_name)}."
+            )
+        return by_name[name]
+
+    def call(self, inputs: Any, training: bool | None = None) -> Any:
+        """Runs the graph. A subclassed model overrides this."""
+        if self.layer_graph is None:
+            return super().call(inputs)
+        given = zip(self.flatten_inputs(inputs), self.layer_graph.inputs, strict=True)
+        return _unwrapped(self.layer_graph.run([_fitted(*pair) for pair in given]))
+
+    def flatten_inputs(self, inputs: Any) -> list[Any]:
+        """The leaves of an array, list or dict of inputs, in the order that `trace_call` takes."""
+        if self.layer_graph is None:
+            self._input_nest = _tree.map_structure(lambda _: 0, inputs, _tree.is_numbers)
+            return _tree.flatten(inputs, _tree.is_numbers)
+        if type(inputs) is np.ndarray and len(self.layer_graph.inputs) == 1:
+            return [inputs]
+        names, declared = self.input_names, self.layer_graph.input_nest
+        inputs = only_needed(inputs, declared, names)
+        check_order(inputs, declared, f"The input of {self.name!r}")
+        if isinstance(inputs, Mapping) and not is_nested_like(inputs, declared):
+            if set(inputs) != set(names):
+                keys = list(declared) if isinstance(declared, dict) else names
+                raise ValueError(f"{self.name!r} has the inputs {keys}, but got {list(inputs)}.")
+            return [inputs[name] for name in names]
+        flat = _tree.flatten(inputs, _tree.is_numbers)
+        if len(flat) != len(names):
+            raise ValueError(
+                f"{self.name!r} takes {len(names)} input(s), {names}, but got {len(flat)}."
+            )
+        return flat
+
+    def trace_call(self, inputs: Sequence[Tensor], training: bool | None) -> Trace:
+        """Runs every `call` on new tensors, building the model first if need be."""
+        nest = self.layer_graph.input_nest if self.layer_graph else self._input_nest
+        if nest is None or len(_tree.flatten(nest)) != len(inputs):
+            nest = 0 if len(inputs) == 1 else [0] * len(inputs)
+        with tracing(training) as scope:
+            outputs = self(_tree.pack_as(nest, inputs))
+            flat = [to_tensor(each) for each in _tree.flatten(outputs)]
+            losses = [penalty for _, penalty in scope.penalties] + self._weight_penalties()
+        self._input_nest = _tree.map_structure(lambda _: 0, nest)
+        self._output_nest = _tree.map_structure(lambda _: 0, outputs)
+        if self._exposed and len(self._exposed.inputs) == len(inputs):
+            for exposed, tensor in zip(self._exposed.inputs, inputs, strict=True):
+                scope.results[id(exposed)] = [tensor]
+        return Trace(flat, losses, scope)
+
+    def pack_outputs(self, flat: Sequence[Any]) -> Any:
+        """Flat outputs in the model's own form. As in Keras, a list of one is unwrapped."""
+        nest = self._output_nest
+        if nest is None and self.layer_graph:
+            nest = self.layer_graph.output_nest
+        return _unwrapped(_tree.pack_as(nest, flat))
+
+    @property
+    def input_names(self) -> list[str]:
+        """The name of each input: its key in a dict, else that of its `Input`."""
+        return _names(
+            self.layer_graph.input_nest if self.layer_graph else self._input_nest, "input"
+        )
+
+    @property
+    def output_names(self) -> list[str]:
+        """The name of each output: its key in a dict, else that of the layer that gives it."""
+        return _names(self.declared_outputs, "output")
+
+    def _expose_graph(self) -> None:
+        shapes = self.built_input_shape
+        if self.layer_graph or self._exposed or shapes is None:
+            return
+        inputs = _tree.map_structure(lambda shape: Input(shape[1:]), shapes, _tree.is_shape)
+        takes_mode = "training" in parameter_names(type(self).call)
+        self._exposing = True
+        try:
+            with not_tracing():
+                outputs = self.call(inputs, **({"training": None} if takes_mode else {}))
+        finally:
+            self._exposing = False
+        self._exposed = Graph(inputs, outputs)
+
+    def _shown_graph(self) -> Graph:
+        self._expose_graph()
+        graph = self.layer_graph or self._exposed
+        if graph is None:
+            raise AttributeError(
+                f"{self.name!r} has no inputs or outputs until it is built. Give it an Input, or "
+                "call it, its `build` or its `fit`."
+            )
+        return graph
+
+    @property
+    def inputs(self) -> list[Tensor]:
+        """The input tensors, flat."""
+        return list(self._shown_graph().inputs)
+
+    @property
+    def outputs(self) -> list[Tensor]:
+        """The output tensors, flat."""
+        return list(self._shown_graph().outputs)
+
+    @property
+    def input(self) -> Any:
+        """The input tensor, or their list or dict."""
+        return _unwrapped(self._shown_graph().input_nest)
+
+    @property
+    def output(self) -> Any:
+        """The output tensor, or their list or dict."""
+        return _unwrapped(self._shown_graph().output_nest)
+
+    @property
+    def input_shape(self) -> Any:
+        """The shape of `input`."""
+        return calling.shapes_of(self.input)
+
+    @property
+    def output_shape(self) -> Any:
+        """The shape of `output`."""
+        return calling.shapes_of(self.output)
+
+    @property
+    def built_input_shape(self) -> Any:
+        """The shapes of the inputs that built a subclassed or Sequential model, or None."""
+        return (self._build_shapes or {}).get("input_shape")
+
+    @property
+    def declared_outputs(self) -> Any:
+        """A nest in the form of the outputs. A subclassed model has none until it is traced."""
+        return self.layer_graph.output_nest if self.layer_graph else self._output_nest
+
+    @property
+    def was_given_its_graph(self) -> bool:
+        """False for a subclass that makes its own layers, and is rebuilt by making it again."""
+        return any(map(is_graph_tensor, _tree.flatten(self._constructor_call)))
+
+
+def _unwrapped(nest: Any) -> Any:
+    return nest[0] if isinstance(nest, list | tuple) and len(nest) == 1 else nest
+
+
+def _names(nest: Any, stem: str) -> list[str]:
+    flat = _tree.flatten(nest)
+    if isinstance(nest, dict) and len(nest) == len(flat):
+        return sorted(nest)
+    names = [getattr(leaf, "name", f"{stem}_{place}") for place, leaf in enumerate(flat, start=1)]
+    # One layer may give several outputs.
+    seen: Counter[str] = Counter()
+    for place, name in enumerate(names):
+        names[place] = f"{name}_{seen[name]}" if seen[name] else name
+        seen[name] += 1
+    return names
+
+
+def _fitted(given: Any, declared: Any) -> Any:
+    """A model's input, checked. As in Keras, a last axis of extent 1 is added or dropped."""
+    tensor, shape = to_tensor(given), declared.shape
+    if tensor.ndim == len(shape) + 1 and tensor.shape[-1] == 1:
+        tensor = ops.squeeze(tensor, -1)
+    elif tensor.ndim == len(shape) - 1 and shape[-1] == 1:
+        tensor = ops.expand_dims(tensor, -1)
+    if tensor.ndim != len(shape) or any(
+        None not in extents and extents[0] != extents[1]
+        for extents in zip(tensor.shape[1:], shape[1:], strict=True)
+    ):
+        is_one_sample = tensor.ndim == len(shape) - 1 and given.shape[1:] == shape[2:]
+        hint = " For a single sample, add the batch axis: `x[None]`." if is_one_sample else ""
+        raise ValueError(
+            f"Input {declared.name!r} expects shape {shape}, but got {given.shape}.{hint}"
+        )
+    return tensor
