@@ -3,9 +3,9 @@
 import importlib
 from typing import TYPE_CHECKING, Any
 
+from cnnkit import _wiring
 from cnnkit._import_hook import import_after
-
-__version__ = "0.2.0"
+from cnnkit._version import __version__ as __version__
 
 if TYPE_CHECKING:
     from cnnkit.initializers import Initializer as Initializer
@@ -63,12 +63,20 @@ __all__ = [*_SUBMODULES, *_HOME_OF]
 import_after("threadpoolctl", "cnnkit._threadpoolctl")
 
 
-def __getattr__(name: str) -> Any:
+def _part(name: str) -> Any:
     # Each part loads on first use, which keeps `import cnnkit` quick.
+    return importlib.import_module(f"cnnkit.{name}")
+
+
+_wiring.family = _part
+_wiring.reduce_layer = lambda layer: _part("saving.pickling").reduce(layer)
+
+
+def __getattr__(name: str) -> Any:
     if name in _SUBMODULES:
-        return importlib.import_module(f"cnnkit.{name}")
+        return _part(name)
     if name in _HOME_OF:
-        return getattr(importlib.import_module(f"cnnkit.{_HOME_OF[name]}"), name)
+        return getattr(_part(_HOME_OF[name]), name)
     raise AttributeError(f"module 'cnnkit' has no attribute {name!r}")
 
 

@@ -4,15 +4,15 @@ import platform
 
 import numpy as np
 
-import cnnkit
 from cnnkit import _core, config
+from cnnkit._version import __version__
 
 
 def main() -> None:
     """Prints the versions, and what the engine runs on."""
     devices = ["cpu", *(f"cuda:{number}" for number in range(config.gpu_count()))]
     facts = {
-        "cnnkit": cnnkit.__version__,
+        "cnnkit": __version__,
         "Python": platform.python_version(),
         "NumPy": np.__version__,
         "Platform": platform.platform(),

@@ -1,10 +1,10 @@
 """The classes and functions of cnnkit's that a config may name."""
 
 import functools
-import importlib
 import inspect
 from typing import Any, NoReturn
 
+from cnnkit import _wiring
 from cnnkit._arguments import suggestion
 from cnnkit._naming import snake_case
 
@@ -26,7 +26,7 @@ FUNCTION_FAMILIES = ("activations", "losses", "metrics", "ops")
 
 @functools.cache
 def _members(family: str) -> dict[str, Any]:
-    module = importlib.import_module(f"cnnkit.{family}")
+    module = _wiring.family(family)
     found: dict[str, Any] = {}
     for name in module.__all__:
         member = getattr(module, name)

@@ -4,8 +4,8 @@ import os
 
 import threadpoolctl
 
-import cnnkit
 from cnnkit import _core
+from cnnkit._version import __version__
 
 # Before 3.2, threadpoolctl could not be told of other libraries.
 if hasattr(threadpoolctl, "register"):
@@ -24,6 +24,6 @@ if hasattr(threadpoolctl, "register"):
             _core.limit_threads(num_threads)
 
         def get_version(self) -> str:
-            return cnnkit.__version__
+            return __version__
 
     threadpoolctl.register(_Controller)

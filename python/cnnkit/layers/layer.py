@@ -6,7 +6,7 @@ import math
 from collections.abc import Mapping, MutableMapping
 from typing import Any
 
-from cnnkit import _tree, activations, mixed_precision, ops, regularizers
+from cnnkit import _tree, _wiring, activations, mixed_precision, ops, regularizers
 from cnnkit._configurable import Configurable, constructor_arguments, parameter_names
 from cnnkit._naming import unique_name
 from cnnkit.data.frames import in_known_order
@@ -369,9 +369,7 @@ class Layer(Container, Configurable):
             weight.assign(store[str(index)])
 
     def __reduce__(self) -> Any:
-        from cnnkit.saving import pickling
-
-        return pickling.reduce(self)
+        return _wiring.reduce_layer(self)
 
     def __repr__(self) -> str:
         return f"<{type(self).__name__} name={self.name}, built={self.built}>"

@@ -4,11 +4,11 @@ from typing import Any
 
 from cnnkit import ops
 from cnnkit._arguments import check_choice, check_integer, check_number
+from cnnkit._aspect_ratio import centred_box, check_one_way
 from cnnkit.config import resolve_data_format
 from cnnkit.layers.layer import Layer
 from cnnkit.ops.tensor import Tensor, apply
 from cnnkit.ops.windows import in_channels_last
-from cnnkit.utils.aspect_ratio import centred_box, check_one_way
 
 INTERPOLATIONS = ("bilinear", "nearest")
 

@@ -16,8 +16,8 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-import cnnkit
 from cnnkit import _tree
+from cnnkit._version import __version__
 from cnnkit.saving import hdf5, members, shared_layers, versions
 
 #: Raised when an older cnnkit could no longer read a new file correctly.
@@ -141,7 +141,7 @@ def _number(item: Any) -> Any:
 
 
 def _encode_state(contents: Contents) -> str:
-    head = {"format_version": FORMAT_VERSION, "cnnkit_version": cnnkit.__version__}
+    head = {"format_version": FORMAT_VERSION, "cnnkit_version": __version__}
     return _encode(head | (contents.state or {}) | {"assets": list(contents.assets)})
 
 
@@ -252,7 +252,7 @@ def _decode_state(text: str | bytes) -> dict[str, Any]:
     if state["format_version"] > FORMAT_VERSION:
         raise ValueError(
             f"It has format version {state['format_version']}, from cnnkit "
-            f"{state.get('cnnkit_version')}, but this cnnkit ({cnnkit.__version__}) reads up to "
+            f"{state.get('cnnkit_version')}, but this cnnkit ({__version__}) reads up to "
             f"version {FORMAT_VERSION}. Upgrade cnnkit."
         )
     return dict(state)

@@ -11,13 +11,13 @@ from numpy.typing import NDArray
 
 from cnnkit import _core, _ranks
 from cnnkit._arguments import check_choice, check_integer, to_tuple
+from cnnkit._aspect_ratio import check_one_way
 from cnnkit._warnings import warn
 from cnnkit.config import resolve_data_format
 from cnnkit.data.prefetch import map_ahead
 from cnnkit.data.reshuffling import Reshuffler
 from cnnkit.data.streams import Stream
 from cnnkit.ops.tensor import Array
-from cnnkit.utils.aspect_ratio import check_one_way
 from cnnkit.utils.image_reader import ImageReader
 
 _JPEG_EXTENSIONS = (".jpg", ".jpeg", ".jpe", ".jfif")

@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnnkit._arguments import check_choice
+from cnnkit._aspect_ratio import centred_box
 from cnnkit._extras import require
 from cnnkit._locks import new_lock
-from cnnkit.utils.aspect_ratio import centred_box
 from cnnkit.utils.image_decoding import CHANNELS, decode, pixels_of
 from cnnkit.utils.images import pillow_box
 

@@ -8,10 +8,10 @@ import numpy as np
 from numpy.typing import ArrayLike, DTypeLike, NDArray
 
 from cnnkit._arguments import check_choice
+from cnnkit._aspect_ratio import centred_box
 from cnnkit._extras import require
 from cnnkit._warnings import warn
 from cnnkit.config import resolve_data_format
-from cnnkit.utils.aspect_ratio import centred_box
 from cnnkit.utils.image_decoding import CHANNELS, ImageFile, decode, pixels_of
 
 if TYPE_CHECKING:

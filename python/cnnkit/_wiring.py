@@ -1,0 +1,10 @@
+"""The two things that lower modules need from upper ones. The package's `__init__` sets them."""
+
+from collections.abc import Callable
+from types import ModuleType
+from typing import Any
+
+#: Gives the public module, such as "layers", in which a config's names are looked up.
+family: Callable[[str], ModuleType]
+#: Gives the result of a layer's `__reduce__`, which holds a whole model file.
+reduce_layer: Callable[[Any], tuple[Any, ...]]
