@@ -7,6 +7,8 @@ from typing import Any
 
 import numpy as np
 
+from cnnkit._dtypes import is_float, standardize_dtype
+
 
 def suggestion(name: str, known: Iterable[str]) -> str:
     """A sentence that offers the closest known name, or nothing."""
@@ -76,8 +78,9 @@ def to_axes(axes: Any, rank: int) -> list[int]:
 
 
 def check_float32(dtype: Any) -> None:
-    """Refuses any dtype, or Keras dtype policy, but the one that the engine computes in."""
+    """Refuses any dtype, or Keras dtype policy, but those of floats, all computed in float32."""
     if isinstance(dtype, dict):
         dtype = dtype.get("config", {}).get("name", dtype)
-    if dtype is not None and dtype != "float32" and dtype is not np.float32:
-        raise ValueError(f"`dtype` must be 'float32', which cnnkit computes in, but got {dtype!r}.")
+    name = getattr(dtype, "name", dtype)
+    if not is_float(standardize_dtype(name.removeprefix("mixed_") if type(name) is str else name)):
+        raise ValueError(f"`dtype` must be a float type, but got {dtype!r}.")

@@ -115,10 +115,10 @@ def set_epsilon(value: float) -> None:
 
 
 def floatx() -> str:
-    """The dtype of every tensor and weight."""
+    """The dtype in which floats are computed."""
     return "float32"
 
 
 def set_floatx(value: str) -> None:
-    """Accepts only "float32"."""
+    """Accepts any float type, and changes nothing: all are computed in float32."""
     check_float32(value)

@@ -5,13 +5,14 @@ from typing import Any
 from cnnkit import config, ops
 from cnnkit._arguments import check_number
 from cnnkit._configurable import Configurable
+from cnnkit.ops.tensor import Tensor
 from cnnkit.serialization import CustomObjects, resolve, serialize_keras_object
 
 
 class Constraint(Configurable):
     """The base of constraints. A subclass defines `__call__` in `ops`."""
 
-    def __call__(self, w: Any) -> Any:
+    def __call__(self, w: Tensor) -> Tensor:
         """The allowed values that take the place of w."""
         raise NotImplementedError(f"{type(self).__name__} must define `__call__(w)`.")
 
@@ -19,7 +20,7 @@ class Constraint(Configurable):
 class NonNeg(Constraint):
     """Sets negative elements to 0."""
 
-    def __call__(self, w: Any) -> Any:
+    def __call__(self, w: Tensor) -> Tensor:
         return ops.relu(w)
 
 
@@ -34,7 +35,7 @@ class MinMaxNorm(Constraint):
         self.rate = check_number(rate, "rate", 0, 1)
         self.axis = axis
 
-    def __call__(self, w: Any) -> Any:
+    def __call__(self, w: Tensor) -> Tensor:
         norms = ops.norm(w, axis=self.axis, keepdims=True)
         allowed = ops.clip(norms, self.min_value, self.max_value)
         if self.rate < 1:

@@ -8,10 +8,12 @@ from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cnnkit import _core
 from cnnkit._arguments import check_choice, check_float32, check_number, check_seed
 from cnnkit._configurable import Configurable
+from cnnkit._dtypes import numpy_dtype, standardize_dtype
 from cnnkit._seeds import draw_seed
 from cnnkit.serialization import CustomObjects, resolve, serialize_keras_object
 
@@ -19,26 +21,25 @@ from cnnkit.serialization import CustomObjects, resolve, serialize_keras_object
 class Initializer(Configurable):
     """The base of initializers. A subclass defines `__call__(shape, dtype=None)`."""
 
-    def __call__(self, shape: Sequence[int], dtype: Any = None) -> Any:
+    def __call__(self, shape: Sequence[int], dtype: Any = None) -> NDArray[Any]:
         """An array of this shape."""
-        check_float32(dtype)
-        return self._values(tuple(shape))
+        return np.asarray(self._values(tuple(shape)), numpy_dtype(standardize_dtype(dtype)))
 
-    def _values(self, shape: tuple[int, ...]) -> Any:
+    def _values(self, shape: tuple[int, ...]) -> NDArray[Any]:
         raise NotImplementedError(f"{type(self).__name__} must define `__call__(shape, dtype)`.")
 
 
 class Zeros(Initializer):
     """All 0."""
 
-    def _values(self, shape: tuple[int, ...]) -> Any:
+    def _values(self, shape: tuple[int, ...]) -> NDArray[Any]:
         return np.zeros(shape, np.float32)
 
 
 class Ones(Initializer):
     """All 1."""
 
-    def _values(self, shape: tuple[int, ...]) -> Any:
+    def _values(self, shape: tuple[int, ...]) -> NDArray[Any]:
         return np.ones(shape, np.float32)
 
 
@@ -48,8 +49,8 @@ class Constant(Initializer):
     def __init__(self, value: Any = 0.0) -> None:
         self.value = value
 
-    def _values(self, shape: tuple[int, ...]) -> Any:
-        return np.full(shape, self.value, np.float32)
+    def _values(self, shape: tuple[int, ...]) -> NDArray[Any]:
+        return np.full(shape, self.value)
 
 
 class Identity(Initializer):
@@ -58,7 +59,7 @@ class Identity(Initializer):
     def __init__(self, gain: float = 1.0) -> None:
         self.gain = check_number(gain, "gain")
 
-    def _values(self, shape: tuple[int, ...]) -> Any:
+    def _values(self, shape: tuple[int, ...]) -> NDArray[Any]:
         if len(shape) != 2:
             raise ValueError(f"Identity needs a shape with 2 axes, but got {shape}.")
         return self.gain * np.eye(shape[0], shape[1], dtype=np.float32)
@@ -67,6 +68,10 @@ class Identity(Initializer):
 class _Random(Initializer):
     def __init__(self, seed: int | None = None) -> None:
         self.seed = check_seed(seed)
+
+    def __call__(self, shape: Sequence[int], dtype: Any = None) -> NDArray[Any]:
+        check_float32(dtype)
+        return super().__call__(shape, dtype)
 
     def _next_seed(self) -> int:
         return draw_seed() if self.seed is None else self.seed % 2**32
@@ -80,7 +85,7 @@ class RandomUniform(_Random):
         self.minval = check_number(minval, "minval")
         self.maxval = check_number(maxval, "maxval", low=minval)
 
-    def _values(self, shape: tuple[int, ...]) -> Any:
+    def _values(self, shape: tuple[int, ...]) -> NDArray[Any]:
         return _core.random_uniform(shape, self.minval, self.maxval, self._next_seed())
 
 
@@ -94,7 +99,7 @@ class RandomNormal(_Random):
         self.mean = check_number(mean, "mean")
         self.stddev = check_number(stddev, "stddev", low=0)
 
-    def _values(self, shape: tuple[int, ...]) -> Any:
+    def _values(self, shape: tuple[int, ...]) -> NDArray[Any]:
         return _core.random_normal(
             shape, self.mean, self.stddev, self._truncated, self._next_seed()
         )
@@ -113,7 +118,7 @@ class Orthogonal(_Random):
         super().__init__(seed)
         self.gain = check_number(gain, "gain")
 
-    def _values(self, shape: tuple[int, ...]) -> Any:
+    def _values(self, shape: tuple[int, ...]) -> NDArray[Any]:
         return _core.orthogonal(shape, self.gain, self._next_seed())
 
 
@@ -143,7 +148,7 @@ class VarianceScaling(_Random):
             ("truncated_normal", "untruncated_normal", "uniform"),
         )
 
-    def _values(self, shape: tuple[int, ...]) -> Any:
+    def _values(self, shape: tuple[int, ...]) -> NDArray[Any]:
         seed = self._next_seed()
         return _core.variance_scaling(shape, self.scale, self.mode, self.distribution, seed)
 

@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
+from cnnkit._dtypes import dtype_name
 
 __all__ = [
     "DTypePolicy",
@@ -15,6 +15,8 @@ __all__ = [
     "set_global_policy",
 ]
 
+_NAMES = ("float32", "mixed_bfloat16", "bfloat16", "float16", "mixed_float16", "float64")
+
 
 @dataclass(frozen=True)
 class DTypePolicy:
@@ -23,23 +25,23 @@ class DTypePolicy:
     Args:
         name: "float32", or "mixed_bfloat16", under which a product may round its operands to
             bfloat16 where that is faster. Tensors, weights and sums are float32 under both.
+            "bfloat16" acts as the second, and Keras's other float policies as the first.
     """
 
     name: str
     variable_dtype = "float32"
 
     def __post_init__(self) -> None:
-        if not isinstance(self.name, str) or self.name not in ("float32", "mixed_bfloat16"):
+        if self.name not in _NAMES:
+            names = ", ".join(map(repr, _NAMES))
             raise ValueError(
-                f"A policy or a layer's `dtype` must be 'float32' or 'mixed_bfloat16', but got "
-                f"{self.name!r}. For 16-bit products use 'mixed_bfloat16', which needs no loss "
-                "scaling. For a saved model, build it in Python and use `load_weights`."
+                f"A policy or a layer's `dtype` must be one of {names}, but got {self.name!r}."
             )
 
     @property
     def compute_dtype(self) -> str:
         """The type that a product's operands may be rounded to."""
-        return self.name.removeprefix("mixed_")
+        return "bfloat16" if self.name.endswith("bfloat16") else "float32"
 
     def get_config(self) -> dict[str, Any]:
         """The constructor's arguments, ready for JSON."""
@@ -63,8 +65,8 @@ def get(identifier: Any) -> DTypePolicy:
         return identifier
     if isinstance(identifier, dict):
         identifier = identifier.get("config", {}).get("name", identifier)
-    elif identifier is np.float32 or isinstance(identifier, np.dtype):
-        identifier = np.dtype(identifier).name
+    elif not isinstance(identifier, str):
+        identifier = dtype_name(identifier)
     return DTypePolicy(identifier)
 
 

@@ -6,13 +6,14 @@ from typing import Any
 from cnnkit import ops
 from cnnkit._arguments import check_number
 from cnnkit._configurable import Configurable
+from cnnkit.ops.tensor import Tensor
 from cnnkit.serialization import CustomObjects, resolve, serialize_keras_object
 
 
 class Regularizer(Configurable):
     """The base of regularizers. A subclass defines `__call__` in `ops`."""
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Tensor) -> Tensor:
         """The scalar penalty for x."""
         raise NotImplementedError(f"{type(self).__name__} must define `__call__(x)`.")
 
@@ -24,7 +25,7 @@ class L1L2(Regularizer):
         self.l1 = check_number(l1, "l1", low=0)
         self.l2 = check_number(l2, "l2", low=0)
 
-    def __call__(self, x: Any) -> Any:
+    def __call__(self, x: Tensor) -> Tensor:
         """The scalar penalty for x."""
         pairs = ((self.l1, ops.absolute), (self.l2, ops.square))
         terms = [ops.multiply(ops.sum(size(x)), factor) for factor, size in pairs if factor]

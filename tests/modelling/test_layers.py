@@ -50,7 +50,7 @@ def test_the_default_layout_is_read_when_a_layer_is_made(rng):
         (lambda: layers.Dense(2, activation="rleu"), "Unknown name 'rleu'.*'relu'"),
         (lambda: layers.Dense(2, activaton="relu"), "no argument `activaton`.*'activation'"),
         (lambda: layers.Dense(2, kernel_initializer="he"), "Unknown name 'he'.*initializers"),
-        (lambda: layers.Dense(2, dtype="float64"), "`dtype` must be 'float32'"),
+        (lambda: layers.Dense(2, dtype="int32"), "`dtype` must be one of 'float32'"),
         (lambda: layers.Dense(2, lora_rank=4), "only `lora_rank=None`"),
         (lambda: layers.Dense(2, init="uniform"), "`init`. Use `kernel_initializer`"),
         (lambda: layers.Dense(output_dim=2), "`output_dim`. Use `units`"),

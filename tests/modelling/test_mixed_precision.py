@@ -70,10 +70,17 @@ def test_augmentation_places_pixels_in_float32():
     assert rounding(layers.RandomTranslation(0.1, 0.1, dtype=MIXED)) == [False]
 
 
-@pytest.mark.parametrize("name", ["mixed_float16", "bfloat16", "float64", np.float16, 16])
+@pytest.mark.parametrize("name", ["mixed_float16", "bfloat16", "float64", np.float16])
+def test_other_float_policies_compute_in_float32(name):
+    layer = layers.Dense(2, dtype=name)
+    assert layer(np.ones((1, 3), "float64")).dtype == layer.kernel.dtype == "float32"
+    assert rounding(layers.Dense(2, dtype=name)) == [name == "bfloat16"]
+
+
+@pytest.mark.parametrize("name", ["int32", "float8", 16])
 def test_other_policies_are_refused(name):
     for use in (mixed_precision.set_global_policy, lambda each: layers.Dense(2, dtype=each)):
-        with pytest.raises(ValueError, match="use 'mixed_bfloat16'"):
+        with pytest.raises(ValueError, match="`dtype` must be"):
             use(name)
     assert mixed_precision.global_policy().name == "float32"
 

@@ -9,7 +9,7 @@ from cnnkit._arguments import check_number, to_axes
 from cnnkit.layers.dense import WeightedLayer
 from cnnkit.layers.input_spec import InputSpec, known_extent
 from cnnkit.layers.layer import Layer
-from cnnkit.ops.tensor import Shape
+from cnnkit.ops.tensor import Shape, Tensor
 
 
 class Activation(Layer):
@@ -19,7 +19,7 @@ class Activation(Layer):
         super().__init__(**kwargs)
         self.activation = activations.get(activation)
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         return activations.get(self.activation)(inputs)
 
 
@@ -38,7 +38,7 @@ class ReLU(Layer):
         self.negative_slope = check_number(negative_slope, "negative_slope", low=0)
         self.threshold = check_number(threshold, "threshold", low=0)
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         return activations.relu(inputs, self.negative_slope, self.max_value, self.threshold)
 
 
@@ -52,7 +52,7 @@ class LeakyReLU(Layer):
         super().__init__(**kwargs)
         self.negative_slope = check_number(slope, "negative_slope", low=0)
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         return ops.leaky_relu(inputs, self.negative_slope)
 
 
@@ -88,7 +88,7 @@ class PReLU(WeightedLayer):
         self.alpha = self._add_described("alpha", [extents.get(axis, 1) for axis in axes])
         self.input_spec = InputSpec(ndim=len(input_shape), axes=extents)
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         return ops.leaky_relu(inputs, self.alpha)
 
 
@@ -99,7 +99,7 @@ class ELU(Layer):
         super().__init__(**kwargs)
         self.alpha = check_number(alpha, "alpha")
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         return ops.elu(inputs, self.alpha)
 
 
@@ -110,7 +110,7 @@ class Softmax(Layer):
         super().__init__(**kwargs)
         self.axis = axis
 
-    def call(self, inputs: Any, mask: Any = None) -> Any:
+    def call(self, inputs: Tensor, mask: Tensor | None = None) -> Tensor:
         if mask is None:
             return ops.softmax(inputs, self.axis)
         mask = ops.greater(mask, 0.5)

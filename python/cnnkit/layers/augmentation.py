@@ -25,13 +25,13 @@ class _RandomImageLayer(ImageLayer, RandomLayer):
     def __init__(self, seed: int | None, data_format: str | None, **kwargs: Any) -> None:
         super().__init__(data_format, seed=seed, **kwargs)
 
-    def _distort(self, images: Tensor) -> Any:
+    def _distort(self, images: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def _transform(self, images: Tensor, training: bool) -> Any:
+    def _transform(self, images: Tensor, training: bool) -> Tensor:
         return self._distort(images) if training else images
 
-    def _draw(self, images: Tensor, low: Any, high: Any) -> Any:
+    def _draw(self, images: Tensor, low: Any, high: Any) -> Tensor:
         """For each image, a number between each pair of bounds."""
         low, high = np.atleast_1d(low, high)
         shape = (ops.shape(images)[0], len(low))
@@ -47,7 +47,7 @@ class _RandomWarp(_RandomImageLayer):
         self.interpolation = check_choice(interpolation, "interpolation", INTERPOLATIONS)
         self.fill_value = check_number(fill_value, "fill_value")
 
-    def _resample(self, images: Tensor, maps: Any) -> Any:
+    def _resample(self, images: Tensor, maps: Tensor) -> Tensor:
         options = {"fill_mode": self.fill_mode, "fill_value": self.fill_value}
         return apply("resample", images, maps, interpolation=self.interpolation, **options)
 
@@ -68,7 +68,7 @@ class RandomFlip(_RandomImageLayer):
         super().__init__(seed, data_format, **kwargs)
         self.mode = check_choice(mode, "mode", _FLIPS)
 
-    def _distort(self, images: Tensor) -> Any:
+    def _distort(self, images: Tensor) -> Tensor:
         flipped = ops.round(self._draw(images, (0, 0), _FLIPS[self.mode]))
         maps = _scaling(images, 1 - 2 * flipped)
         return apply("resample", images, maps, interpolation="nearest", fill_mode="nearest")
@@ -109,7 +109,7 @@ class RandomTranslation(_RandomWarp):
             [_range(self.height_factor, "height_factor"), _range(self.width_factor, "width_factor")]
         )
 
-    def _distort(self, images: Tensor) -> Any:
+    def _distort(self, images: Tensor) -> Tensor:
         shifts = self._draw(images, *self._bounds()) * _size(images)
         return self._resample(images, _shifting(-shifts))
 
@@ -137,7 +137,7 @@ class RandomRotation(_RandomWarp):
         self.factor = factor
         _range(factor, "factor")
 
-    def _distort(self, images: Tensor) -> Any:
+    def _distort(self, images: Tensor) -> Tensor:
         angle = self._draw(images, *np.multiply(_range(self.factor, "factor"), math.tau))
         cos, sin = ops.cos(angle), ops.sin(angle)
         return self._resample(images, _about_centre(images, cos, sin, -sin, cos))
@@ -174,7 +174,7 @@ class RandomZoom(_RandomWarp):
             ranges.append(_range(self.width_factor, "width_factor"))
         return 1 + np.transpose(ranges)
 
-    def _distort(self, images: Tensor) -> Any:
+    def _distort(self, images: Tensor) -> Tensor:
         return self._resample(images, _scaling(images, self._draw(images, *self._bounds())))
 
 
@@ -196,7 +196,7 @@ class RandomCrop(_RandomImageLayer):
         super().__init__(seed, data_format, **kwargs)
         self.height, self.width = check_integer(height, "height"), check_integer(width, "width")
 
-    def _transform(self, images: Tensor, training: bool) -> Any:
+    def _transform(self, images: Tensor, training: bool) -> Tensor:
         size = (self.height, self.width)
         slack = np.subtract(fixed_size(images), size)
         if not training or slack.min() < 0:
@@ -218,25 +218,25 @@ def _range(factor: Any, name: str) -> list[float]:
     return sorted(check_number(bound, name, -1, 1) for bound in factor)
 
 
-def _size(images: Tensor) -> Any:
+def _size(images: Tensor) -> Tensor:
     height, width = ops.shape(images)[1:3]
     return height * np.array([1, 0]) + width * np.array([0, 1])
 
 
-def _shifting(offsets: Any) -> Any:
+def _shifting(offsets: Tensor) -> Tensor:
     """Maps that read each pixel from `offsets`, a row and a column for each image, further on."""
     places = np.array([[0, 0, 1, 0, 0, 0], [0, 0, 0, 0, 0, 1]])
     # Whatever the dtype policy: bfloat16 would move a large image by whole pixels.
     return apply("dense", offsets, places, bfloat16=None) + np.array([1, 0, 0, 0, 1, 0])
 
 
-def _scaling(images: Tensor, scales: Any) -> Any:
+def _scaling(images: Tensor, scales: Tensor) -> Tensor:
     """Maps that scale about the centre, by one or two columns of `scales`."""
     rows, columns = scales[:, :1], scales[:, -1:]
     return _about_centre(images, rows, 0 * rows, 0 * rows, columns)
 
 
-def _about_centre(images: Tensor, a: Any, b: Any, c: Any, d: Any) -> Any:
+def _about_centre(images: Tensor, a: Tensor, b: Tensor, c: Tensor, d: Tensor) -> Tensor:
     """Maps that apply the matrix [[a, b], [c, d]] and keep the image's centre in place."""
     row, column = ((extent - 1) / 2 for extent in ops.shape(images)[1:3])
     down, across = row - a * row - b * column, column - c * row - d * column

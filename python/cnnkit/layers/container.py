@@ -1,8 +1,8 @@
 """The part of a layer that holds weights and other layers."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextvars import ContextVar
-from typing import Any
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -10,6 +10,8 @@ from cnnkit import constraints, regularizers
 from cnnkit._arguments import check_float32
 from cnnkit.ops.scope import freezing_changed
 from cnnkit.ops.weight import Weight
+
+Kind = TypeVar("Kind")
 
 #: While a frozen model's own step is traced: the layers and weights that stay frozen even there.
 still_frozen: ContextVar[frozenset[Any] | None] = ContextVar("still_frozen", default=None)
@@ -30,45 +32,18 @@ class Container:
         self.name = name
 
     def _held(self, kind: type) -> list[Any]:
-        """The objects of one kind in attributes, or in lists and dicts there."""
-
-        def search(items: Any) -> Iterator[Any]:
-            for item in items:
-                if isinstance(item, kind):
-                    yield item
-                elif isinstance(item, list | tuple | dict):
-                    yield from search(item.values() if isinstance(item, dict) else item)
-
-        attributes = [value for name, value in vars(self).items() if name not in self._untracked]
-        return [each for each in dict.fromkeys(search(attributes)) if each is not self]
+        return held(self, kind)
 
     def _sublayers(self) -> list[Any]:
-        return self._held(Container)
+        return held(self, Container)
 
     def _flatten_layers(self) -> list[Any]:
-        """This layer and all those inside it, each once, parents first."""
-        found: dict[Any, None] = {}
-        waiting = [self]
-        while waiting:
-            layer = waiting.pop()
-            if layer not in found:
-                found[layer] = None
-                waiting.extend(reversed(layer._sublayers()))
-        return list(found)
+        return all_layers(self)
 
     def _direct_weights(self) -> list[Weight]:
-        """This layer's own weights in Keras's order: those made trainable come first."""
-        known = set(self._own_weights)
-        for weight in self._held(Weight):
-            # A weight that was made as `Variable(...)` belongs to the first layer that holds it.
-            if weight not in known and weight.path == weight.name:
-                self._adopt(weight)
-            elif weight not in known:
-                self._own_weights.append(weight)
-        return sorted(self._own_weights, key=lambda weight: weight not in self._learned)
+        return direct_weights(self)
 
     def _hidden_weights(self) -> list[Weight]:
-        """State that Keras has no weight for, but that copies and cnnkit's files must keep."""
         return []
 
     def _adopt(self, weight: Weight) -> None:
@@ -141,12 +116,12 @@ class Container:
 
     @trainable.setter
     def trainable(self, trainable: bool) -> None:
-        layers = self._flatten_layers()
+        layers = all_layers(self)
         if not trainable:
             for layer in layers:
                 layer._before_freezing(self)
         for layer in layers:
-            layer._direct_weights()
+            direct_weights(layer)
             if layer._trainable != bool(trainable):
                 layer._trainable = bool(trainable)
                 freezing_changed()
@@ -159,8 +134,8 @@ class Container:
     @property
     def weights(self) -> list[Weight]:
         """Every weight of this layer and of those inside it, in Keras's order."""
-        held = (weight for layer in self._flatten_layers() for weight in layer._direct_weights())
-        return list(dict.fromkeys(held))
+        found = (weight for layer in all_layers(self) for weight in direct_weights(layer))
+        return list(dict.fromkeys(found))
 
     @property
     def trainable_weights(self) -> list[Weight]:
@@ -168,7 +143,7 @@ class Container:
         weights, frozen = self.weights, still_frozen.get()
         if frozen is None:
             return [weight for weight in weights if weight.trainable and self._trainable]
-        thawed = (layer for layer in self._flatten_layers() if layer not in frozen)
+        thawed = (layer for layer in all_layers(self) if layer not in frozen)
         learned = {weight for layer in thawed for weight in layer._learned} - frozen
         return [weight for weight in weights if weight in learned and self not in frozen]
 
@@ -202,3 +177,46 @@ class Container:
                 )
         for target, array in zip(targets, arrays, strict=True):
             target.assign(array)
+
+
+def held(layer: Container, kind: type[Kind]) -> list[Kind]:
+    """The objects of one kind in a layer's attributes, or in lists and dicts there."""
+
+    def search(items: Iterable[Any]) -> Iterator[Kind]:
+        for item in items:
+            if isinstance(item, kind):
+                yield item
+            elif isinstance(item, list | tuple | dict):
+                yield from search(item.values() if isinstance(item, dict) else item)
+
+    attributes = [value for name, value in vars(layer).items() if name not in layer._untracked]
+    return [each for each in dict.fromkeys(search(attributes)) if each is not layer]
+
+
+def all_layers(outermost: Container) -> list[Any]:
+    """A layer and all those inside it, each once, parents first."""
+    found: dict[Container, None] = {}
+    waiting = [outermost]
+    while waiting:
+        layer = waiting.pop()
+        if layer not in found:
+            found[layer] = None
+            waiting.extend(reversed(layer._sublayers()))
+    return list(found)
+
+
+def direct_weights(layer: Container) -> list[Weight]:
+    """A layer's own weights in Keras's order: those made trainable come first."""
+    known = set(layer._own_weights)
+    for weight in held(layer, Weight):
+        # A weight that was made as `Variable(...)` belongs to the first layer that holds it.
+        if weight not in known and weight.path == weight.name:
+            layer._adopt(weight)
+        elif weight not in known:
+            layer._own_weights.append(weight)
+    return sorted(layer._own_weights, key=lambda weight: weight not in layer._learned)
+
+
+def hidden_weights(layer: Container) -> list[Weight]:
+    """State that Keras has no weight for, but that copies and cnnkit's files must keep."""
+    return layer._hidden_weights()

@@ -8,7 +8,7 @@ from cnnkit._warnings import warn
 from cnnkit.config import resolve_data_format
 from cnnkit.layers.dense import WeightedLayer
 from cnnkit.layers.input_spec import InputSpec, known_extent
-from cnnkit.ops.tensor import Shape
+from cnnkit.ops.tensor import Shape, Tensor
 from cnnkit.ops.weight import Weight
 from cnnkit.ops.windows import in_channels_last
 
@@ -62,7 +62,7 @@ class BaseConv(WeightedLayer):
         """Makes the kernels for this many input channels, and gives the count of outputs."""
         raise NotImplementedError
 
-    def _convolve(self, x: Any) -> Any:
+    def _convolve(self, x: Tensor) -> Tensor:
         """The convolution of channels-last x."""
         raise NotImplementedError
 
@@ -78,12 +78,12 @@ class BaseConv(WeightedLayer):
                 "as in Keras. For classes, leave the activation out and add `Softmax(axis=1)`."
             )
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         activation = activations.get(self.activation)
         # Next to the convolution it can be fused, but one that has an axis must see the layout.
         is_early = activations.is_elementwise(activation)
 
-        def compute(x: Any) -> Any:
+        def compute(x: Tensor) -> Tensor:
             x = self._convolve(x) if self.bias is None else self._convolve(x) + self.bias
             return activation(x) if is_early else x
 
@@ -140,7 +140,7 @@ class Conv(BaseConv):
         self.kernel = self._add_described("kernel", shape)
         return self.filters
 
-    def _convolve(self, x: Any) -> Any:
+    def _convolve(self, x: Tensor) -> Tensor:
         return ops.conv(x, self.kernel, **self._window)
 
 
@@ -203,7 +203,7 @@ class ConvTranspose(BaseConv):
         self.kernel = self._add_described("kernel", (*self.kernel_size, self.filters, channels))
         return self.filters
 
-    def _convolve(self, x: Any) -> Any:
+    def _convolve(self, x: Tensor) -> Tensor:
         return ops.conv_transpose(
             x, self.kernel, output_padding=self.output_padding, **self._window
         )

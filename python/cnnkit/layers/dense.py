@@ -7,7 +7,7 @@ from cnnkit import activations, constraints, initializers, ops, regularizers
 from cnnkit._arguments import check_integer
 from cnnkit.layers.input_spec import InputSpec, known_extent
 from cnnkit.layers.layer import Layer
-from cnnkit.ops.tensor import Shape
+from cnnkit.ops.tensor import Shape, Tensor
 from cnnkit.ops.weight import Weight
 
 
@@ -70,7 +70,7 @@ class Dense(WeightedLayer):
         self.bias = self._add_described("bias", (self.units,)) if self.use_bias else None
         self.input_spec = InputSpec(min_ndim=2, axes={-1: features})
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         outputs = ops.matmul(inputs, self.kernel)
         if self.bias is not None:
             outputs = outputs + self.bias

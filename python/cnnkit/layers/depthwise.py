@@ -6,6 +6,7 @@ from typing import Any, ClassVar
 from cnnkit import ops
 from cnnkit._arguments import check_integer
 from cnnkit.layers.convolution import BaseConv
+from cnnkit.ops.tensor import Tensor
 
 
 class DepthwiseConv(BaseConv):
@@ -47,7 +48,7 @@ class DepthwiseConv(BaseConv):
         self.kernel = self._add_described("depthwise", shape, "kernel")
         return channels * self.depth_multiplier
 
-    def _convolve(self, x: Any) -> Any:
+    def _convolve(self, x: Tensor) -> Tensor:
         return ops.depthwise_conv(x, self.kernel, **self._window)
 
 
@@ -112,7 +113,7 @@ class SeparableConv(BaseConv):
         self.pointwise_kernel = self._add_described("pointwise", pointwise, "pointwise_kernel")
         return self.filters
 
-    def _convolve(self, x: Any) -> Any:
+    def _convolve(self, x: Tensor) -> Tensor:
         return ops.separable_conv(x, self.depthwise_kernel, self.pointwise_kernel, **self._window)
 
 

@@ -11,7 +11,7 @@ from cnnkit._configurable import Configurable, constructor_arguments, parameter_
 from cnnkit._naming import unique_name
 from cnnkit.data.frames import in_known_order
 from cnnkit.layers import calling, keywords
-from cnnkit.layers.container import Container
+from cnnkit.layers.container import Container, all_layers, direct_weights
 from cnnkit.ops.operation import Node
 from cnnkit.ops.scope import (
     current_scope,
@@ -68,7 +68,7 @@ class Layer(Container, Configurable):
     Args:
         activity_regularizer: A penalty on the outputs, divided by the batch size.
         trainable: Whether `fit` changes the weights.
-        dtype: "float32" or "mixed_bfloat16"; by default `mixed_precision.global_policy()`.
+        dtype: A dtype policy or its name; by default `mixed_precision.global_policy()`.
         name: Unique within a model.
         **kwargs: On the first layer of a Sequential, `input_shape` or `input_dim`.
     """
@@ -112,8 +112,8 @@ class Layer(Container, Configurable):
         if name is not None and (not isinstance(name, str) or "/" in name):
             raise ValueError(f"`name` must be a string without '/', but got {name!r}.")
         kwargs = self._without_neutral_options(kwargs)
-        # All tensors are float32, so there is nothing to cast.
-        kwargs.pop("autocast", None)
+        #: Whether bfloat16 inputs are made float32 before `call`.
+        self.autocast = bool(kwargs.pop("autocast", True))
         self._declared_shape = keywords.pop_batch_shape(kwargs)
         keywords.refuse_unknown(cls.__name__, kwargs, constructor_arguments(cls))
         Container.__init__(self, name or unique_name(cls.__name__), trainable)
@@ -188,7 +188,7 @@ class Layer(Container, Configurable):
         """Takes on the result of `_get_notes`."""
         self._column_orders = tuple([*map(str, names)] for names in notes.get("columns", ()))
 
-    def _forget_weights_but(self, kept: list[Any]) -> None:
+    def _forget_weights_but(self, kept: list[ops.Weight]) -> None:
         """Undoes a `build` that failed, so that another can follow."""
         dropped = set(self._own_weights) - set(kept)
         self._own_weights, self._learned = kept, self._learned - dropped
@@ -229,7 +229,7 @@ class Layer(Container, Configurable):
         ]
 
     def _remember_penalties(self, owners: list["Layer"], penalties: list[Any]) -> None:
-        for layer in self._flatten_layers():
+        for layer in all_layers(self):
             layer._penalties = []
         for owner, penalty in zip(owners, penalties, strict=True):
             owner._penalties.append(penalty)
@@ -237,7 +237,7 @@ class Layer(Container, Configurable):
     @property
     def losses(self) -> list[Any]:
         """The penalties from the last call on arrays, then those on the weights."""
-        layers, scope = self._flatten_layers(), current_scope()
+        layers, scope = all_layers(self), current_scope()
         if scope:
             added = [penalty for owner, penalty in scope.penalties if owner in layers]
         else:
@@ -355,17 +355,17 @@ class Layer(Container, Configurable):
             self.build(**shapes)
         elif shapes is not None:
             self.build(shapes)
-            if not all(layer.built for layer in self._flatten_layers()):
+            if not all(layer.built for layer in all_layers(self)):
                 self._build_by_calling(shapes)
 
     def save_own_variables(self, store: MutableMapping[str, Any]) -> None:
         """Puts this layer's own weights in a file's `store`, as "0", "1" and so on."""
-        for index, weight in enumerate(self._direct_weights()):
+        for index, weight in enumerate(direct_weights(self)):
             store[str(index)] = weight.numpy()
 
     def load_own_variables(self, store: Mapping[str, Any]) -> None:
         """The inverse of `save_own_variables`. Override both to keep other arrays too."""
-        for index, weight in enumerate(self._direct_weights()):
+        for index, weight in enumerate(direct_weights(self)):
             weight.assign(store[str(index)])
 
     def __reduce__(self) -> Any:

@@ -1,6 +1,7 @@
 """Layers that join a list of tensors, and their function forms."""
 
 import functools
+from collections.abc import Sequence
 from typing import Any
 
 from cnnkit import ops
@@ -9,7 +10,7 @@ from cnnkit.layers.layer import Layer
 from cnnkit.ops.tensor import Tensor
 
 
-def _check_list(inputs: Any, unlisted: tuple[Any, ...]) -> list[Any]:
+def _check_list(inputs: Any, unlisted: tuple[Any, ...]) -> list[Tensor]:
     if unlisted or not isinstance(inputs, list | tuple) or not inputs:
         raise ValueError("Expected a list of tensors, as in `layer([a, b])`.")
     if not all(isinstance(each, Tensor) for each in inputs):
@@ -20,10 +21,10 @@ def _check_list(inputs: Any, unlisted: tuple[Any, ...]) -> list[Any]:
 class Merge(Layer):
     """Combines tensors element by element. They broadcast, with their batch axes aligned."""
 
-    def _merge(self, inputs: list[Any]) -> Any:
+    def _merge(self, inputs: list[Tensor]) -> Tensor:
         raise NotImplementedError
 
-    def call(self, inputs: Any, *unlisted: Any) -> Any:
+    def call(self, inputs: Sequence[Tensor], *unlisted: Any) -> Tensor:
         tensors = _check_list(inputs, unlisted)
         rank = max(x.ndim for x in tensors)
         return self._merge(
@@ -37,14 +38,14 @@ class Merge(Layer):
 class Add(Merge):
     """The sum of a list of tensors."""
 
-    def _merge(self, inputs: list[Any]) -> Any:
+    def _merge(self, inputs: list[Tensor]) -> Tensor:
         return functools.reduce(ops.add, inputs)
 
 
 class Subtract(Merge):
     """The first minus the second of a list of tensors."""
 
-    def _merge(self, inputs: list[Any]) -> Any:
+    def _merge(self, inputs: list[Tensor]) -> Tensor:
         if len(inputs) != 2:
             raise ValueError(f"Expected 2 tensors, but got {len(inputs)}.")
         return inputs[0] - inputs[1]
@@ -53,28 +54,28 @@ class Subtract(Merge):
 class Multiply(Merge):
     """The product of a list of tensors."""
 
-    def _merge(self, inputs: list[Any]) -> Any:
+    def _merge(self, inputs: list[Tensor]) -> Tensor:
         return functools.reduce(ops.multiply, inputs)
 
 
 class Average(Merge):
     """The mean of a list of tensors."""
 
-    def _merge(self, inputs: list[Any]) -> Any:
+    def _merge(self, inputs: list[Tensor]) -> Tensor:
         return functools.reduce(ops.add, inputs) / len(inputs)
 
 
 class Maximum(Merge):
     """The elementwise largest of a list of tensors."""
 
-    def _merge(self, inputs: list[Any]) -> Any:
+    def _merge(self, inputs: list[Tensor]) -> Tensor:
         return functools.reduce(ops.maximum, inputs)
 
 
 class Minimum(Merge):
     """The elementwise smallest of a list of tensors."""
 
-    def _merge(self, inputs: list[Any]) -> Any:
+    def _merge(self, inputs: list[Tensor]) -> Tensor:
         return functools.reduce(ops.minimum, inputs)
 
 
@@ -90,40 +91,40 @@ class Concatenate(Layer):
             )
         self.axis = check_integer(axis, "axis", minimum=None)
 
-    def call(self, inputs: Any, *unlisted: Any) -> Any:
+    def call(self, inputs: Sequence[Tensor], *unlisted: Any) -> Tensor:
         return ops.concatenate(_check_list(inputs, unlisted), self.axis)
 
 
-def concatenate(inputs: Any, axis: int = -1, **kwargs: Any) -> Any:
+def concatenate(inputs: Sequence[Tensor], axis: int = -1, **kwargs: Any) -> Tensor:
     """Applies a new `Concatenate` layer."""
     return Concatenate(axis, **kwargs)(inputs)
 
 
-def add(inputs: Any, **kwargs: Any) -> Any:
+def add(inputs: Sequence[Tensor], **kwargs: Any) -> Tensor:
     """Applies a new `Add` layer."""
     return Add(**kwargs)(inputs)
 
 
-def subtract(inputs: Any, **kwargs: Any) -> Any:
+def subtract(inputs: Sequence[Tensor], **kwargs: Any) -> Tensor:
     """Applies a new `Subtract` layer."""
     return Subtract(**kwargs)(inputs)
 
 
-def multiply(inputs: Any, **kwargs: Any) -> Any:
+def multiply(inputs: Sequence[Tensor], **kwargs: Any) -> Tensor:
     """Applies a new `Multiply` layer."""
     return Multiply(**kwargs)(inputs)
 
 
-def average(inputs: Any, **kwargs: Any) -> Any:
+def average(inputs: Sequence[Tensor], **kwargs: Any) -> Tensor:
     """Applies a new `Average` layer."""
     return Average(**kwargs)(inputs)
 
 
-def maximum(inputs: Any, **kwargs: Any) -> Any:
+def maximum(inputs: Sequence[Tensor], **kwargs: Any) -> Tensor:
     """Applies a new `Maximum` layer."""
     return Maximum(**kwargs)(inputs)
 
 
-def minimum(inputs: Any, **kwargs: Any) -> Any:
+def minimum(inputs: Sequence[Tensor], **kwargs: Any) -> Tensor:
     """Applies a new `Minimum` layer."""
     return Minimum(**kwargs)(inputs)

@@ -7,6 +7,7 @@ from cnnkit._arguments import check_choice, to_tuple
 from cnnkit.config import resolve_data_format
 from cnnkit.layers.input_spec import InputSpec
 from cnnkit.layers.layer import Layer
+from cnnkit.ops.tensor import Tensor
 from cnnkit.ops.windows import in_channels_last
 
 
@@ -32,7 +33,7 @@ class Pooling(Layer):
         self.data_format = resolve_data_format(data_format)
         self.input_spec = InputSpec(ndim=self.rank + 2)
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         pool = ops.max_pool if self._takes_largest else ops.average_pool
         return pool(inputs, self.pool_size, self.strides, self.padding, self.data_format)
 
@@ -49,7 +50,7 @@ class GlobalPooling(Layer):
         self.keepdims = keepdims
         self.input_spec = InputSpec(ndim=self.rank + 2)
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         reduce = ops.max if self._takes_largest else ops.mean
         spatial = range(1, self.rank + 1)
         return in_channels_last(

@@ -9,12 +9,12 @@ from cnnkit._arguments import check_integer
 from cnnkit.config import resolve_data_format
 from cnnkit.layers.input_spec import InputSpec
 from cnnkit.layers.layer import Layer
-from cnnkit.ops.tensor import apply
+from cnnkit.ops.tensor import Tensor, apply
 
 
-def _reshape_samples(x: Any, shape: Sequence[int]) -> Any:
-    if None not in x.shape[1:]:
-        count, fixed = math.prod(x.shape[1:]), abs(math.prod(shape))
+def _reshape_samples(x: Tensor, shape: Sequence[int]) -> Tensor:
+    if count := math.prod(extent or 0 for extent in x.shape[1:]):
+        fixed = abs(math.prod(shape))
         if count % fixed or (-1 not in shape and count != fixed):
             raise ValueError(f"A sample's {count} elements do not fill the shape {tuple(shape)}.")
         shape = [count // fixed if extent == -1 else extent for extent in shape]
@@ -24,7 +24,7 @@ def _reshape_samples(x: Any, shape: Sequence[int]) -> Any:
 class Identity(Layer):
     """Passes its inputs on."""
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         return inputs
 
 
@@ -36,7 +36,7 @@ class Flatten(Layer):
         self.data_format = resolve_data_format(data_format)
         self.input_spec = InputSpec(min_ndim=1)
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         if self.data_format == "channels_first" and inputs.ndim > 2:
             inputs = ops.moveaxis(inputs, 1, -1)
         return inputs if inputs.ndim == 2 else _reshape_samples(inputs, [-1])
@@ -56,7 +56,7 @@ class Reshape(Layer):
             )
         self.input_spec = InputSpec(min_ndim=1)
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         return _reshape_samples(inputs, self.target_shape)
 
 
@@ -70,7 +70,7 @@ class Permute(Layer):
             raise ValueError(f"`dims` must hold each of 1 to {len(self.dims)}, but got {dims}.")
         self.input_spec = InputSpec(ndim=len(self.dims) + 1)
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         return ops.transpose(inputs, (0, *self.dims))
 
 
@@ -82,5 +82,5 @@ class RepeatVector(Layer):
         self.n = check_integer(n, "n")
         self.input_spec = InputSpec(ndim=2)
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         return ops.repeat(ops.expand_dims(inputs, 1), self.n, axis=1)

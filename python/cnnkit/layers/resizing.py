@@ -20,11 +20,11 @@ class ImageLayer(Layer):
         super().__init__(**kwargs)
         self.data_format = resolve_data_format(data_format)
 
-    def _transform(self, images: Tensor, training: bool) -> Any:
+    def _transform(self, images: Tensor, training: bool) -> Tensor:
         """Transforms a batch of channels-last images."""
         raise NotImplementedError
 
-    def call(self, inputs: Any, training: bool = True) -> Any:
+    def call(self, inputs: Tensor, training: bool = True) -> Tensor:
         if inputs.ndim not in (3, 4):
             raise ValueError(
                 f"Expected a batch of images with 4 axes, or one image with 3, "
@@ -79,7 +79,7 @@ class Resizing(ImageLayer):
         self.fill_value = check_number(fill_value, "fill_value")
         self.antialias = False
 
-    def _transform(self, images: Tensor, training: bool) -> Any:
+    def _transform(self, images: Tensor, training: bool) -> Tensor:
         size = (self.height, self.width)
         if self.crop_to_aspect_ratio:
             images = cropped_to_proportions(images, size)
@@ -101,7 +101,7 @@ def fixed_size(images: Tensor) -> tuple[int, int]:
     return height, width
 
 
-def cropped_to_proportions(images: Tensor, size: tuple[int, int]) -> Any:
+def cropped_to_proportions(images: Tensor, size: tuple[int, int]) -> Tensor:
     """The largest central part of the images that has the proportions of `size`."""
     top, left, height, width = centred_box(fixed_size(images), size, crop=True, pad=False)
     return images[:, top : top + height, left : left + width]

@@ -16,7 +16,7 @@ from cnnkit.data.structure import leaves
 from cnnkit.layers.input_spec import InputSpec, known_extent
 from cnnkit.layers.layer import Layer
 from cnnkit.layers.normalization import along_axes
-from cnnkit.ops.tensor import Shape
+from cnnkit.ops.tensor import Shape, Tensor
 
 _ELEMENTS_PER_CHUNK = 2**20
 
@@ -34,7 +34,7 @@ class Rescaling(Layer):
         self.scale, self.offset = _plain(scale), _plain(offset)
         self._channels_first = config.image_data_format() == "channels_first"
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         def per_channel(values: Any) -> Any:
             if self._channels_first and np.ndim(values) == 1:
                 return np.reshape(values, (-1,) + (1,) * (inputs.ndim - 2))
@@ -138,7 +138,7 @@ class Normalization(Layer):
             return table_values(inputs, "data")
         return as_lazy(inputs) if is_lazy(inputs) else np.asarray(inputs)
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         axes = sorted(to_axes(self.axis, inputs.ndim))
         mean = along_axes(self.mean, axes, inputs.ndim)
         deviation = ops.maximum(ops.sqrt(self.variance), config.epsilon())

@@ -7,7 +7,7 @@ from cnnkit._arguments import check_choice, check_integer, to_tuple
 from cnnkit.config import resolve_data_format
 from cnnkit.layers.input_spec import InputSpec
 from cnnkit.layers.layer import Layer
-from cnnkit.ops.tensor import apply
+from cnnkit.ops.tensor import Tensor, apply
 from cnnkit.ops.windows import in_channels_last
 
 
@@ -21,10 +21,10 @@ class SpatialLayer(Layer):
         self.data_format = resolve_data_format(data_format)
         self.input_spec = InputSpec(ndim=self.rank + 2)
 
-    def _compute(self, x: Any) -> Any:
+    def _compute(self, x: Tensor) -> Tensor:
         raise NotImplementedError
 
-    def call(self, inputs: Any) -> Any:
+    def call(self, inputs: Tensor) -> Tensor:
         return in_channels_last(self._compute, inputs, self.data_format)
 
     def _check_margins(self, margins: Any, name: str) -> Any:
@@ -49,7 +49,7 @@ class ZeroPadding(SpatialLayer):
         super().__init__(data_format, **kwargs)
         self.padding = self._check_margins(padding, "padding")
 
-    def _compute(self, x: Any) -> Any:
+    def _compute(self, x: Tensor) -> Tensor:
         return ops.pad(x, [(0, 0), *self._pairs(self.padding), (0, 0)])
 
 
@@ -78,7 +78,7 @@ class Cropping(SpatialLayer):
         super().__init__(data_format, **kwargs)
         self.cropping = self._check_margins(cropping, "cropping")
 
-    def _compute(self, x: Any) -> Any:
+    def _compute(self, x: Tensor) -> Tensor:
         pairs = self._pairs(self.cropping)
         for extent, pair in zip(x.shape[1:-1], pairs, strict=True):
             if extent is not None and sum(pair) >= extent:
@@ -119,7 +119,7 @@ class UpSampling1D(SpatialLayer):
         super().__init__("channels_last", **kwargs)
         self.size = check_integer(size, "size")
 
-    def _compute(self, x: Any) -> Any:
+    def _compute(self, x: Tensor) -> Tensor:
         return ops.repeat(x, self.size, axis=1)
 
 
@@ -139,7 +139,7 @@ class UpSampling2D(SpatialLayer):
         self.size = to_tuple(size, 2, "size")
         self.interpolation = check_choice(interpolation, "interpolation", ("nearest", "bilinear"))
 
-    def _compute(self, x: Any) -> Any:
+    def _compute(self, x: Tensor) -> Tensor:
         if self.interpolation == "nearest":
             return apply("repeat", x, repeats=[1, *self.size, 1])
         return apply("resize", x, scale=self.size, interpolation=self.interpolation)
@@ -154,5 +154,5 @@ class UpSampling3D(SpatialLayer):
         super().__init__(data_format, **kwargs)
         self.size = to_tuple(size, 3, "size")
 
-    def _compute(self, x: Any) -> Any:
+    def _compute(self, x: Tensor) -> Tensor:
         return apply("repeat", x, repeats=[1, *self.size, 1])
