@@ -3,15 +3,19 @@
 import functools
 import math
 import operator
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
 import numpy as np
 from numpy.typing import DTypeLike, NDArray
 
+from cnnkit.data.draws import ApartOnRanks
+
 Rows = NDArray[np.int64]
 
 _ITERATION_BYTES = 16 << 20
+_PIECE_BYTES = 4 << 20
+_LONGEST_CHUNK_BYTES = 256 << 20
 
 
 def _arithmetic(
@@ -76,8 +80,6 @@ class LazyArray:
 
     def map(self, function: Callable[[NDArray[Any]], Any]) -> "LazyArray":
         """Returns `data.map(function, self)`."""
-        from cnnkit.data.views import Mapped  # It derives from this class.
-
         return Mapped(function, self)
 
     def astype(self, dtype: DTypeLike) -> "LazyArray":
@@ -186,3 +188,44 @@ def run_starts(count: int, chunk_starts: Rows | None, wanted: int, longest: int)
         for parts in [-(-length // longest)]
     ]
     return np.unique(np.concatenate([starts, *inner]))
+
+
+def small_pieces(array: LazyArray, rows: Rows, row_bytes: int) -> Iterable[slice]:
+    """Cuts `rows` into pieces of a few megabytes, at places where that costs no further read."""
+    wanted = max(1, _PIECE_BYTES // row_bytes)
+    if array.chunk_starts is None:
+        free, longest = np.diff(rows) > array.run_rows, max(wanted, array.run_rows)
+    else:
+        free = np.diff(np.searchsorted(array.chunk_starts, rows, side="right")) > 0
+        longest = max(1, _LONGEST_CHUNK_BYTES // row_bytes)
+    starts = run_starts(len(rows), np.flatnonzero(np.append(True, free)), wanted, longest)
+    return map(slice, starts, [*starts[1:], len(rows)])
+
+
+class Mapped(LazyArray):
+    """A function of an array's rows, applied as they are read."""
+
+    def __init__(self, function: Callable[[NDArray[Any]], Any], source: LazyArray) -> None:
+        self._function, self._source = ApartOnRanks(function), source
+        probe = self._apply(np.arange(min(2, len(source))))
+        self.shape, self.dtype = (len(source), *probe.shape[1:]), probe.dtype
+        self.run_rows, self.chunk_starts = source.run_rows, source.chunk_starts
+
+    def _apply(self, rows: Rows) -> NDArray[Any]:
+        result = np.asarray(self._function(self._source.read(rows)))
+        if result.shape[:1] != (len(rows),):
+            raise ValueError(
+                f"data.map: the function must return a row for each row of its batch. "
+                f"It got {len(rows)} rows and returned shape {result.shape}."
+            )
+        return result
+
+    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
+        for piece in small_pieces(self, rows, max(self.row_bytes, self._source.row_bytes)):
+            result = self._apply(rows[piece])
+            if result.shape[1:] != self.shape[1:] or not np.can_cast(result.dtype, self.dtype):
+                raise ValueError(
+                    f"data.map: the function first returned {self.dtype} rows of shape "
+                    f"{self.shape[1:]}, and now {result.dtype} rows of shape {result.shape[1:]}."
+                )
+            out[piece] = result

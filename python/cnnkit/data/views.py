@@ -7,12 +7,8 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from cnnkit.data.draws import ApartOnRanks
-from cnnkit.data.lazy_array import LazyArray, Rows, pieces, run_starts
+from cnnkit.data.lazy_array import LazyArray, Rows, pieces, small_pieces
 from cnnkit.data.stored import as_lazy, is_lazy
-
-_PIECE_BYTES = 4 << 20
-_LONGEST_CHUNK_BYTES = 256 << 20
 
 
 def storage_layout(arrays: Sequence[LazyArray]) -> tuple[int, Rows | None]:
@@ -24,18 +20,6 @@ def storage_layout(arrays: Sequence[LazyArray]) -> tuple[int, Rows | None]:
     wide = [array for array in arrays if 8 * array.row_bytes >= widest]
     chunked = [array.chunk_starts for array in wide if array.chunk_starts is not None]
     return max(array.run_rows for array in wide), min(chunked, key=len, default=None)
-
-
-def _small_pieces(array: LazyArray, rows: Rows, row_bytes: int) -> Iterable[slice]:
-    """Cuts `rows` into pieces of a few megabytes, at places where that costs no further read."""
-    wanted = max(1, _PIECE_BYTES // row_bytes)
-    if array.chunk_starts is None:
-        free, longest = np.diff(rows) > array.run_rows, max(wanted, array.run_rows)
-    else:
-        free = np.diff(np.searchsorted(array.chunk_starts, rows, side="right")) > 0
-        longest = max(1, _LONGEST_CHUNK_BYTES // row_bytes)
-    starts = run_starts(len(rows), np.flatnonzero(np.append(True, free)), wanted, longest)
-    return map(slice, starts, [*starts[1:], len(rows)])
 
 
 class Joined(LazyArray):
@@ -51,7 +35,7 @@ class Joined(LazyArray):
 
     def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
         # The parts interleave, so each piece is finished while it is still in the cache.
-        for piece in _small_pieces(self, rows, self.row_bytes):
+        for piece in small_pieces(self, rows, self.row_bytes):
             for part, place in zip(self._parts, self._places, strict=True):
                 if part.size:
                     part.read_into(rows[piece], out[piece][place])
@@ -119,35 +103,6 @@ def in_stored_order(arrays: list[LazyArray]) -> tuple[list[LazyArray], Rows | No
     places = max(reordered, key=lambda array: array.row_bytes).places
     rows = np.argsort(places)
     return [take(array, rows) for array in arrays], places
-
-
-class Mapped(LazyArray):
-    """A function of an array's rows, applied as they are read."""
-
-    def __init__(self, function: Callable[[NDArray[Any]], Any], source: LazyArray) -> None:
-        self._function, self._source = ApartOnRanks(function), source
-        probe = self._apply(np.arange(min(2, len(source))))
-        self.shape, self.dtype = (len(source), *probe.shape[1:]), probe.dtype
-        self.run_rows, self.chunk_starts = source.run_rows, source.chunk_starts
-
-    def _apply(self, rows: Rows) -> NDArray[Any]:
-        result = np.asarray(self._function(self._source.read(rows)))
-        if result.shape[:1] != (len(rows),):
-            raise ValueError(
-                f"data.map: the function must return a row for each row of its batch. "
-                f"It got {len(rows)} rows and returned shape {result.shape}."
-            )
-        return result
-
-    def read_into(self, rows: Rows, out: NDArray[Any]) -> None:
-        for piece in _small_pieces(self, rows, max(self.row_bytes, self._source.row_bytes)):
-            result = self._apply(rows[piece])
-            if result.shape[1:] != self.shape[1:] or not np.can_cast(result.dtype, self.dtype):
-                raise ValueError(
-                    f"data.map: the function first returned {self.dtype} rows of shape "
-                    f"{self.shape[1:]}, and now {result.dtype} rows of shape {result.shape[1:]}."
-                )
-            out[piece] = result
 
 
 def take(array: Any, rows: Rows | slice) -> Any:
