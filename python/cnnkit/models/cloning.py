@@ -11,7 +11,6 @@ from cnnkit.layers.layer import Layer
 from cnnkit.models.model import Model
 from cnnkit.models.sequential import Sequential
 from cnnkit.network import graph_config
-from cnnkit.ops.operation import is_graph_tensor
 from cnnkit.ops.scope import not_tracing
 from cnnkit.saving import shared_layers, versions
 from cnnkit.serialization import (
@@ -111,7 +110,7 @@ def clone_model(
 
 
 def _rebuilt(
-    model: Any, inputs: Any, clone_layer: Any, copier: _Copier, call_function: Any
+    model: Model, inputs: Any, clone_layer: Any, copier: _Copier, call_function: Any
 ) -> Model:
     def fresh_input(tensor: Any) -> Any:
         return InputLayer.from_config(tensor.node.operation.get_config()).output
@@ -124,21 +123,22 @@ def _rebuilt(
 
     clone: Model
     if isinstance(model, Sequential):
-        if inputs is None and model._tensors and is_graph_tensor(model._tensors[0]):
-            inputs = fresh_input(model._tensors[0])
+        if inputs is None and model.stack_input is not None:
+            inputs = fresh_input(model.stack_input)
         starts = [] if inputs is None else _tree.flatten(inputs)
         clone = type(model)([*starts, *map(clone_layer, model.layers)], name=model.name)
         if not clone.built:
             clone.build_from_config(model.get_build_config() or {})
     else:
+        graph = model.shown_graph()
         if inputs is None:
-            inputs = _tree.map_structure(fresh_input, model.layer_graph.input_nest)
-        outputs = model.layer_graph.run(model.flatten_inputs(inputs), call)
+            inputs = _tree.map_structure(fresh_input, graph.input_nest)
+        outputs = graph.run(model.flatten_inputs(inputs), call)
         options = copier.through_config(
-            lambda: graph_config.own_options(model) | {"name": model.name},
+            lambda: model.own_options() | {"name": model.name},
             lambda config: graph_config.read_options(type(model), config),
         )
         clone = type(model)(inputs=inputs, outputs=outputs, **options)
         clone.name = model.name
-    clone._trainable = model.trainable
+    clone.set_own_trainable(model.trainable)
     return clone

@@ -6,9 +6,9 @@ from typing import Any
 
 import numpy as np
 
-import cnnkit
 from cnnkit import _core, _tree, saving
 from cnnkit._seeds import draw_step
+from cnnkit._version import __version__
 from cnnkit.data.frames import is_pandas
 from cnnkit.data.structure import leaves
 from cnnkit.export import export_model
@@ -127,7 +127,7 @@ class Model(Trainer):
         """The architecture in Keras 3's format, without weights."""
         if self.layer_graph and self.was_given_its_graph:
             head = {"name": self.name, "trainable": self.trainable}
-            return head | graph_config.own_options(self) | graph_config.write(self.layer_graph)
+            return head | self.own_options() | graph_config.write(self.layer_graph)
         return super().get_config()
 
     @classmethod
@@ -143,15 +143,12 @@ class Model(Trainer):
             inputs, outputs = graph_config.read(config)
             model = cls(inputs=inputs, outputs=outputs, **graph_config.read_options(cls, config))
         model.name = config.get("name") or model.name
-        # Each layer's own config says whether it is frozen.
-        model._trainable = bool(config.get("trainable", True))
+        model.set_own_trainable(config.get("trainable", True))
         return model
 
     def to_json(self, **kwargs: Any) -> str:
         """The architecture as text for `model_from_json`. The arguments go to `json.dumps`."""
-        return json.dumps(
-            serialize_keras_object(self) | {"cnnkit_version": cnnkit.__version__}, **kwargs
-        )
+        return json.dumps(serialize_keras_object(self) | {"cnnkit_version": __version__}, **kwargs)
 
     def save(
         self, filepath: Any, overwrite: bool = True, zipped: bool | None = None, **options: Any

@@ -4,6 +4,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any
 
 from cnnkit import _tree
+from cnnkit.layers.container import held
 from cnnkit.layers.input_layer import Input, InputLayer
 from cnnkit.layers.layer import Layer
 from cnnkit.models.model import Model
@@ -112,12 +113,17 @@ class Sequential(Model):
         """The layers in order, without the Input."""
         return list(self._stack)
 
+    @property
+    def stack_input(self) -> Any:
+        """The one `Input` that the stack starts from, which may be known before it is built."""
+        return next(filter(is_graph_tensor, self._tensors[:1]), None)
+
     def _sublayers(self) -> list[Any]:
-        return self._held(Layer)
+        return held(self, Layer)
 
     def get_config(self) -> dict[str, Any]:
         """The architecture in Keras 3's format, without weights."""
-        starts = [each.node.operation for each in self._tensors[:1] if is_graph_tensor(each)]
+        starts = [] if (start := self.stack_input) is None else [start.node.operation]
         config = Layer.get_config(self)
         if not self._records_arguments():
             config["layers"] = graph_config.write_layers(starts + self._stack)
@@ -132,8 +138,7 @@ class Sequential(Model):
             layers = [graph_config.read_layer(entry) for entry in config["layers"]]
         model = cls(layers, name=config.get("name"))
         model.dtype_policy = config.get("dtype")
-        # Each layer's own config says whether it is frozen.
-        model._trainable = bool(config.get("trainable", True))
+        model.set_own_trainable(config.get("trainable", True))
         if config.get("build_input_shape") and not model.built:
             model.build(config["build_input_shape"])
         return model

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from cnnkit import _sharing, _tree
-from cnnkit._configurable import constructor_arguments, parameter_names
+from cnnkit._configurable import parameter_names
 from cnnkit.layers.input_layer import InputLayer
 from cnnkit.layers.layer import COMMON_KEYS, Layer
 from cnnkit.network import op_config
@@ -29,17 +29,6 @@ GRAPH_KEYS = {"layers", "input_layers", "output_layers"}
 def holds_graph(config: Mapping[str, Any]) -> bool:
     """Whether these are the options of a Functional model."""
     return config.keys() >= GRAPH_KEYS
-
-
-def own_options(model: Layer) -> dict[str, Any]:
-    """What the constructor of a subclass was given besides its graph."""
-    args, kwargs = model._constructor_call
-    given = dict(zip(constructor_arguments(type(model)), args, strict=False)) | kwargs
-    return {
-        name: serialize_keras_object(each)
-        for name, each in given.items()
-        if name not in COMMON_KEYS and not any(map(is_graph_tensor, _tree.flatten(each)))
-    }
 
 
 def read_options(cls: Any, config: Mapping[str, Any]) -> dict[str, Any]:

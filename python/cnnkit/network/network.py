@@ -8,12 +8,13 @@ import numpy as np
 
 from cnnkit import _tree, ops
 from cnnkit._arguments import suggestion
-from cnnkit._configurable import parameter_names
+from cnnkit._configurable import constructor_arguments, parameter_names
 from cnnkit._warnings import warn
 from cnnkit.data.structure import check_order, is_nested_like, only_needed
 from cnnkit.layers import calling
+from cnnkit.layers.container import held
 from cnnkit.layers.input_layer import Input
-from cnnkit.layers.layer import Layer
+from cnnkit.layers.layer import COMMON_KEYS, Layer
 from cnnkit.metrics import Metric
 from cnnkit.network.graph import Graph
 from cnnkit.network.state import FitState, TrainingState
@@ -22,6 +23,7 @@ from cnnkit.ops.operation import is_graph_tensor
 from cnnkit.ops.scope import not_tracing, tracing
 from cnnkit.ops.tensor import Tensor, to_tensor
 from cnnkit.optimizers import Optimizer
+from cnnkit.serialization import serialize_keras_object
 
 
 class Network(Layer):
@@ -83,7 +85,7 @@ class Network(Layer):
         found, waiting = dict[Metric, None](), [self]
         seen = {self}
         for layer in waiting:
-            found.update(dict.fromkeys(layer._held(Metric)))
+            found.update(dict.fromkeys(held(layer, Metric)))
             inner = [each for each in layer._sublayers() if each not in seen]
             seen.update(inner)
             waiting += [each for each in inner if not isinstance(each, Network)]
@@ -110,8 +112,8 @@ class Network(Layer):
         return self.layer_graph is None and super()._rounds_products()
 
     def _sublayers(self) -> list[Any]:
-        held = super()._sublayers()
-        return list(dict.fromkeys(self.layer_graph.layers + held)) if self.layer_graph else held
+        inside = super()._sublayers()
+        return list(dict.fromkeys(self.layer_graph.layers + inside)) if self.layer_graph else inside
 
     @property
     def layers(self) -> list[Any]:
@@ -213,7 +215,8 @@ class Network(Layer):
             self._exposing = False
         self._exposed = Graph(inputs, outputs)
 
-    def _shown_graph(self) -> Graph:
+    def shown_graph(self) -> Graph:
+        """`layer_graph` or, for a subclassed model, a record of its calls."""
         self._expose_graph()
         graph = self.layer_graph or self._exposed
         if graph is None:
@@ -226,22 +229,22 @@ class Network(Layer):
     @property
     def inputs(self) -> list[Tensor]:
         """The input tensors, flat."""
-        return list(self._shown_graph().inputs)
+        return list(self.shown_graph().inputs)
 
     @property
     def outputs(self) -> list[Tensor]:
         """The output tensors, flat."""
-        return list(self._shown_graph().outputs)
+        return list(self.shown_graph().outputs)
 
     @property
     def input(self) -> Any:
         """The input tensor, or their list or dict."""
-        return _unwrapped(self._shown_graph().input_nest)
+        return _unwrapped(self.shown_graph().input_nest)
 
     @property
     def output(self) -> Any:
         """The output tensor, or their list or dict."""
-        return _unwrapped(self._shown_graph().output_nest)
+        return _unwrapped(self.shown_graph().output_nest)
 
     @property
     def input_shape(self) -> Any:
@@ -267,6 +270,20 @@ class Network(Layer):
     def was_given_its_graph(self) -> bool:
         """False for a subclass that makes its own layers, and is rebuilt by making it again."""
         return any(map(is_graph_tensor, _tree.flatten(self._constructor_call)))
+
+    def own_options(self) -> dict[str, Any]:
+        """What the constructor of a subclass was given besides its graph, ready for JSON."""
+        args, kwargs = self._constructor_call
+        given = dict(zip(constructor_arguments(type(self)), args, strict=False)) | kwargs
+        return {
+            name: serialize_keras_object(each)
+            for name, each in given.items()
+            if name not in COMMON_KEYS and not any(map(is_graph_tensor, _tree.flatten(each)))
+        }
+
+    def set_own_trainable(self, trainable: bool) -> None:
+        """Sets `trainable` but not that of the layers, whose own configs say what is frozen."""
+        self._trainable = bool(trainable)
 
 
 def _unwrapped(nest: Any) -> Any:

@@ -5,6 +5,7 @@ from typing import Any
 
 from cnnkit.data import frames
 from cnnkit.data.structure import map_leaves
+from cnnkit.layers.container import all_layers
 from cnnkit.network import Network
 
 
@@ -28,7 +29,7 @@ class Columns:
         state.columns = dict(self._known)
         # A layer may also serve another model, or be adapted later.
         for names in new:
-            for layer in self._model._flatten_layers():
+            for layer in all_layers(self._model):
                 layer._note_columns(names)
 
     def without_pandas(self, structure: Any, argument: str, names: Sequence[str]) -> Any:
@@ -58,7 +59,7 @@ class Columns:
         if names is None or names == known:
             return frame
         if known is None or frames.are_numbers(known):
-            layers = self._model._flatten_layers() if argument == "x" else ()
+            layers = all_layers(self._model) if argument == "x" else ()
             orders = (order for layer in layers for order in layer._column_orders)
             frame = frames.in_known_order(frame, orders)
             self._known[key] = frames.column_names(frame) or names

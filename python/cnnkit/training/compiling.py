@@ -7,6 +7,7 @@ import numpy as np
 
 from cnnkit import optimizers
 from cnnkit.callbacks import History
+from cnnkit.layers.container import all_layers
 from cnnkit.network import Network
 from cnnkit.serialization import deserialize_keras_object, serialize_keras_object
 from cnnkit.training.freezing import Freezing
@@ -79,7 +80,7 @@ class Compilable(Network):
         self.optimizer = optimizers.get(optimizer)
         self.loss = loss
         self.compile_state = CompileState(self.compile_state.freezing, objective)
-        inside = [each for each in self._flatten_layers()[1:] if isinstance(each, Compilable)]
+        inside = [each for each in all_layers(self)[1:] if isinstance(each, Compilable)]
         self.compile_state.freezing.note_compile(each.compile_state.freezing for each in inside)
         self._warned_of.discard("frozen")
 

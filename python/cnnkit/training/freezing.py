@@ -6,7 +6,12 @@ from collections.abc import Hashable, Iterable, Mapping
 from typing import Any
 
 from cnnkit._context import setting
-from cnnkit.layers.container import Container, still_frozen
+from cnnkit.layers.container import (
+    Container,
+    all_layers,
+    direct_weights,
+    still_frozen,
+)
 from cnnkit.ops.scope import freezing_changed
 
 
@@ -59,12 +64,12 @@ class Freezing:
         return any(weight.trainable for weight in self._model.weights)
 
     def _frozen_now(self) -> frozenset[Any]:
-        layers = self._model._flatten_layers()
-        weights = [weight for layer in layers for weight in layer._direct_weights()]
+        layers = all_layers(self._model)
+        weights = [weight for layer in layers for weight in direct_weights(layer)]
         return frozenset(each for each in (*layers, *weights) if not each._trainable)
 
     def _parts(self) -> list[Any]:
-        return [*self._model._flatten_layers(), *self._model.weights]
+        return [*all_layers(self._model), *self._model.weights]
 
     def get_notes(self) -> dict[str, Any]:
         """What a file must keep for the model's own steps to go on as they were."""

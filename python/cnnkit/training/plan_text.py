@@ -5,6 +5,7 @@ from typing import Any
 
 from cnnkit import _core
 from cnnkit.data.block import Data
+from cnnkit.layers.container import all_layers, hidden_weights
 from cnnkit.training.compiling import Compilable
 from cnnkit.training.programs import Step, arrays_of, predictor_for
 
@@ -18,7 +19,7 @@ def describe_training(model: Compilable, data: Data, batch_size: int, timed: boo
     """The plan of a training step."""
     # Timing takes real steps. A copy of an optimizer has its options but none of its state.
     program = Step(model, data, copy.copy(model.optimizer), None).program
-    hidden = [weight for layer in model._flatten_layers() for weight in layer._hidden_weights()]
+    hidden = [weight for layer in all_layers(model) for weight in hidden_weights(layer)]
     before = [(each.variable, each.variable.numpy()) for each in (*model.weights, *hidden)]
     try:
         return _describe(program, arrays_of(model, *data), batch_size, timed)
