@@ -118,6 +118,7 @@ def test_keys_written_on_windows(prefix, tmp_path):
     source, model = classifier(cnnkit), classifier(cnnkit)
     source.save_weights(tmp_path / "a.weights.h5")
     with h5py.File(tmp_path / "a.weights.h5", "r+") as file:
+        file.attrs.clear()  # The files of weights that Keras writes have no attributes.
         del file.attrs["cnnkit"]
         for key in list(file["layers"]):
             file.move(f"layers/{key}", prefix + key)

@@ -12,6 +12,7 @@ from cnnkit._ranks import Ranks, Shared
 from cnnkit.data.batches import Batch
 from cnnkit.data.structure import leaves
 from cnnkit.distribution.meetings import Meetings
+from cnnkit.layers.container import all_layers, held, hidden_weights
 from cnnkit.ops.scope import structure_changed
 from cnnkit.random import SeedGenerator
 
@@ -44,7 +45,7 @@ class Replicas(Ranks):
         self._meetings.announce_file(path)
 
     def align(self, model: Any, optimizer: Any, block: Batch, start: int = 0) -> bool:
-        layers = model._flatten_layers()
+        layers = all_layers(model)
         variables = _variables(model, layers, optimizer)
         versions = self._versions.setdefault(model, {})
         has_changed = any(versions.get(each.id) != each.version for each in variables)
@@ -53,7 +54,7 @@ class Replicas(Ranks):
                 self._copy_from_first(variable)
         self._in_run = versions, variables
 
-        generators = [each for layer in layers for each in layer._held(SeedGenerator)]
+        generators = [each for layer in layers for each in held(layer, SeedGenerator)]
         seeds = [each.seed for each in generators]
         first_seeds, counters = self._group.bcast((seeds, _counters(model, optimizer)))
         for (owner, name), value in zip(_counter_places(model, optimizer), counters, strict=True):
@@ -102,7 +103,7 @@ def _pieces(values: Any) -> list[Any]:
 
 
 def _variables(model: Any, layers: list[Any], optimizer: Any) -> list[_core.Variable]:
-    weights = [*model.weights, *(each for layer in layers for each in layer._hidden_weights())]
+    weights = [*model.weights, *(each for layer in layers for each in hidden_weights(layer))]
     variables = [weight.variable for weight in weights]
     for weight in model.trainable_weights if optimizer else ():
         variables += optimizer.engine.slots(weight.variable)

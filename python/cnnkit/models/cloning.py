@@ -1,6 +1,5 @@
 """New models with the architecture of old ones."""
 
-import json
 from collections.abc import Callable
 from typing import Any
 
@@ -12,27 +11,10 @@ from cnnkit.models.model import Model
 from cnnkit.models.sequential import Sequential
 from cnnkit.network import graph_config
 from cnnkit.ops.scope import not_tracing
-from cnnkit.saving import shared_layers, versions
 from cnnkit.serialization import (
-    CustomObjects,
     build_from,
-    custom_object_scope,
-    resolve,
     trusting_live_objects,
 )
-
-
-def model_from_json(json_string: str, custom_objects: CustomObjects = None) -> Any:
-    """Makes a model, with new weights, from `to_json` in cnnkit or in Keras 2.0 to 3.x."""
-    config = json.loads(json_string)
-    if not isinstance(config, dict) or "class_name" not in config:
-        raise ValueError(f"Expected a model's JSON config, but got {json_string!r:.80}.")
-    with custom_object_scope(custom_objects):
-        config = versions.upgrade(config)
-        model = resolve(config, "models")
-    if "cnnkit_version" not in config:
-        shared_layers.warn_of_doubt([*shared_layers.layers_of(model, shared_layers.twins(config))])
-    return model
 
 
 class _Copier:

@@ -8,6 +8,8 @@ from numpy.typing import NDArray
 
 from cnnkit import _core, layers, ops
 from cnnkit._arguments import check_integer, suggestion
+from cnnkit.layers.container import all_layers
+from cnnkit.models import Model
 from cnnkit.ops.scope import tracing
 from cnnkit.plot.canvas import grid, is_one_axes, set_title, value_range
 from cnnkit.plot.geometry import geometry_of
@@ -22,12 +24,12 @@ _TILES_IN_A_ROW = 8
 
 
 def feature_maps(
-    model: Any, layer: Any, image: Any, limit: int = 64, *, ax: Any = None
+    model: Model, layer: Any, image: Any, limit: int = 64, *, ax: Any = None
 ) -> "Figure":
     """Draws channels of a layer's output, each on its own colour scale.
 
     Args:
-        model: Any model.
+        model: Model model.
         layer: One of its layers at any depth, or that layer's name.
         image: One sample, as the model takes it. Or a batch or data set, of which each of the
             first pictures gets a row with its first eight channels.
@@ -69,18 +71,18 @@ def filters(layer: Any, limit: int = 64, *, ax: Any = None) -> "Figure":
     return _draw(tiles, [(0, 1)] * len(tiles), "RdBu_r", None, title, ax)
 
 
-def find_layer(model: Any, layer: Any) -> Any:
+def find_layer(model: Model, layer: Any) -> Any:
     """The layer that a name stands for, at any depth."""
     if not isinstance(layer, str):
         return layer
     # The model's own layers win over nested ones of the same name.
-    by_name = {each.name: each for each in [*model._flatten_layers(), *model.layers]}
+    by_name = {each.name: each for each in [*all_layers(model), *model.layers]}
     if layer not in by_name:
         raise ValueError(f"{model.name!r} has no layer {layer!r}.{suggestion(layer, by_name)}")
     return by_name[layer]
 
 
-def _maps_of(model: Any, layer: Any, batch: Any) -> NDArray[Any]:
+def _maps_of(model: Model, layer: Any, batch: Any) -> NDArray[Any]:
     inputs, trace = traced(model, batch, training=False)
     maps = trace.tensor_for(layer)
     if getattr(maps, "ndim", None) != 4:

@@ -13,6 +13,7 @@ from cnnkit.data.block import Data, as_arrays, unpacked
 from cnnkit.data.feed import make_feed
 from cnnkit.data.sources import is_batched
 from cnnkit.data.structure import leaves, map_leaves
+from cnnkit.models import Model
 from cnnkit.plot.labels import Labels
 from cnnkit.training.arguments import prepared
 from cnnkit.training.programs import output_head
@@ -23,7 +24,7 @@ _PICTURES_AT_ONCE = 16
 _Shape = tuple[Any, ...]
 
 
-def batches(source: Any, model: Any = None) -> Iterator[tuple[Any, Any]]:
+def batches(source: Any, model: Model | None = None) -> Iterator[tuple[Any, Any]]:
     """The inputs, and the labels or None, of one pass in the order of `predict`."""
 
     def with_any_labels(data: Data) -> Data:
@@ -36,7 +37,7 @@ def batches(source: Any, model: Any = None) -> Iterator[tuple[Any, Any]]:
             yield block.x, None if block.y is None else _only(block.y, "array of labels")
 
 
-def pictures_for(model: Any, given: Any, limit: int | None) -> tuple[Iterator[Any], bool]:
+def pictures_for(model: Model, given: Any, limit: int | None) -> tuple[Iterator[Any], bool]:
     """Small batches of the first samples as the model takes them, and whether one was given."""
     shapes = [each.shape[1:] for each in getattr(model, "inputs", ())] or [(None, None, None)]
     if is_batched(given):

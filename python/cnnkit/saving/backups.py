@@ -1,4 +1,7 @@
-"""A run in progress as one file of weights, which needs no config and so suits any model."""
+"""A run in progress as one file of weights, which needs no config and so suits any model.
+
+As in files.py, the readers and writers load on first use.
+"""
 
 import contextlib
 from collections.abc import Sequence
@@ -6,14 +9,15 @@ from typing import Any
 
 from cnnkit._arguments import check_integer
 from cnnkit._atomic import FilePath, replacing
-from cnnkit.saving import containers, loading, snapshot
-from cnnkit.saving.files import reading
+from cnnkit.network import Network
 
 _BEST_WEIGHT = "cnnkit/best_weights/{}/{}"
 
 
-def save(model: Any, path: FilePath, next_epoch: int, monitors: list[dict[str, Any]]) -> None:
+def save(model: Network, path: FilePath, next_epoch: int, monitors: list[dict[str, Any]]) -> None:
     """Each of `monitors` is ready for JSON, but for the arrays in its "best_weights"."""
+    from cnnkit.saving import containers, snapshot
+
     contents = snapshot.progress(model)
     for place, monitor in enumerate(monitors):
         for index, array in enumerate(monitor["best_weights"]):
@@ -24,7 +28,7 @@ def save(model: Any, path: FilePath, next_epoch: int, monitors: list[dict[str, A
         containers.write_hdf5(file, contents)
 
 
-def restore(model: Any, paths: Sequence[FilePath]) -> tuple[int, list[dict[str, Any]]]:
+def restore(model: Network, paths: Sequence[FilePath]) -> tuple[int, list[dict[str, Any]]]:
     """Restores the model from the first file that can be used. Gives the rest of what was saved."""
     if not model.built:
         raise ValueError(f"To restore a backup, {model.name!r} must be built. Give it an Input.")
@@ -34,8 +38,10 @@ def restore(model: Any, paths: Sequence[FilePath]) -> tuple[int, list[dict[str, 
     return _restore(model, paths[-1])
 
 
-def _restore(model: Any, path: FilePath) -> tuple[int, list[dict[str, Any]]]:
-    with reading(path) as contents:
+def _restore(model: Network, path: FilePath) -> tuple[int, list[dict[str, Any]]]:
+    from cnnkit.saving import loading, opening
+
+    with opening.reading(path) as contents:
         state = contents.state or {}
         if "next_epoch" not in state:
             raise ValueError("It is no backup of cnnkit's. Use another `backup_dir`.")

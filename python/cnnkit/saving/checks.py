@@ -5,7 +5,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cnnkit._warnings import warn
-from cnnkit.layers.layer import COMMON_KEYS
+from cnnkit.layers.layer import COMMON_KEYS, Layer
 from cnnkit.network import Network, graph_config, graph_of
 from cnnkit.serialization import is_built_in
 
@@ -19,7 +19,7 @@ def check_names(definitions: Mapping[str, set[Any]]) -> None:
         )
 
 
-def check_constructor(layer: Any, entry: dict[str, Any]) -> None:
+def check_constructor(layer: Layer, entry: dict[str, Any]) -> None:
     """Raises if the layer's constructor would not accept its config."""
     cls, options = type(layer), entry["config"]
     if is_built_in(cls.__init__) or not is_built_in(cls.from_config):

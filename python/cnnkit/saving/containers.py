@@ -16,9 +16,11 @@ from typing import Any, BinaryIO
 
 import numpy as np
 
-from cnnkit import _tree
+from cnnkit import _ranks, _tree
+from cnnkit._atomic import FilePath
 from cnnkit._version import __version__
 from cnnkit.saving import hdf5, members, shared_layers, versions
+from cnnkit.saving.entries import inner_entries
 
 #: Raised when an older cnnkit could no longer read a new file correctly.
 FORMAT_VERSION = 2
@@ -77,8 +79,16 @@ def write_zip(file: BinaryIO, contents: Contents) -> None:
             archive.writestr(name, data)
 
 
-def write_folder(folder: Path, contents: Contents) -> None:
+def save_folder(folder: FilePath, overwrite: bool, contents: Contents) -> None:
     """Writes the unzipped form. Of what the folder held, only an earlier save's assets go."""
+    if _ranks.is_first():
+        if not overwrite and os.path.exists(folder):
+            raise FileExistsError(f"{os.fspath(folder)!r} exists, and `overwrite` is False.")
+        _write_folder(Path(folder), contents)
+    _ranks.current.await_file(os.fspath(folder))
+
+
+def _write_folder(folder: Path, contents: Contents) -> None:
     stale = set()
     with contextlib.suppress(OSError, ValueError, LookupError):
         stale = set(json.loads((folder / _OWN).read_bytes())["assets"]) - contents.assets.keys()
@@ -113,7 +123,7 @@ def write_hdf5(file: BinaryIO, contents: Contents) -> None:
 
 def _with_bare_input(config: dict[str, Any]) -> dict[str, Any]:
     """Keras builds an `.h5` file's Sequential only if one of its entries names no module."""
-    first, *others = versions.inner_entries(config) or [{}]
+    first, *others = inner_entries(config) or [{}]
     if first.get("class_name") != "InputLayer" or "inbound_nodes" in first:
         return config
     bare = {name: each for name, each in first.items() if name not in ("module", "registered_name")}
@@ -146,7 +156,7 @@ def _encode_state(contents: Contents) -> str:
 
 
 def reading(file: BinaryIO) -> contextlib.AbstractContextManager[Contents]:
-    """Opens any form. The first bytes tell which, since Keras 2 wrote HDF5 under any name."""
+    """Opens any form. The first bytes tell which, since HDF5 is found under any name."""
     limit = hdf5.unpacking_limit(file.seek(0, os.SEEK_END))
     file.seek(0)
     start = file.read(len(_HDF5_SIGNATURE))

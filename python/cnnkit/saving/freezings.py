@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Mapping, Sequence
 from typing import Any
 
+from cnnkit.layers.layer import Layer
 from cnnkit.ops.weight import Weight
 from cnnkit.saving.matching import stem
 
@@ -25,7 +26,7 @@ def is_two_runs(order: Sequence[Weight], weights: Sequence[Weight]) -> bool:
 
 
 def by_kinds(
-    owners: Mapping[Weight, Any],
+    owners: Mapping[Weight, Layer],
     weights: Sequence[Weight],
     as_now: list[Weight],
     paths: Sequence[Path],
@@ -55,7 +56,7 @@ def _names_agree(
     blocks: Sequence[Sequence[Weight]],
     kinds: Mapping[Weight, Any],
     names: Mapping[Weight, Path],
-    owners: Mapping[Weight, Any],
+    owners: Mapping[Weight, Layer],
 ) -> bool:
     """Whether the blocks that could change places get their own names, or names that count up."""
     alike: defaultdict[Any, dict[Any, Path]] = defaultdict(dict)

@@ -1,26 +1,23 @@
-"""All that cnnkit knows of Keras 2 and 1. Configs are rewritten as Keras 3's."""
+"""All that cnnkit knows of the files of Keras 2 and 1. `dialect` is the one way in."""
 
-from collections.abc import Iterable, Mapping, MutableMapping
+from collections.abc import Mapping, MutableMapping, Sequence
 from typing import Any
 
 from cnnkit import _tree, layers, ops, optimizers
 from cnnkit._configurable import constructor_arguments
 from cnnkit._sharing import dicts_in
+from cnnkit._warnings import warn
+from cnnkit.layers.container import all_layers, direct_weights
 from cnnkit.layers.convolution import Conv, ConvTranspose
-from cnnkit.network import graph_config, graph_of, op_config
+from cnnkit.layers.layer import Layer
+from cnnkit.network import Network, graph_config, graph_of, op_config
 from cnnkit.ops.operation import OPERATIONS
 from cnnkit.ops.recording import record
 from cnnkit.ops.weight import Weight
+from cnnkit.saving.dialect import Dialect, Fitting, Version
+from cnnkit.saving.entries import Entry, is_object, is_registered, layer_entries
+from cnnkit.saving.keyed_layout import Keys, Stored, Walk, tracked_attributes
 from cnnkit.serialization import get_registered_object, is_users_entry
-
-Entry = dict[str, Any]
-Version = tuple[int, ...]
-
-#: How 2.15, and 2.13 before it, went through a model for the keys of a `.keras` file.
-WALKS = tuple(
-    {"counts_repeats": False, "enters_nested_lists": False, "sorts_dicts": True, "backwards": each}
-    for each in (True, False)
-)
 
 _MODELS = ("Functional", "Model", "Sequential")
 _KERAS_1_KEYS = {"W_regularizer", "border_mode", "dim_ordering", "nb_filter"}
@@ -30,11 +27,7 @@ _DROPPED: dict[str, dict[str, Any]] = {
     "Nadam": {"schedule_decay": 0.004},
     **{f"Conv{rank}DTranspose": {"groups": 1} for rank in (1, 2, 3)},
 }
-_COMPILE_HINTS = (
-    *("sample_weight_mode", "target_tensors", "pss_evaluation_shards"),
-    *("run_eagerly", "steps_per_execution", "jit_compile"),
-)
-_CHOSEN_ACCURACIES = ("binary_accuracy", "categorical_accuracy", "sparse_categorical_accuracy")
+_COMPILE_HINTS = ("sample_weight_mode", "target_tensors", "pss_evaluation_shards")
 # TensorFlow's operators between layers, as Keras 3's ops.
 _TF_OPERATORS = {
     "__operators__.add": "Add",
@@ -46,80 +39,139 @@ _TF_OPERATORS = {
 }
 
 
-def refuse_keras_1() -> None:
-    """Raises for a file from before Keras 2."""
+def dialect(version: Version, is_listed: bool) -> Dialect | None:
+    """That of a file which is, or may be, from before Keras 3."""
+    if version >= (3,):
+        return None
+    return (_Keras2 if version else _Undated)(version, is_listed)
+
+
+class _Undated(Dialect):
+    """A file that names no version. It gets only what can do no harm to one of Keras 3's."""
+
+    def check_whole_model(self) -> None:
+        if self.is_listed and self.version < (2,):
+            _refuse_keras_1()
+
+    def upgraded(self, model: Entry) -> Entry | None:
+        options = {
+            name
+            for each in layer_entries(model)
+            if not get_registered_object(each["class_name"]) and not is_users_entry(each)
+            for name in each["config"]
+            if isinstance(name, str)
+        }
+        if self.version < (2,) if self.version else options & _KERAS_1_KEYS:
+            _refuse_keras_1()
+        return _layer(_plain(model)) if self.version or "batch_input_shape" in options else None
+
+    def upgrade_compile_config(self, config: Entry) -> None:
+        for name in _COMPILE_HINTS:
+            config.pop(name, None)
+        for entry in filter(is_object, dicts_in(config)):
+            kind, options = entry["class_name"].removeprefix("Custom>"), entry["config"]
+            if is_registered(entry):
+                continue
+            if kind in optimizers.__all__:
+                entry.update(class_name=kind, registered_name=None)
+                options.pop("is_legacy_optimizer", None)
+            _drop_neutral(entry)
+
+    def key(self, path: str) -> str:
+        # A detour that 2.13 took.
+        return super().key(path).replace("_layer_checkpoint_dependencies", "layers")
+
+    def layer_name(self, name: str) -> str:
+        return _without_slashes(name)
+
+    def reconsidered(self, keys: Keys, stored: Stored, fitting: Fitting) -> Keys:
+        # Before Keras 3.6, nothing in a file of weights told which Keras wrote it.
+        if self.is_listed or self.version or any(stored.names.values()):
+            return keys
+        older = fitting(_WALKS) or keys
+        moved = [
+            each.name for each in older if older[each] != keys.get(each) and direct_weights(each)
+        ]
+        if moved and stored.holds(keys):
+            warn(
+                f"The file is read as Keras 2's. If Keras 3.0 to 3.5 wrote it, {moved} have "
+                "each other's weights: load it in Keras 3, and save it again."
+            )
+        return older
+
+    def mend_kernels(
+        self,
+        model: Layer,
+        arrays: MutableMapping[str, Any],
+        paths: Mapping[Weight, str],
+        stored_paths: Sequence[str],
+        backend: str | None,
+    ) -> None:
+        # The published nets are as old, but TensorFlow named their kernels.
+        if self.version < (2,) and any(
+            arrays[path].ndim > 2 and not path.endswith(":0") for path in stored_paths
+        ):
+            _refuse_keras_1()
+        if backend == "theano":
+            _undo_theano(model, arrays, paths)
+
+    def pairs_slots(self, config: Mapping[str, Any] | None) -> bool:
+        # The optimizers that do came with Keras 2.11.
+        compiled = (config or {}).get("compile_config") or {}
+        return not self.is_listed or any("use_ema" in each for each in dicts_in(compiled))
+
+    def slot_owners(self, weights: list[Weight], paths: Mapping[Weight, str]) -> list[Weight]:
+        if not self.is_listed or self.version >= (2, 0, 6):
+            return weights
+        return sorted(weights, key=lambda weight: paths[weight].split("/", 2)[-1])
+
+
+class _Keras2(_Undated):
+    @property
+    def walks(self) -> Sequence[Walk]:
+        return _WALKS
+
+    def lists_own_weights_last(self, layer: Layer) -> bool:
+        return isinstance(layer, Network)
+
+
+def _refuse_keras_1() -> None:
     raise ValueError(
         "It comes from Keras 1, whose files seldom say how their kernels are ordered and "
         "flipped, so loading could silently go wrong. Open it in Keras 2 and save it again."
     )
 
 
-def check_unversioned(arrays: Mapping[str, Any], paths: Iterable[str]) -> None:
-    """Raises for Keras 1's kernels, unless TensorFlow named them, as in the published nets."""
-    if any(arrays[path].ndim > 2 and not path.endswith(":0") for path in paths):
-        refuse_keras_1()
-
-
-def is_old(entries: list[Entry], version: Version) -> bool:
-    """Whether a config with these layers is Keras 2's. Raises if it is Keras 1's."""
-    built_in = [each for each in entries if not get_registered_object(each["class_name"])]
-    options = {
-        name
-        for each in built_in
-        if not is_users_entry(each)
-        for name in each["config"]
-        if isinstance(name, str)
-    }
-    if version < (2,) if version else options & _KERAS_1_KEYS:
-        refuse_keras_1()
-    return version < (3,) if version else "batch_input_shape" in options
-
-
-def layer_name(name: str) -> str:
-    """Keras 2 allowed slashes in names."""
+def _without_slashes(name: str) -> str:
     return name.replace("/", "_")
 
 
-def key(path: str) -> str:
-    """A path in a `.keras` file as Keras 3 has it. Windows gave backslashes, and 2.13 a detour."""
-    return path.replace("\\", "/").replace("_layer_checkpoint_dependencies", "layers")
-
-
-def pairs_slots(config: Mapping[str, Any] | None) -> bool:
-    """Whether the optimizer of an `.h5` file is of the kind that came with Keras 2.11."""
-    compiled = (config or {}).get("compile_config") or {}
-    return any("use_ema" in each for each in dicts_in(compiled))
-
-
-def layers_inside(layer: Any) -> list[Any]:
-    """The layers directly inside one, in Keras 2's order: those of a dict went by their keys."""
-    inner = layer._sublayers()
+def _by_dict_keys(layer: Layer, inner: list[Layer]) -> list[Layer]:
+    """The layers that a dict holds went by their keys."""
     if graph_of(layer):
-        return list(inner)
+        return inner
     places = {each: place for place, each in enumerate(inner)}
-    for held in dicts_in(
-        [each for name, each in vars(layer).items() if name not in layer._untracked]
-    ):
-        values = _tree.flatten([held[key] for key in sorted(held, key=str)])
+    for table in dicts_in(list(tracked_attributes(layer).values())):
+        values = _tree.flatten([table[key] for key in sorted(table, key=str)])
         members = dict.fromkeys(
-            each for each in values if isinstance(each, layers.Layer) and each in places
+            each for each in values if isinstance(each, Layer) and each in places
         )
         places.update(zip(members, sorted(places[each] for each in members), strict=True))
     return sorted(inner, key=places.__getitem__)
 
 
-def slot_owners(
-    version: Version, weights: list[Weight], paths: Mapping[Weight, str]
-) -> list[Weight]:
-    """The trainable weights in the optimizer's order. Up to 2.0.5, Keras sorted them by name."""
-    if version >= (2, 0, 6):
-        return weights
-    return sorted(weights, key=lambda weight: paths[weight].split("/", 2)[-1])
+#: How 2.15, and 2.13 before it, went through a model for the keys of a `.keras` file.
+_WALKS = tuple(
+    Walk(backwards=each, counts_repeats=False, enters_nested_lists=False, in_order=_by_dict_keys)
+    for each in (True, False)
+)
 
 
-def undo_theano(model: Any, arrays: MutableMapping[str, Any], paths: Mapping[Weight, str]) -> None:
+def _undo_theano(
+    model: Layer, arrays: MutableMapping[str, Any], paths: Mapping[Weight, str]
+) -> None:
     """Flips the kernels in `arrays`, since Theano convolves where others correlate."""
-    for layer in model._flatten_layers():
+    for layer in all_layers(model):
         if getattr(layer, "padding", None) == "same" and not _pads_like_theano(layer):
             raise ValueError(
                 f"It comes from Theano, whose padding='same' places the windows of {layer.name!r} "
@@ -136,11 +188,6 @@ def _pads_like_theano(layer: Any) -> bool:
         return not hasattr(layer, "pool_size")
     windows = zip(layer.kernel_size, layer.strides, strict=True)
     return all(size == 1 or (size % 2 and stride == 1) for size, stride in windows)
-
-
-def upgrade(entry: Entry) -> Entry:
-    """A copy of a model's config in Keras 3's form."""
-    return _layer(_plain(entry))
 
 
 def _plain(item: Any) -> Any:
@@ -177,7 +224,7 @@ def _layer(entry: Entry) -> Entry:
         options["name"] = entry["name"]
     for named in (entry, options):
         if named.get("name"):
-            named["name"] = layer_name(named["name"])
+            named["name"] = _without_slashes(named["name"])
     if ("layers" in options and kind in _MODELS) or graph_config.holds_graph(options):
         # A frozen model held back even the layers inside it that were thawed.
         for each in options["layers"] if options.get("trainable") is False else ():
@@ -199,9 +246,9 @@ def _layer(entry: Entry) -> Entry:
     elif kind in layers.__all__ and not get_registered_object(kind) and not is_users_entry(entry):
         _upgrade_options(entry)
     else:
-        for each in _tree.flatten(list(options.values()), _is_object):
+        for each in _tree.flatten(list(options.values()), is_object):
             if (
-                _is_object(each)
+                is_object(each)
                 and "name" in each["config"]
                 and (each["class_name"] in _MODELS or "trainable" in each["config"])
             ):
@@ -249,7 +296,7 @@ def _upgrade_calls(graph: Entry) -> None:
     histories: list[list[Any]] = []
 
     def history(reference: Any) -> list[Any]:
-        histories.append([layer_name(reference[0]), reference[1], reference[2]])
+        histories.append([_without_slashes(reference[0]), reference[1], reference[2]])
         return histories[-1]
 
     def argument(item: Any) -> Any:
@@ -278,41 +325,3 @@ def _upgrade_calls(graph: Entry) -> None:
     nested = {entry["name"] for entry in entries if graph_config.holds_graph(entry["config"])}
     for each in histories[between_layers:]:
         each[1] += each[0] in nested
-
-
-def _is_object(item: Any) -> bool:
-    return isinstance(item, dict) and "class_name" in item and isinstance(item.get("config"), dict)
-
-
-def upgrade_compile_config(config: Entry) -> Entry:
-    """The arguments of `compile` in Keras 3's form. A user's own keys stay."""
-    for entry in filter(_is_object, dicts_in(config)):
-        kind, options = entry["class_name"].removeprefix("Custom>"), entry["config"]
-        if get_registered_object(entry.get("registered_name") or entry["class_name"]):
-            continue
-        if kind in optimizers.__all__:
-            entry.update(class_name=kind, registered_name=None)
-            if not options.get("use_ema"):
-                options.pop("ema_overwrite_frequency", None)
-        if not kind.endswith("Wrapper"):
-            options.pop("fn", None)
-        _drop_neutral(entry)
-    upgraded = {name: each for name, each in config.items() if name not in _COMPILE_HINTS}
-    if str(config.get("optimizer")).lower() == "adadelta":
-        # A name stands for Keras's defaults, and cnnkit's rate is another.
-        upgraded["optimizer"] = {"class_name": "Adadelta", "config": {"learning_rate": 0.001}}
-    for name in upgraded.keys() & {"metrics", "weighted_metrics"}:
-        upgraded[name] = _tree.map_structure(_metric, config[name], _is_object)
-    return upgraded
-
-
-def _metric(item: Any) -> Any:
-    """Keras 2 stores a metric that was given by name as the function that it chose for it."""
-    if not _is_object(item) or item["class_name"] != "MeanMetricWrapper":
-        return item
-    options = item["config"]
-    if not isinstance(options["fn"], str) or options.keys() - {"name", "dtype", "fn"}:
-        return item
-    if options["fn"] in _CHOSEN_ACCURACIES and not options["name"].endswith(options["fn"]):
-        return "accuracy"
-    return options["name"] if options["name"] in ("mae", "mse", "mape", "msle") else options["fn"]

@@ -3,22 +3,24 @@
 import contextlib
 import re
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any
 
 from cnnkit import _tree
 from cnnkit._naming import snake_case
+from cnnkit.layers.container import all_layers, direct_weights
 from cnnkit.layers.layer import Layer
 from cnnkit.metrics import Metric
 from cnnkit.network import Network, graph_of, op_config
 from cnnkit.ops.weight import Weight
 from cnnkit.optimizers import Optimizer
-from cnnkit.saving import keras2, matching, versions
+from cnnkit.saving import matching
+from cnnkit.saving.entries import inner_entries
 from cnnkit.saving.hdf5 import Tree, join
 from cnnkit.serialization import is_built_in
 
-Keys = dict[Any, str]
+Keys = dict[Layer, str]
 
 # What Keras stores about a compiled model, at any depth, besides its weights.
 _TRAINING_STATE = re.compile(r"(^|/)(optimizer|_?metrics|compiled_metrics)/")
@@ -32,18 +34,22 @@ class Walk:
     counts_repeats: bool = True
     enters_nested_lists: bool = True
     reads_properties: bool = True
-    sorts_dicts: bool = False
+    #: Puts the layers that lie directly inside one in the writer's order.
+    in_order: Callable[[Layer, list[Layer]], list[Layer]] = lambda layer, inner: inner
 
 
 #: Those of today's Keras, of cnnkit's first release and of the earlier Keras 3.
 WALKS = (Walk(), Walk(reads_properties=False), Walk(enters_nested_lists=False))
-KERAS_2_WALKS = tuple(Walk(**each) for each in keras2.WALKS)
 
 
 class Stored:
-    """The layers in a tree, or in one group of it, by key."""
+    """The layers in a tree, or in one group of it, by key.
 
-    def __init__(self, tree: Tree, group: str = "") -> None:
+    Args:
+        key: Gives a path the spelling that it has today.
+    """
+
+    def __init__(self, tree: Tree, group: str = "", key: Callable[[str], str] = str) -> None:
         self.tree = tree
         #: The paths of each layer's arrays, by their names.
         self.variables: defaultdict[str, dict[str, str]] = defaultdict(dict)
@@ -51,10 +57,10 @@ class Stored:
         self.names: dict[str, str | None] = {}
         pattern = re.compile(re.escape(f"{group}/" * bool(group)) + "(?:(.*)/)?vars(?:/(.+))?")
         for path in tree.arrays:
-            if (found := pattern.fullmatch(keras2.key(path))) and found[2]:
+            if (found := pattern.fullmatch(key(path))) and found[2]:
                 self.variables[found[1] or ""][found[2]] = path
         for path, attributes in tree.attributes.items():
-            if (found := pattern.fullmatch(keras2.key(path))) and not found[2]:
+            if (found := pattern.fullmatch(key(path))) and not found[2]:
                 name = attributes.get("name")
                 self.names[found[1] or ""] = name if isinstance(name, str) else None
 
@@ -66,7 +72,7 @@ class Stored:
     def holds(self, keys: Keys) -> bool:
         """Whether it has weights under these keys, and under no others."""
         lacks = any(
-            each._direct_weights() and key not in self.variables for each, key in keys.items()
+            direct_weights(each) and key not in self.variables for each, key in keys.items()
         )
         return not lacks and not _surplus(self, keys)
 
@@ -84,9 +90,9 @@ def layer_keys(
         names: Those of a file's layers, by key. A layer that has moved then gets its old key.
     """
     keys: Keys = {}
-    used, owned = set[str](), set(model._flatten_layers())
+    used, owned = set[str](), set(all_layers(model))
 
-    def visit(layer: Any, key: str, entry: Mapping[str, Any] | None) -> None:
+    def visit(layer: Layer, key: str, entry: Mapping[str, Any] | None) -> None:
         if layer in keys or layer not in owned:
             return
         # The second Dense of a list, and a class that is named Dense_1, want the same key.
@@ -94,7 +100,7 @@ def layer_keys(
             key += "_"
         keys[layer] = key
         used.add(key)
-        entries = {each["config"].get("name"): each for each in versions.inner_entries(entry or {})}
+        entries = {each["config"].get("name"): each for each in inner_entries(entry or {})}
         places = {name: place for place, name in enumerate(entries)}
         for name, held in _attributes(layer, walk):
             is_graph = name == "layers" and entries and len(set(held)) == len(held)
@@ -150,7 +156,7 @@ def _numbers(
 def keyed_entries(entry: Mapping[str, Any], key: str = "") -> dict[Any, Any]:
     """The entries of a config's graphs and stacks, by the keys that Keras 3 gives them."""
     entries, counts = {key: entry}, Counter[str]()
-    for each in versions.inner_entries(entry):
+    for each in inner_entries(entry):
         stem = snake_case(each["class_name"])
         if stem != "input_layer" and not op_config.is_operation(each):
             entries |= keyed_entries(each, _key(join(key, "layers"), stem, counts[stem]))
@@ -158,17 +164,21 @@ def keyed_entries(entry: Mapping[str, Any], key: str = "") -> dict[Any, Any]:
     return entries
 
 
-def _attributes(layer: Any, walk: Walk) -> list[tuple[str, Any]]:
+def tracked_attributes(layer: Layer) -> dict[str, Any]:
+    """The attributes whose layers and weights are the layer's own."""
+    return {name: each for name, each in vars(layer).items() if name not in layer._untracked}
+
+
+def _attributes(layer: Layer, walk: Walk) -> list[tuple[str, Any]]:
     """The attributes that may hold layers, in the order that they are walked."""
-    held = {name: each for name, each in vars(layer).items() if name not in layer._untracked}
+    held = tracked_attributes(layer)
     users_classes = [each for each in type(layer).__mro__ if not is_built_in(each)]
     for name, member in (pair for each in users_classes for pair in vars(each).items()):
         if walk.reads_properties and isinstance(member, property) and not hasattr(Layer, name):
             with contextlib.suppress(Exception):
                 held[name] = getattr(layer, name)
     if isinstance(layer, Network):
-        is_sorted = walk.sorts_dicts and not layer.layer_graph
-        held["layers"] = keras2.layers_inside(layer) if is_sorted else layer.layers
+        held["layers"] = walk.in_order(layer, layer.layers)
     pairs = [pair for pair in held.items() if isinstance(pair[1], Layer | list | tuple | dict)]
     if walk.backwards:
         return sorted(pairs, key=lambda each: each[0], reverse=True)
@@ -178,11 +188,11 @@ def _attributes(layer: Any, walk: Walk) -> list[tuple[str, Any]]:
 
 def weight_paths(layer: Layer, key: str) -> dict[Weight, str]:
     """Where a layer's own weights go."""
-    weights = layer._direct_weights()
+    weights = direct_weights(layer)
     return {weight: join(key, "vars", str(index)) for index, weight in enumerate(weights)}
 
 
-def write(tree: Tree, keys: Keys, stores: Mapping[Any, Mapping[str, Any]]) -> dict[Weight, str]:
+def write(tree: Tree, keys: Keys, stores: Mapping[Layer, Mapping[str, Any]]) -> dict[Weight, str]:
     """Adds the weights, or what a layer put in its store. Gives the path of each weight."""
     paths = {}
     for layer, key in keys.items():
@@ -191,7 +201,7 @@ def write(tree: Tree, keys: Keys, stores: Mapping[Any, Mapping[str, Any]]) -> di
         if layer in stores:
             write_variables(tree, key, stores[layer])
         else:
-            write_numbered(tree, key, [each.numpy() for each in layer._direct_weights()])
+            write_numbered(tree, key, [each.numpy() for each in direct_weights(layer)])
     return paths
 
 
@@ -205,12 +215,12 @@ def write_numbered(tree: Tree, key: str, arrays: Sequence[Any]) -> None:
     write_variables(tree, key, {str(index): array for index, array in enumerate(arrays)})
 
 
-def match(stored: Stored, keys: Keys, self_loading: Mapping[Any, Any]) -> matching.Match:
+def match(stored: Stored, keys: Keys, self_loading: Mapping[Layer, Any]) -> matching.Match:
     """Pairs the weights of the layers in `keys`, but those that load their own, with arrays."""
     result = matching.Match(stored.tree.arrays, surplus=_surplus(stored, keys))
     for layer, key in keys.items():
         if layer not in self_loading:
-            result.pair(layer, layer._direct_weights(), stored.numbered(key))
+            result.pair(layer, direct_weights(layer), stored.numbered(key))
     return result
 
 

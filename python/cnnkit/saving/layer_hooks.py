@@ -10,6 +10,8 @@ from typing import Any
 
 import numpy as np
 
+from cnnkit.layers.container import all_layers, direct_weights, hidden_weights
+from cnnkit.layers.layer import Layer
 from cnnkit.saving import members
 from cnnkit.saving.keyed_layout import Keys, Stored
 from cnnkit.serialization import is_built_in
@@ -30,11 +32,11 @@ class _Store(UserDict[str, Any]):
         self.data[name] = array
 
 
-def _has_own(layer: Any, method: str) -> bool:
+def _has_own(layer: Layer, method: str) -> bool:
     return hasattr(layer, method) and not is_built_in(getattr(layer, method))
 
 
-def reads_store(layer: Any) -> bool:
+def reads_store(layer: Layer) -> bool:
     """Whether a layer has its own way to read its weights."""
     return _has_own(layer, "load_own_variables")
 
@@ -60,7 +62,7 @@ def stored_variables(stored: Stored, keys: Keys) -> dict[Any, dict[str, Any]]:
     }
 
 
-def load_variables(layer: Any, store: Mapping[str, Any]) -> str | None:
+def load_variables(layer: Layer, store: Mapping[str, Any]) -> str | None:
     """Has a layer read its store. If it cannot, its weights stay, and a sentence says why."""
     try:
         with undoing_on_error([layer]):
@@ -73,10 +75,8 @@ def load_variables(layer: Any, store: Mapping[str, Any]) -> str | None:
 @contextlib.contextmanager
 def undoing_on_error(layers: Any) -> Iterator[None]:
     """If the block raises, these layers get their weights back."""
-    inside = [each for layer in layers for each in layer._flatten_layers()]
-    weights = [
-        each for layer in inside for each in layer._direct_weights() + layer._hidden_weights()
-    ]
+    inside = [each for layer in layers for each in all_layers(layer)]
+    weights = [each for layer in inside for each in direct_weights(layer) + hidden_weights(layer)]
     before = [weight.numpy() for weight in weights]
     try:
         yield
@@ -88,7 +88,9 @@ def undoing_on_error(layers: Any) -> Iterator[None]:
 
 def saved_assets(keys: Keys) -> Assets:
     """The files that the layers write, and their folders, by path."""
-    writers = {layer: key for layer, key in keys.items() if _has_own(layer, "save_assets")}
+    writers: dict[Any, str] = {
+        layer: key for layer, key in keys.items() if _has_own(layer, "save_assets")
+    }
     if not writers:
         return {}
     with tempfile.TemporaryDirectory() as root:
@@ -110,7 +112,7 @@ def load_assets(assets: Assets, keys: Keys, expected: Any = ()) -> None:
     Args:
         expected: The paths that the file is known to have had.
     """
-    readers = {
+    readers: dict[Any, str] = {
         layer: f"{key}/" * bool(key)
         for layer, key in keys.items()
         if _has_own(layer, "load_assets")

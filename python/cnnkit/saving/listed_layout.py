@@ -5,8 +5,13 @@ from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
+from cnnkit.layers.container import all_layers, direct_weights
+from cnnkit.layers.layer import Layer
+from cnnkit.network import Network
 from cnnkit.ops.weight import Weight
-from cnnkit.saving import keras2, matching, stored_order, versions
+from cnnkit.saving import matching, stored_order
+from cnnkit.saving.dialect import Dialect
+from cnnkit.saving.entries import inner_entries, layer_entries
 from cnnkit.saving.hdf5 import Tree, join
 
 _TOP_LEVEL = "top_level_model_weights"
@@ -36,27 +41,27 @@ def _distinct(names: Sequence[str]) -> list[str]:
     return [f"{name}:{count}" for name, count in stored_order.counted(names)]
 
 
-def _group_names(layers: Sequence[Any]) -> list[str]:
+def _group_names(layers: Sequence[Layer]) -> list[str]:
     """A subclassed model's layers need not have different names."""
     names = _distinct([_link_name(layer.name) for layer in layers])
     return [name.removesuffix(":0") for name in names]
 
 
-def _top_level_weights(model: Any) -> list[Weight]:
+def _top_level_weights(model: Network) -> list[Weight]:
     """The model's own, and those of any layer that a Sequential holds beside its stack."""
     listed = {weight for layer in model.layers for weight in layer.weights}
-    own = model._direct_weights()
+    own = direct_weights(model)
     return [*own, *(each for each in model.weights if each not in listed and each not in set(own))]
 
 
-def write(tree: Tree, model: Any, group: str) -> dict[Weight, str]:
+def write(tree: Tree, model: Network, group: str) -> dict[Weight, str]:
     """Adds the model's weights, and gives the path of each."""
     layers = list(dict.fromkeys(model.layers))
     parts = tree.attributes.setdefault(group, {})["layer_names"] = _group_names(layers)
     labels = {
         weight: f"{_link_name(owner.name)}/{weight.name.replace('/', '_')}"
-        for owner in model._flatten_layers()
-        for weight in owner._direct_weights()
+        for owner in all_layers(model)
+        for weight in direct_weights(owner)
     }
     paths = {}
     for part, layer in zip([*parts, _TOP_LEVEL], [*layers, None], strict=True):
@@ -96,20 +101,19 @@ class Writer:
     config: Mapping[str, Any] | None
     #: Whether the model was made from that config.
     is_rebuilt: bool
-    is_keras_2: bool
+    dialect: Dialect
     #: Gives a layer's weights in the writer's order, before it put the trainable ones first.
     weight_order: Callable[[Any], list[Weight]]
     #: Each layer's weights as they are stored, if that is known and the layers have not moved.
-    stored_orders: Mapping[Any, list[Weight]]
+    stored_orders: Mapping[Layer, list[Weight]]
 
 
-def match(tree: Tree, model: Any, group: str, by_name: bool, writer: Writer) -> matching.Match:
+def match(tree: Tree, model: Network, group: str, by_name: bool, writer: Writer) -> matching.Match:
     """Pairs the layers that have weights with the file's, in order or by name."""
     result = matching.Match(tree.arrays)
     parts = [name for name in tree.names(group, "layer_names") if _listed(tree, join(group, name))]
-    names = [*map(keras2.layer_name, parts)]
-    is_sorted = writer.is_keras_2 and not model.layer_graph
-    inside = keras2.layers_inside(model) if is_sorted else model.layers
+    names = [*map(writer.dialect.layer_name, parts)]
+    inside = writer.dialect.walks[0].in_order(model, model.layers)
     layers = [layer for layer in dict.fromkeys(inside) if layer.weights]
     if by_name:
         by_group = {name: place for place, name in enumerate(names)}
@@ -117,7 +121,7 @@ def match(tree: Tree, model: Any, group: str, by_name: bool, writer: Writer) -> 
     else:
         places = matching.places(layers, names)
         result.surplus = [names[place] for place in sorted(set(range(len(names))) - set(places))]
-    entries = {_name(each): each for each in versions.inner_entries(writer.config or {})}
+    entries = {_name(each): each for each in inner_entries(writer.config or {})}
     if places != sorted(places):
         writer = replace(writer, stored_orders={})
     for layer, place in zip(layers, places, strict=True):
@@ -127,7 +131,7 @@ def match(tree: Tree, model: Any, group: str, by_name: bool, writer: Writer) -> 
             result.unnamed.append(layer.name)
         else:
             result.pair(layer, layer.weights, [])
-    paths, own = _listed(tree, join(group, _TOP_LEVEL)), model._direct_weights()
+    paths, own = _listed(tree, join(group, _TOP_LEVEL)), direct_weights(model)
     result.pair(model, own if len(paths) == len(own) else _top_level_weights(model), paths)
     return result
 
@@ -137,20 +141,21 @@ def _name(entry: Mapping[str, Any]) -> str:
 
 
 def _pair(
-    result: matching.Match, tree: Tree, layer: Any, part: str, entry: Any, writer: Writer
+    result: matching.Match, tree: Tree, layer: Layer, part: str, entry: Any, writer: Writer
 ) -> None:
     plain = _listed(tree, part, _PLAIN_ORDER)
     paths = plain or _listed(tree, part)
     names = [path.removeprefix(f"{part}/") for path in paths]
-    entries = versions.layer_entries(entry) if entry else []
+    entries = layer_entries(entry) if entry else []
     weights = stored_order.weights_for(
         layer,
         writer.weight_order(layer),
         names,
         [matching.numbers(tree.arrays, path).shape for path in paths],
         known_order=layer.weights if plain else writer.stored_orders.get(layer),
-        layer_names=[keras2.layer_name(_name(each)) for each in entries],
+        layer_names=[writer.dialect.layer_name(_name(each)) for each in entries],
         is_rebuilt=writer.is_rebuilt,
+        respelt=writer.dialect.layer_name,
     )
     if weights is None:
         stored = [*dict.fromkeys(name.rpartition("/")[0].rpartition("/")[2] for name in names)]

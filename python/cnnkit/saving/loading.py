@@ -1,5 +1,6 @@
 """The contents of a file to a new model, or into an existing one."""
 
+import json
 from collections import Counter
 from typing import Any, NamedTuple
 
@@ -9,7 +10,6 @@ from cnnkit.network import Network
 from cnnkit.ops.scope import not_tracing
 from cnnkit.ops.weight import element_budget
 from cnnkit.saving import (
-    keras2,
     keyed_layout,
     layer_hooks,
     listed_layout,
@@ -48,6 +48,18 @@ def rebuild(contents: Contents, compile: bool) -> Any:
         if compile and entry.get("compile_config") and isinstance(layer, Network):
             _compile(layer, entry["compile_config"], layer is model, contents)
     _resume(made.pairing, compile)
+    return model
+
+
+def from_json(text: str) -> Any:
+    """A new model from its config alone."""
+    config = json.loads(text)
+    if not isinstance(config, dict) or "class_name" not in config:
+        raise ValueError(f"Expected a model's JSON config, but got {text!r:.80}.")
+    config = versions.upgrade(config)
+    model = resolve(config, "models")
+    if "cnnkit_version" not in config:
+        shared_layers.warn_of_doubt([*shared_layers.layers_of(model, shared_layers.twins(config))])
     return model
 
 
@@ -116,8 +128,7 @@ def _make_with_twins(contents: Contents, config: Any, twins: list[Any]) -> _Made
 
 def _usable_config(contents: Contents) -> Any:
     is_listed = listed_layout.weights_group(contents.tree) is not None
-    if is_listed and versions.numbers(contents.keras_version) < (2,):
-        keras2.refuse_keras_1()
+    versions.dialect(contents.keras_version, is_listed).check_whole_model()
     if contents.config is None:
         raise ValueError(
             "It holds no architecture. If it is a file of weights, build the model in Python or "
@@ -128,8 +139,11 @@ def _usable_config(contents: Contents) -> Any:
     return versions.upgrade(contents.config, contents.keras_version)
 
 
-def _compile(model: Any, config: dict[str, Any], is_outermost: bool, contents: Contents) -> None:
-    config = config if contents.state else versions.upgrade_compile_config(config)
+def _compile(
+    model: Network, config: dict[str, Any], is_outermost: bool, contents: Contents
+) -> None:
+    if not contents.state:
+        config = versions.upgrade_compile_config(config, contents.keras_version)
     try:
         model.compile_from_config(config)
     except (ValueError, TypeError, NotImplementedError) as error:
@@ -152,7 +166,7 @@ def _load_assets(pairing: Pairing) -> None:
     layer_hooks.load_assets(pairing.contents.assets, pairing.keys, expected)
 
 
-def load_weights(contents: Contents, model: Any, skip_mismatch: bool, by_name: bool) -> None:
+def load_weights(contents: Contents, model: Network, skip_mismatch: bool, by_name: bool) -> None:
     """Changes the weights of an existing model: all that are asked for, or none."""
     pairing = Pairing(contents, model)
     stores = pairing.stores() if pairing.group is None else {}
@@ -194,7 +208,7 @@ def load_weights(contents: Contents, model: Any, skip_mismatch: bool, by_name: b
         warn(f"Skipped some weights. {match.report(None)}{unnamed}")
 
 
-def restore(contents: Contents, model: Any) -> None:
+def restore(contents: Contents, model: Network) -> None:
     """Puts an existing model back as it was: weights, optimizer and random state."""
     pairing = Pairing(contents, model)
     stores = pairing.stores()

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cnnkit._naming import snake_case
+from cnnkit.layers.layer import Layer
 from cnnkit.ops.weight import Weight
 
 _MOST_LISTED = 8
@@ -29,7 +30,7 @@ class Match:
     #: The model's layers that a search by name did not find.
     unnamed: list[str] = field(default_factory=list)
 
-    def pair(self, layer: Any, weights: Sequence[Weight], paths: Sequence[str]) -> None:
+    def pair(self, layer: Layer, weights: Sequence[Weight], paths: Sequence[str]) -> None:
         """Pairs all of a layer's weights, or none."""
         wanted = [weight.shape for weight in weights]
         found = [numbers(self.arrays, path).shape for path in paths]
@@ -81,12 +82,12 @@ def stem(name: str) -> str:
     return re.sub(r"_\d+$", "", name)
 
 
-def automatic_stems(layers: Sequence[Any]) -> set[str]:
+def automatic_stems(layers: Sequence[Layer]) -> set[str]:
     """The stems of the names that these layers get when nobody names them."""
     return {snake_case(type(layer).__name__) for layer in layers} | {"model", "input"}
 
 
-def places(layers: Sequence[Any], stored: Sequence[str | None]) -> list[int]:
+def places(layers: Sequence[Layer], stored: Sequence[str | None]) -> list[int]:
     """Where each layer is among the file's, whose names are `stored`. It may be past their end.
 
     Layers go in order, but follow the names that a user gave them if those were plainly only

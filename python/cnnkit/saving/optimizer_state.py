@@ -8,6 +8,7 @@ import numpy as np
 
 from cnnkit import _core
 from cnnkit.ops.weight import Weight
+from cnnkit.optimizers import Optimizer
 
 # The rules whose first two slots Keras makes weight by weight.
 _PAIRED = ("adam", "adamax", "nadam", "adadelta")
@@ -20,12 +21,12 @@ def in_stored_order(rule: str, rows: Sequence[Sequence[Any]], paired: bool) -> l
     return [slot for part in (*(row[:together] for row in rows), *columns) for slot in part]
 
 
-def _slots(optimizer: Any, weights: Sequence[Weight], paired: bool) -> list[_core.Variable]:
+def _slots(optimizer: Optimizer, weights: Sequence[Weight], paired: bool) -> list[_core.Variable]:
     rows = [optimizer.engine.slots(weight.variable) for weight in weights]
     return in_stored_order(optimizer._rule, rows, paired)
 
 
-def to_arrays(optimizer: Any, weights: Sequence[Weight]) -> list[Any]:
+def to_arrays(optimizer: Optimizer, weights: Sequence[Weight]) -> list[Any]:
     """The step count, the rate unless it is scheduled, the slots, and Nadam's product."""
     engine = optimizer.engine
     arrays: list[Any] = [np.array(engine.iterations, np.int64)]
@@ -47,7 +48,7 @@ class OptimizerState:
     slots: list[tuple[_core.Variable, Any]]
     weights: list[Weight]
 
-    def assign_to(self, optimizer: Any) -> None:
+    def assign_to(self, optimizer: Optimizer) -> None:
         """Cannot fail."""
         engine = optimizer.engine
         engine.iterations, engine.momentum_product = self.iterations, self.momentum_product
@@ -61,19 +62,19 @@ class OptimizerState:
 
 
 def from_arrays(
-    optimizer: Any, weights: Sequence[Weight], arrays: Sequence[Any], paired: bool
+    optimizer: Optimizer, weights: Sequence[Weight], arrays: Sequence[Any], paired: bool
 ) -> OptimizerState | None:
     """The state that `arrays` hold, or None if they do not fit.
 
     Args:
-        paired: False for the optimizers before Keras 2.11, which store slot after slot.
+        paired: Whether a weight's first two slots lie together, as in `in_stored_order`.
     """
     slots, arrays = _slots(optimizer, weights, paired), list(arrays)
     is_nadam, product = optimizer._rule == "nadam", None
     if is_nadam and paired and len(arrays) > len(slots) + 1 and not arrays[-1].ndim:
         product = float(arrays.pop())
     shapes = [slot.shape for slot in slots]
-    # Keras 2 may end the list with slots that its options left unused.
+    # Keras may end the list with slots that its options left unused.
     for count in (2, 1, 0):
         head, body = arrays[:count], arrays[count : count + len(slots)]
         if all(not each.ndim for each in head) and [each.shape for each in body] == shapes:

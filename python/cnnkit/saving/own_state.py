@@ -4,87 +4,90 @@ from collections.abc import Mapping
 from typing import Any
 
 from cnnkit._arguments import check_integer, check_number
+from cnnkit.layers.container import all_layers, direct_weights, held, hidden_weights
+from cnnkit.layers.layer import Layer
+from cnnkit.network import Network
 from cnnkit.ops.scope import structure_changed
 from cnnkit.ops.weight import Weight
 from cnnkit.random import SeedGenerator
 from cnnkit.serialization import build_from, is_built_in, serialize_keras_object
 
 
-def describe_layers(keys: Mapping[Any, str], paths: Mapping[Weight, str]) -> dict[str, Any]:
+def describe_layers(keys: Mapping[Layer, str], paths: Mapping[Weight, str]) -> dict[str, Any]:
     """The JSON-ready state of layers, given their keys and their weights' paths."""
     return {
         "layers": {
             key: {
-                "seeds": [[each.seed, each._drawn] for each in layer._held(SeedGenerator)],
+                "seeds": [[each.seed, each._drawn] for each in held(layer, SeedGenerator)],
                 "policy": layer.dtype_policy.name,
                 "trainable": layer.trainable,
-                "trainable_weights": [weight.trainable for weight in layer._direct_weights()],
+                "trainable_weights": [weight.trainable for weight in direct_weights(layer)],
                 "notes": layer._get_notes(),
             }
             for layer, key in keys.items()
         },
         # By the path of the layer's first weight, so that they follow it into any model.
         "hidden_weights": {
-            paths[layer._direct_weights()[0]]: [weight.numpy().tolist() for weight in hidden]
+            paths[direct_weights(layer)[0]]: [weight.numpy().tolist() for weight in hidden]
             for layer in keys
-            if (hidden := layer._hidden_weights())
+            if (hidden := hidden_weights(layer))
         },
     }
 
 
-def describe_builds(keys: Mapping[Any, str]) -> dict[str, Any]:
+def describe_builds(keys: Mapping[Layer, str]) -> dict[str, Any]:
     """How each layer was built, if a user's class might not build all of its own again."""
     if all(is_built_in(type(layer)) for layer in keys):
         return {}
     return {
         key: serialize_keras_object(layer.get_build_config())
         for layer, key in keys.items()
-        if layer.built and layer._direct_weights()
+        if layer.built and direct_weights(layer)
     }
 
 
-def build_the_rest(state: Mapping[str, Any], keys: Mapping[Any, str]) -> None:
+def build_the_rest(state: Mapping[str, Any], keys: Mapping[Layer, str]) -> None:
     """Builds the layers that only training, or a method other than `call`, had reached."""
     for layer, key in keys.items():
         if not layer.built and (build_config := state.get("builds", {}).get(key)):
             build_from(layer, build_config)
 
 
-def hidden_weights(
-    state: Mapping[str, Any], model: Any, paths: Mapping[Weight, str]
+def hidden_values(
+    state: Mapping[str, Any], model: Network, paths: Mapping[Weight, str]
 ) -> list[tuple[Weight, float]]:
     """The stored value of each hidden weight whose layer is being loaded."""
     pairs: list[tuple[Weight, float]] = []
-    for layer in model._flatten_layers():
-        hidden = layer._hidden_weights()
-        values = hidden and state["hidden_weights"].get(paths.get(layer._direct_weights()[0]))
+    for layer in all_layers(model):
+        hidden = hidden_weights(layer)
+        values = hidden and state["hidden_weights"].get(paths.get(direct_weights(layer)[0]))
         if values:
             pairs += zip(hidden, [check_number(each, "state") for each in values], strict=True)
     return pairs
 
 
-def trainable_flags(state: Mapping[str, Any], keys: Mapping[Any, str]) -> dict[Weight, bool]:
+def trainable_flags(state: Mapping[str, Any], keys: Mapping[Layer, str]) -> dict[Weight, bool]:
     """Whether each weight was trainable, for the layers that the file has."""
     flags: dict[Weight, bool] = {}
     for layer, key in keys.items():
         stored = state["layers"].get(key, {}).get("trainable_weights", ())
-        flags.update(zip(layer._direct_weights(), stored, strict=False))
+        flags.update(zip(direct_weights(layer), stored, strict=False))
     return flags
 
 
-def restore_layers(state: Mapping[str, Any], keys: Mapping[Any, str]) -> None:
+def restore_layers(state: Mapping[str, Any], keys: Mapping[Layer, str]) -> None:
     """Gives each layer its random state and dtype policy back, and freezes what was frozen."""
     for layer, key in keys.items():
         # A user's class may have gained a layer without weights since the file was saved.
         stored = state["layers"].get(key)
         if stored is None:
             continue
-        for generator, numbers in zip(layer._held(SeedGenerator), stored["seeds"], strict=False):
+        for generator, numbers in zip(held(layer, SeedGenerator), stored["seeds"], strict=False):
             generator.seed, generator._drawn = (check_integer(each, "seed", 0) for each in numbers)
         # No config holds the policy of a layer that a subclass makes for itself.
         layer.dtype_policy = stored.get("policy", layer.dtype_policy)
         layer._set_notes(stored.get("notes", {}))
         layer._trainable = bool(stored["trainable"])
-        for weight, flag in zip(layer._direct_weights(), stored["trainable_weights"], strict=True):
+        for weight, flag in zip(direct_weights(layer), stored["trainable_weights"], strict=True):
             weight.trainable = flag
     structure_changed()

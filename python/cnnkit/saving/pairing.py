@@ -4,11 +4,13 @@ import functools
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-from cnnkit._warnings import warn
+from cnnkit.layers.container import direct_weights
+from cnnkit.layers.layer import Layer
 from cnnkit.network import Network
 from cnnkit.ops.weight import Weight
-from cnnkit.saving import keras2, keyed_layout, layer_hooks, listed_layout, own_state, versions
+from cnnkit.saving import keyed_layout, layer_hooks, listed_layout, own_state, versions
 from cnnkit.saving.containers import Contents
+from cnnkit.saving.entries import inner_entries
 from cnnkit.saving.matching import Match
 
 #: Where an `.h5` file keeps, in Keras 3's layout, what its own layout has no place for.
@@ -22,12 +24,13 @@ class Pairing:
         config: The config that the model was just made from, if it was.
     """
 
-    def __init__(self, contents: Contents, model: Any, config: Any = None) -> None:
+    def __init__(self, contents: Contents, model: Network, config: Any = None) -> None:
         self.contents, self.model, self._own_config = contents, model, config
         #: The group that lists the layers, or None in Keras 3's layout.
         self.group = listed_layout.weights_group(contents.tree)
-        self.stored = keyed_layout.Stored(contents.tree, KEYED_GROUP * (self.group is not None))
-        self.version = versions.numbers(contents.keras_version)
+        is_listed = self.group is not None
+        self.dialect = versions.dialect(contents.keras_version, is_listed)
+        self.stored = keyed_layout.Stored(contents.tree, KEYED_GROUP * is_listed, self.dialect.key)
         self.paths: dict[Weight, str] = {}
         self.find_keys()
 
@@ -35,11 +38,6 @@ class Pairing:
     def is_rebuilt(self) -> bool:
         """Whether the model was made from the file."""
         return self._own_config is not None
-
-    @property
-    def is_keras_2(self) -> bool:
-        """Whether the file says that it is from before Keras 3."""
-        return () < self.version < (3,)
 
     @functools.cached_property
     def entries(self) -> dict[str | None, Any]:
@@ -49,22 +47,8 @@ class Pairing:
 
     def find_keys(self) -> None:
         """Sets `keys`. A model that has gained layers since needs this again."""
-        walks = keyed_layout.KERAS_2_WALKS if self.is_keras_2 else keyed_layout.WALKS
-        self.keys = self._fitting_keys(walks) or self._keys(walks[0])
-        # Before Keras 3.6, nothing in a file of weights told which Keras wrote it.
-        if self.group is None and not self.version and not any(self.stored.names.values()):
-            older = self._fitting_keys(keyed_layout.KERAS_2_WALKS)
-            moved = [
-                each.name
-                for each, key in (older or {}).items()
-                if key != self.keys.get(each) and each._direct_weights()
-            ]
-            if moved and self.stored.holds(self.keys):
-                warn(
-                    f"The file is read as Keras 2's. If Keras 3.0 to 3.5 wrote it, {moved} have "
-                    "each other's weights: load it in Keras 3, and save it again."
-                )
-            self.keys = older or self.keys
+        keys = self._fitting_keys(self.dialect.walks) or self._keys(self.dialect.walks[0])
+        self.keys = self.dialect.reconsidered(keys, self.stored, self._fitting_keys)
 
     def _keys(self, walk: keyed_layout.Walk) -> keyed_layout.Keys:
         return keyed_layout.layer_keys(self.model, self._own_config, self.stored.names, walk)
@@ -79,27 +63,27 @@ class Pairing:
 
         return next(filter(fit, map(self._keys, walks)), None)
 
-    def weight_order(self, layer: Any) -> list[Weight]:
-        """A layer's weights in the order of the file's writer. Keras 2 had a model's own last."""
+    def weight_order(self, layer: Layer) -> list[Weight]:
+        """A layer's weights in the order of the file's writer."""
         weights, seen = list[Weight](), set[Any]()
 
         def visit(each: Any) -> None:
             seen.add(each)
-            comes_last = self.is_keras_2 and isinstance(each, Network)
-            weights.extend(() if comes_last else each._direct_weights())
+            comes_last = self.dialect.lists_own_weights_last(each)
+            weights.extend(() if comes_last else direct_weights(each))
             for inner in self._inside(each):
                 if inner not in seen:
                     visit(inner)
-            weights.extend(each._direct_weights() if comes_last else ())
+            weights.extend(direct_weights(each) if comes_last else ())
 
         visit(layer)
         return list(dict.fromkeys(weights))
 
-    def _inside(self, layer: Any) -> list[Any]:
-        inner = keras2.layers_inside(layer) if self.is_keras_2 else layer._sublayers()
+    def _inside(self, layer: Layer) -> list[Any]:
+        inner = self.dialect.walks[0].in_order(layer, layer._sublayers())
         # Versions of Keras differ on the order of a graph's layers.
         entry = self.entries.get(self.keys.get(layer), {}) if self.is_rebuilt else {}
-        names = [each["config"].get("name") for each in versions.inner_entries(entry)]
+        names = [each["config"].get("name") for each in inner_entries(entry)]
         places = {name: place for place, name in enumerate(names)}
         return sorted(inner, key=lambda each: places.get(each.name, len(places)))
 
@@ -109,7 +93,7 @@ class Pairing:
         is_written = version >= 2 if version else self.group is None
         return layer_hooks.stored_variables(self.stored, self.keys) if is_written else {}
 
-    def match(self, stores: Mapping[Any, Any], by_name: bool = False) -> Match:
+    def match(self, stores: Mapping[Layer, Any], by_name: bool = False) -> Match:
         """Pairs the weights that no layer reads for itself with arrays, and sets `paths`."""
         tree, self.paths = self.contents.tree, {}
         if self.group is None:
@@ -119,21 +103,20 @@ class Pairing:
                 )
             match = keyed_layout.match(self.stored, self.keys, stores)
             for layer, key in self.keys.items():
-                if layer in stores or match.paths.keys() >= set(layer._direct_weights()):
+                if layer in stores or match.paths.keys() >= set(direct_weights(layer)):
                     self.paths.update(keyed_layout.weight_paths(layer, key))
             return match
         writer = listed_layout.Writer(
             self.contents.config,
             self.is_rebuilt,
-            self.is_keras_2,
+            self.dialect,
             self.weight_order,
             self._orders_in_format_1(),
         )
         match = listed_layout.match(tree, self.model, self.group, by_name, writer)
-        if self.version < (2,):
-            keras2.check_unversioned(tree.arrays, listed_layout.weight_paths(tree, self.group))
-        if (tree.attributes[self.group] | tree.attributes[""]).get("backend") == "theano":
-            keras2.undo_theano(self.model, match.arrays, match.paths)
+        stored_paths = listed_layout.weight_paths(tree, self.group)
+        backend = (tree.attributes[self.group] | tree.attributes[""]).get("backend")
+        self.dialect.mend_kernels(self.model, match.arrays, match.paths, stored_paths, backend)
         self.paths = match.paths
         return match
 
@@ -154,7 +137,7 @@ class Pairing:
     def assign(self, match: Match) -> None:
         """Gives the weights their arrays."""
         state = self.contents.state
-        hidden = own_state.hidden_weights(state, self.model, self.paths) if state else []
+        hidden = own_state.hidden_values(state, self.model, self.paths) if state else []
         for weight, path in match.paths.items():
             weight.assign(match.arrays[path])
         # Last, since assigning a layer's statistics resets them.

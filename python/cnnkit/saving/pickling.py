@@ -4,10 +4,11 @@ import io
 from typing import Any
 
 from cnnkit import serialization
+from cnnkit.network import Network
 from cnnkit.saving import containers, loading, snapshot
 
 
-def reduce(model: Any) -> tuple[Any, ...]:
+def reduce(model: Network) -> tuple[Any, ...]:
     """The result of `Layer.__reduce__`. Users' classes and functions go beside the file."""
     file = io.BytesIO()
     with serialization.trusting_live_objects() as definitions:

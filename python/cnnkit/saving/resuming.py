@@ -5,8 +5,11 @@ from collections.abc import Mapping
 from typing import Any
 
 from cnnkit._arguments import check_number
+from cnnkit.layers.container import all_layers
+from cnnkit.network import Network
 from cnnkit.ops.weight import Weight
-from cnnkit.saving import keras2, listed_layout, matching, optimizer_state, own_state
+from cnnkit.optimizers import Optimizer
+from cnnkit.saving import listed_layout, matching, optimizer_state, own_state
 from cnnkit.saving.hdf5 import Tree, join
 from cnnkit.saving.optimizer_state import OptimizerState
 from cnnkit.saving.pairing import Pairing
@@ -18,7 +21,7 @@ def _frozen_slot(key: str, place: int, index: int) -> str:
     return _FROZEN_SLOT.format(join(key, str(place)), index)
 
 
-def describe(model: Any, key: str, paths: Mapping[Weight, str], tree: Tree) -> dict[str, Any]:
+def describe(model: Network, key: str, paths: Mapping[Weight, str], tree: Tree) -> dict[str, Any]:
     """The optimizer's JSON-ready state. The slots of frozen weights go in `tree`."""
     optimizer, trainable = model.optimizer, set(model.trainable_weights)
     frozen = [each for each in paths if each in optimizer._built_for and each not in trainable]
@@ -35,13 +38,13 @@ def describe(model: Any, key: str, paths: Mapping[Weight, str], tree: Tree) -> d
     }
 
 
-def own_record(pairing: Pairing, model: Any) -> dict[str, Any]:
+def own_record(pairing: Pairing, model: Network) -> dict[str, Any]:
     """What one of cnnkit's files has on the training of this model, which may be an inner one."""
     state, key = pairing.contents.state or {}, pairing.keys[model]
     return dict(state.get("inner_models", {}).get(key, {}) if key else state)
 
 
-def stored_paths(pairing: Pairing, model: Any) -> list[str]:
+def stored_paths(pairing: Pairing, model: Network) -> list[str]:
     """Where the arrays of a model's optimizer are."""
     key, stored = pairing.keys[model], pairing.stored
     if pairing.group is not None and not key:
@@ -50,7 +53,7 @@ def stored_paths(pairing: Pairing, model: Any) -> list[str]:
     return unscaled or stored.numbered(join(key, "optimizer"))
 
 
-def stored_state(pairing: Pairing, model: Any) -> OptimizerState | None:
+def stored_state(pairing: Pairing, model: Network) -> OptimizerState | None:
     """The file's state for the model's optimizer, or None if it has none that fits."""
     paths, arrays = stored_paths(pairing, model), pairing.contents.tree.arrays
     if not paths:
@@ -59,7 +62,7 @@ def stored_state(pairing: Pairing, model: Any) -> OptimizerState | None:
     return read(pairing, model, {path: matching.numbers(arrays, path) for path in paths})
 
 
-def _own_state(pairing: Pairing, model: Any, arrays: dict[str, Any]) -> OptimizerState | None:
+def _own_state(pairing: Pairing, model: Network, arrays: dict[str, Any]) -> OptimizerState | None:
     optimizer, stored = model.optimizer, own_record(pairing, model).get("optimizer", {})
     if stored.get("rule") != optimizer._rule:
         return None
@@ -82,7 +85,7 @@ def _own_state(pairing: Pairing, model: Any, arrays: dict[str, Any]) -> Optimize
     return state
 
 
-def _trainable_then(pairing: Pairing, model: Any) -> list[Weight]:
+def _trainable_then(pairing: Pairing, model: Network) -> list[Weight]:
     """The weights that were trainable when the file was saved, as far as it tells."""
     entries = {} if pairing.is_rebuilt else pairing.entries
     flags = {
@@ -96,29 +99,26 @@ def _trainable_then(pairing: Pairing, model: Any) -> list[Weight]:
     return [each for each in model.weights if flags.get(each, each.trainable) and model.trainable]
 
 
-def _keras_state(pairing: Pairing, model: Any, arrays: dict[str, Any]) -> OptimizerState | None:
-    optimizer, version = model.optimizer, pairing.version
-    is_listed = pairing.group is not None
-    paired = not is_listed or version >= (3,) or keras2.pairs_slots(pairing.contents.config)
+def _keras_state(pairing: Pairing, model: Network, arrays: dict[str, Any]) -> OptimizerState | None:
+    optimizer, paired = model.optimizer, pairing.dialect.pairs_slots(pairing.contents.config)
     if pairing.group is not None:
         named = listed_layout.slot_owners(pairing.contents.tree, pairing.group, pairing.paths)
         if named and all(path in named or not array.ndim for path, array in arrays.items()):
             return _named_state(optimizer, arrays, named, paired)
     order = pairing.weight_order(model)
     trainable = set(_trainable_then(pairing, model))
-    learned = {weight for layer in model._flatten_layers() for weight in layer._learned}
+    learned = {weight for layer in all_layers(model) for weight in layer._learned}
     # The second suits a model that was frozen after its training.
     for chosen in (trainable, learned):
         owners = [weight for weight in order if weight in chosen]
-        if is_listed:
-            owners = keras2.slot_owners(version, owners, pairing.paths)
+        owners = pairing.dialect.slot_owners(owners, pairing.paths)
         if state := optimizer_state.from_arrays(optimizer, owners, list(arrays.values()), paired):
             return state
     return None
 
 
 def _named_state(
-    optimizer: Any, arrays: dict[str, Any], owners: Mapping[str, Weight], paired: bool
+    optimizer: Optimizer, arrays: dict[str, Any], owners: Mapping[str, Weight], paired: bool
 ) -> OptimizerState | None:
     rows, head, tail = defaultdict[Weight, list[Any]](list), list[Any](), list[Any]()
     for path, array in arrays.items():
@@ -127,7 +127,7 @@ def _named_state(
     return optimizer_state.from_arrays(optimizer, list(rows), [*head, *slots, *tail], paired)
 
 
-def restore_options(pairing: Pairing, model: Any) -> None:
+def restore_options(pairing: Pairing, model: Network) -> None:
     """Gives the optimizer back what only cnnkit's files have of it."""
     stored, optimizer = own_record(pairing, model)["optimizer"], model.optimizer
     weights = {path: weight for weight, path in pairing.paths.items()}

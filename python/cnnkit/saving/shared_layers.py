@@ -12,10 +12,11 @@ from typing import Any
 
 from cnnkit._sharing import MARK, dicts_in
 from cnnkit._warnings import warn
-from cnnkit.network import graph_config
+from cnnkit.layers.container import all_layers
+from cnnkit.layers.layer import Layer
+from cnnkit.network import Network, graph_config
+from cnnkit.saving.entries import Entry
 from cnnkit.serialization import is_entry
-
-Entry = dict[str, Any]
 
 
 def with_calls_counted_through(config: Any) -> Any:
@@ -100,16 +101,16 @@ def tie(groups: Iterable[Sequence[Entry]]) -> None:
             entry[MARK] = id(group[0])
 
 
-def layers_of(model: Any, groups: Iterable[Sequence[Entry]]) -> dict[str, list[Any]]:
+def layers_of(model: Network, groups: Iterable[Sequence[Entry]]) -> dict[str, list[Any]]:
     """By name, the layers that twins became, where these are several and can learn."""
     names, layers = set(map(name_of, groups)), defaultdict(list)
-    for layer in model._flatten_layers():
-        if layer.name in names and any(each._learned for each in layer._flatten_layers()):
+    for layer in all_layers(model):
+        if layer.name in names and any(each._learned for each in all_layers(layer)):
             layers[layer.name].append(layer)
     return {name: each for name, each in layers.items() if each[1:]}
 
 
-def count_different(layers: Sequence[Any]) -> int:
+def count_different(layers: Sequence[Layer]) -> int:
     """How many different sets of values these layers have."""
     return len({tuple(zlib.crc32(each.numpy()) for each in layer.weights) for layer in layers})
 

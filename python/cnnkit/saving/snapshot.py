@@ -3,6 +3,7 @@
 from typing import Any
 
 from cnnkit import _sharing
+from cnnkit.layers.layer import Layer
 from cnnkit.network import Network
 from cnnkit.saving import (
     checks,
@@ -21,10 +22,10 @@ from cnnkit.serialization import (
 )
 
 
-def whole(model: Any, *, listed: bool, with_optimizer: bool) -> Contents:
+def whole(model: Network, *, listed: bool, with_optimizer: bool) -> Contents:
     """All of a model, in the layout of `.h5` files if `listed`, else in Keras 3's."""
 
-    def review(layer: Any, entry: dict[str, Any]) -> None:
+    def review(layer: Layer, entry: dict[str, Any]) -> None:
         checks.check_constructor(layer, entry)
         if not with_optimizer or not isinstance(layer, Network):
             return
@@ -48,12 +49,12 @@ def whole(model: Any, *, listed: bool, with_optimizer: bool) -> Contents:
     return contents
 
 
-def weights(model: Any, listed: bool) -> Contents:
+def weights(model: Network, listed: bool) -> Contents:
     """The weights and, in Keras 3's layout, the optimizer."""
     return _capture(model, keyed_layout.layer_keys(model), "" if listed else None, not listed)
 
 
-def progress(model: Any) -> Contents:
+def progress(model: Network) -> Contents:
     """All that `loading.restore` needs."""
     contents = weights(model, listed=False)
     contents.assets = layer_hooks.saved_assets(keyed_layout.layer_keys(model))
@@ -61,7 +62,7 @@ def progress(model: Any) -> Contents:
 
 
 def _capture(
-    model: Any, keys: keyed_layout.Keys, group: str | None, with_optimizer: bool
+    model: Network, keys: keyed_layout.Keys, group: str | None, with_optimizer: bool
 ) -> Contents:
     """`group` is the one that lists the layers, or None for Keras 3's layout."""
     tree, top = Tree(), "" if group is None else KEYED_GROUP

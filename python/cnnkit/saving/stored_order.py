@@ -6,18 +6,19 @@ those were. So the order of the weights of a nested model has to be worked out.
 
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from typing import Any
 
+from cnnkit.layers.container import all_layers, direct_weights
+from cnnkit.layers.layer import Layer
 from cnnkit.network import graph_of
 from cnnkit.ops.weight import Weight
-from cnnkit.saving import keras2
 from cnnkit.saving.freezings import Path, by_kinds, is_two_runs, with_first
 from cnnkit.saving.matching import automatic_stems, stem
 
 
 def weights_for(
-    layer: Any,
+    layer: Layer,
     weights: Sequence[Weight],
     names: Sequence[str],
     shapes: Sequence[tuple[int, ...]],
@@ -25,6 +26,7 @@ def weights_for(
     known_order: Sequence[Weight] | None,
     layer_names: Sequence[str],
     is_rebuilt: bool,
+    respelt: Callable[[str], str],
 ) -> list[Weight] | None:
     """The layer's weights in the order of these stored ones, or None if there is no telling.
 
@@ -33,9 +35,10 @@ def weights_for(
         known_order: The order of the stored ones, if the file tells it.
         layer_names: Those of the layers inside it in the file's config, if it has one.
         is_rebuilt: Whether the layer was made from that config, and so has those names.
+        respelt: Gives the name that a stored layer has in cnnkit.
     """
     as_now = list(known_order or with_first(weights, set(layer.trainable_weights)))
-    both = _Names(layer, as_now, names, is_certain=bool(known_order))
+    both = _Names(layer, as_now, names, respelt, is_certain=bool(known_order))
     fixed = set(layer_names if is_rebuilt else ())
 
     def candidates() -> Iterator[list[Weight]]:
@@ -64,14 +67,21 @@ class _Names:
     """
 
     def __init__(
-        self, layer: Any, weights: list[Weight], names: Sequence[str], is_certain: bool
+        self,
+        layer: Layer,
+        weights: list[Weight],
+        names: Sequence[str],
+        respelt: Callable[[str], str],
+        is_certain: bool,
     ) -> None:
         self._layer, self._weights, self._is_certain = layer, weights, is_certain
-        self._layers = [each for each in layer._flatten_layers() if each.weights]
-        self.owners = {weight: each for each in self._layers for weight in each._direct_weights()}
+        self._layers = [each for each in all_layers(layer) if each.weights]
+        self.owners = {weight: each for each in self._layers for weight in direct_weights(each)}
         known = {each.name for each in self._layers}
         own = (f"{self.owners[each].path}/{each.name.replace('/', '_')}" for each in weights)
-        self.ours, self.theirs = ([_path(name, known) for name in each] for each in (own, names))
+        self.ours, self.theirs = (
+            [_path(name, known, respelt) for name in each] for each in (own, names)
+        )
 
     def _labelled(self, own: Sequence[Any], stored: Sequence[Any]) -> list[Weight]:
         owned = set(zip(own, map(self.owners.get, self._weights), strict=True))
@@ -100,7 +110,7 @@ class _Names:
         """By automatic names. Writers differ in the outer layers that they put in a path."""
         yield self._labelled(_by_age(self.ours), _by_age(self.theirs))
         # All name a user's class. Our paths may not: they tell who called a layer first.
-        held_in = _holders(self._layer._flatten_layers())
+        held_in = _holders(all_layers(self._layer))
         holders = {stem(each.name) for each in self._layers if not graph_of(each)}
         ours = [
             (*held_in[weight], *path[-2:])
@@ -125,23 +135,23 @@ class _Names:
         return all(self.owners[each].name == path[-2] for each, path in pairs if path[-2] in names)
 
 
-def _holders(layers: Sequence[Any]) -> dict[Weight, Path]:
+def _holders(layers: Sequence[Layer]) -> dict[Weight, Path]:
     """For each weight, the layers around its own that are no graphs. Parents come first."""
     around: dict[Any, Path] = {layers[0]: ()}
     for layer in layers:
         path = around[layer] if graph_of(layer) else (*around[layer], layer.name)
         for inner in layer._sublayers():
             around.setdefault(inner, path)
-    return {weight: around[layer] for layer in layers for weight in layer._direct_weights()}
+    return {weight: around[layer] for layer in layers for weight in direct_weights(layer)}
 
 
-def _path(name: str, known: set[str]) -> Path:
+def _path(name: str, known: set[str], respelt: Callable[[str], str]) -> Path:
     """`net/dense_1/kernel:0` gives `net`, `dense_1` and `kernel`."""
     *scopes, kind = re.sub(r":\d+$", "", name).split("/")
     scopes = [each for each in scopes if each != "."]
     # A name with slashes looks like several scopes.
     for start in range(len(scopes)):
-        owner = keras2.layer_name("/".join(scopes[start:]))
+        owner = respelt("/".join(scopes[start:]))
         if owner in known and scopes[-1] not in known:
             return (*scopes[:start], owner, kind)
     return (*(scopes or [""]), kind)

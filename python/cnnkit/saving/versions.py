@@ -2,22 +2,24 @@
 
 import inspect
 import re
-from collections.abc import Mapping
 from typing import Any
 
-from cnnkit import layers
+from cnnkit import _tree, layers
+from cnnkit._sharing import dicts_in
 from cnnkit._warnings import warn
 from cnnkit.layers.noise import RandomLayer
 from cnnkit.network import op_config
 from cnnkit.saving import keras2
+from cnnkit.saving.dialect import Dialect, Version
+from cnnkit.saving.entries import Entry, is_object, is_registered, layer_entries
 from cnnkit.serialization import get_registered_object, serialize_keras_object
 
-Entry = dict[str, Any]
-
+_COMPILE_HINTS = ("run_eagerly", "steps_per_execution", "jit_compile")
+_CHOSEN_ACCURACIES = ("binary_accuracy", "categorical_accuracy", "sparse_categorical_accuracy")
 _OTHER_DTYPES = re.compile(r"mixed_float16|b?float16|float64|u?int\d+|bool")
 
 
-def numbers(version: str | None) -> keras2.Version:
+def numbers(version: str | None) -> Version:
     """ "2.4.0-tf" gives (2, 4, 0), and None gives ()."""
     return tuple(map(int, re.findall(r"\d+", str(version))[:3]))
 
@@ -28,14 +30,19 @@ def refuse_newer(version: str | None) -> None:
         raise ValueError(f"It comes from Keras {version}, and cnnkit reads 2.0 to 3.x.")
 
 
+def dialect(version: str | None, is_listed: bool = False) -> Dialect:
+    """The habits of the Keras that wrote a file."""
+    return keras2.dialect(numbers(version), is_listed) or Dialect(numbers(version), is_listed)
+
+
 def upgrade(entry: Entry, version: str | None = None) -> Entry:
     """A model's config, from any version of Keras, as cnnkit would write it."""
     if "cnnkit_version" in entry:
         return entry
     version = version or entry.get("keras_version")
     refuse_newer(version)
-    if keras2.is_old(layer_entries(entry), numbers(version)):
-        entry = keras2.upgrade(entry)
+    if upgraded := dialect(version).upgraded(entry):
+        entry = upgraded
     elif numbers(version) < (3, 16):
         _upgrade_random_layers(entry)
     if numbers(version) >= (3,):
@@ -43,24 +50,6 @@ def upgrade(entry: Entry, version: str | None = None) -> Entry:
     _respell_calls(entry)
     _use_float32(entry)
     return entry
-
-
-def inner_entries(entry: Mapping[str, Any]) -> list[Entry]:
-    """The entries of a graph's or a stack's layers, in the config of any version."""
-    options = entry.get("config")
-    inner = options.get("layers") if isinstance(options, dict) else options
-    return [
-        each
-        for each in (inner if isinstance(inner, list) else ())
-        if isinstance(each, dict)
-        and isinstance(each.get("class_name"), str)
-        and isinstance(each.get("config"), dict | list)
-    ]
-
-
-def layer_entries(entry: Entry) -> list[Entry]:
-    """A model's entry and those of the layers inside it at any depth, outermost first."""
-    return [entry, *(found for each in inner_entries(entry) for found in layer_entries(each))]
 
 
 def _name_operations(model: Entry) -> None:
@@ -108,13 +97,35 @@ def _use_float32(model: Entry) -> None:
         )
 
 
-def upgrade_compile_config(config: Entry) -> Entry:
-    """The arguments of `compile`, from any version of Keras."""
+def upgrade_compile_config(config: Entry, version: str | None) -> Entry:
+    """The arguments of `compile`, from any version of Keras. A user's own keys stay."""
+    config = {name: each for name, each in config.items() if name not in _COMPILE_HINTS}
     optimizer = config.get("optimizer")
     # Only float16 needs the optimizer that scales the loss.
     if isinstance(optimizer, dict) and "LossScaleOptimizer" in optimizer.get("class_name", ""):
-        config = config | {"optimizer": optimizer["config"]["inner_optimizer"]}
-    return keras2.upgrade_compile_config(config)
+        config["optimizer"] = optimizer["config"]["inner_optimizer"]
+    if str(optimizer).lower() == "adadelta":
+        # A name stands for Keras's defaults, and cnnkit's rate is another.
+        config["optimizer"] = {"class_name": "Adadelta", "config": {"learning_rate": 0.001}}
+    dialect(version).upgrade_compile_config(config)
+    for entry in filter(is_object, dicts_in(config)):
+        if not is_registered(entry) and not entry["class_name"].endswith("Wrapper"):
+            entry["config"].pop("fn", None)
+    for name in config.keys() & {"metrics", "weighted_metrics"}:
+        config[name] = _tree.map_structure(_metric, config[name], is_object)
+    return config
+
+
+def _metric(item: Any) -> Any:
+    """A metric that was given by name may be stored as the function that Keras chose for it."""
+    if not is_object(item) or item["class_name"] != "MeanMetricWrapper":
+        return item
+    options = item["config"]
+    if not isinstance(options["fn"], str) or options.keys() - {"name", "dtype", "fn"}:
+        return item
+    if options["fn"] in _CHOSEN_ACCURACIES and not options["name"].endswith(options["fn"]):
+        return "accuracy"
+    return options["name"] if options["name"] in ("mae", "mse", "mape", "msle") else options["fn"]
 
 
 def _upgrade_random_layers(model: Entry) -> None:

@@ -10,6 +10,8 @@ from cnnkit._arguments import check_choice, check_number
 from cnnkit._extras import require
 from cnnkit._lettering import letter_count, verbatim
 from cnnkit._ranks import is_first
+from cnnkit.network import Network
+from cnnkit.network.summary import layer_rows, listed_operations
 
 if TYPE_CHECKING:
     from matplotlib.figure import Figure
@@ -20,7 +22,7 @@ _LETTER_WIDTH, _LINE_HEIGHT, _GAP = 0.07, 0.14, 0.45
 
 
 def plot_model(
-    model: Any,
+    model: Network,
     to_file: str | os.PathLike[str] | None = "model.png",
     show_shapes: bool = False,
     show_dtype: bool = False,
@@ -39,8 +41,6 @@ def plot_model(
         rankdir: "TB" runs from top to bottom, and "LR" from left to right.
         expand_nested: Lists the layers of a nested model in its box.
     """
-    from cnnkit.network.summary import layer_rows, listed_operations
-
     is_vertical = check_choice(rankdir, "rankdir", ("tb", "lr")) == "tb"
     check_number(dpi, "dpi", 1)
     if not model.built:
@@ -67,7 +67,7 @@ def plot_model(
     return figure
 
 
-def _connections(model: Any, operations: list[Any]) -> list[tuple[Any, Any]]:
+def _connections(model: Network, operations: list[Any]) -> list[tuple[Any, Any]]:
     """Pairs of an operation and one that reads it. A subclass's layers have none that are known."""
     nodes = model.layer_graph.nodes if model.layer_graph else ()
     pairs = ((tensor.node.operation, node.operation) for node in nodes for tensor in node.inputs)
