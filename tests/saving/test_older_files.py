@@ -119,7 +119,6 @@ def test_keys_written_on_windows(prefix, tmp_path):
     source.save_weights(tmp_path / "a.weights.h5")
     with h5py.File(tmp_path / "a.weights.h5", "r+") as file:
         file.attrs.clear()  # The files of weights that Keras writes have no attributes.
-        del file.attrs["cnnkit"]
         for key in list(file["layers"]):
             file.move(f"layers/{key}", prefix + key)
     model.load_weights(tmp_path / "a.weights.h5")
