@@ -1,5 +1,6 @@
 """What a model is before it is trained or saved: its layers, inputs and outputs."""
 
+import functools
 from collections import Counter
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -23,7 +24,7 @@ from cnnkit.ops.operation import is_graph_tensor
 from cnnkit.ops.scope import not_tracing, tracing
 from cnnkit.ops.tensor import Tensor, to_tensor
 from cnnkit.optimizers import Optimizer
-from cnnkit.serialization import serialize_keras_object
+from cnnkit.serialization import is_built_in, serialize_keras_object
 
 
 class Network(Layer):
@@ -41,12 +42,21 @@ class Network(Layer):
     _input_nest: Any = None
     _output_nest: Any = None
 
+    #: The last call of a subclass's own `compile`, without the model. A saved model repeats it.
+    own_compile_call: functools.partial[None] | None = None
+
     # `Model` defines these, and the packages between the two call them.
+    compile: Callable[..., None]
     get_compile_config: Callable[..., dict[str, Any]]
     compile_from_config: Callable[..., None]
     save: Callable[..., None]
     save_weights: Callable[..., None]
     to_json: Callable[..., str]
+
+    def __init_subclass__(cls, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if "compile" in vars(cls) and not is_built_in(cls):
+            cls.compile = _remembering(cls.compile)
 
     def __init__(self, inputs: Any = None, outputs: Any = None, **kwargs: Any) -> None:
         super().__init__(**kwargs)
@@ -284,6 +294,15 @@ class Network(Layer):
     def set_own_trainable(self, trainable: bool) -> None:
         """Sets `trainable` but not that of the layers, whose own configs say what is frozen."""
         self._trainable = bool(trainable)
+
+
+def _remembering(compile: Callable[..., None]) -> Callable[..., None]:
+    @functools.wraps(compile)
+    def wrapper(self: Network, *args: Any, **kwargs: Any) -> None:
+        compile(self, *args, **kwargs)
+        self.own_compile_call = functools.partial(compile, *args, **kwargs)
+
+    return wrapper
 
 
 def _unwrapped(nest: Any) -> Any:

@@ -10,6 +10,7 @@ from typing import Any
 from cnnkit._arguments import check_integer
 from cnnkit._atomic import FilePath, replacing
 from cnnkit.network import Network
+from cnnkit.saving.files import check_built
 
 _BEST_WEIGHT = "cnnkit/best_weights/{}/{}"
 
@@ -30,8 +31,7 @@ def save(model: Network, path: FilePath, next_epoch: int, monitors: list[dict[st
 
 def restore(model: Network, paths: Sequence[FilePath]) -> tuple[int, list[dict[str, Any]]]:
     """Restores the model from the first file that can be used. Gives the rest of what was saved."""
-    if not model.built:
-        raise ValueError(f"To restore a backup, {model.name!r} must be built. Give it an Input.")
+    check_built(model, "Restoring a backup")
     for path in paths[:-1]:
         with contextlib.suppress(ValueError):
             return _restore(model, path)

@@ -96,10 +96,13 @@ def model_from_json(json_string: str, custom_objects: CustomObjects = None) -> A
         return loading.from_json(json_string)
 
 
-def _check_built(model: Network, method: str) -> None:
-    if not model.built:
+def check_built(model: Network, method: str) -> None:
+    """Raises if the model's weights are still to be made."""
+    # A model with a step of its own may never be called, and so is never built as a whole.
+    has_parts = model.weights and all(each.built or each.weights for each in model.layers)
+    if not (model.built or has_parts or model.training_state.steps_run):
         raise ValueError(
-            f"`{method}` needs weights, but {model.name!r} is not built yet. Give it an Input, or "
+            f"{method} needs weights, but {model.name!r} is not built yet. Give it an Input, or "
             "call it or its `build`."
         )
 
@@ -109,7 +112,7 @@ def save_weights(model: Network, filepath: FilePath, overwrite: bool = True) -> 
     from cnnkit.saving import containers, snapshot
 
     listed = not checked_name(filepath, WEIGHTS_ENDINGS).endswith(".weights.h5")
-    _check_built(model, "save_weights")
+    check_built(model, "`save_weights`")
     contents = snapshot.weights(model, listed)
     with replacing(filepath, overwrite) as file:
         containers.write_hdf5(file, contents)
@@ -126,6 +129,6 @@ def load_weights(
     """
     from cnnkit.saving import loading, opening
 
-    _check_built(model, "load_weights")
+    check_built(model, "`load_weights`")
     with opening.reading(filepath) as contents:
         loading.load_weights(contents, model, skip_mismatch, by_name)

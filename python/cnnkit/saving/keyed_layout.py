@@ -69,6 +69,12 @@ class Stored:
         paths = self.variables.get(key, {})
         return [paths[name] for name in sorted(filter(str.isdecimal, paths), key=int)]
 
+    def is_optimizer(self, key: str) -> bool:
+        """Whether the arrays under a key start with a count of steps, outside any model's stack."""
+        first = self.tree.arrays[self.numbered(key)[0]]
+        is_count = not first.ndim and first.dtype == "int64"
+        return is_count and bool(key) and "layers" not in key.split("/")[-2:]
+
     def holds(self, keys: Keys) -> bool:
         """Whether it has weights under these keys, and under no others."""
         lacks = any(
@@ -106,27 +112,44 @@ def layer_keys(
             is_graph = name == "layers" and entries and len(set(held)) == len(held)
             if is_graph:
                 held = sorted(held, key=lambda each: places.get(each.name, len(places)))
-            for inner, inner_key in members(held, join(key, name)):
-                visit(inner, inner_key, entries.get(inner.name) if is_graph else None)
-
-    def members(item: Any, key: str) -> Iterator[tuple[Layer, str]]:
-        if isinstance(item, Layer):
-            yield item, key
-            return
-        items = list(item.values() if isinstance(item, dict) else item)
-        layers = [each for each in items if isinstance(each, Layer)]
-        numbers, counts = _numbers(layers, key, names or {}), Counter[str]()
-        for each in items:
-            if isinstance(each, Layer) and (walk.counts_repeats or each not in keys):
-                stem = snake_case(type(each).__name__)
-                yield each, _key(key, stem, numbers.get((stem, counts[stem]), counts[stem]))
-                counts[stem] += 1
-            elif isinstance(each, list | tuple | dict) and walk.enters_nested_lists:
-                yield from members(each, _key(key, "container", counts["container"]))
-                counts["container"] += 1
+            for inner, inner_key in _members(held, join(key, name), walk, names or {}, keys):
+                if isinstance(inner, Layer):
+                    visit(inner, inner_key, entries.get(inner.name) if is_graph else None)
 
     visit(model, "", config)
     return keys
+
+
+def optimizer_keys(model: Network, key: str) -> dict[str, Optimizer]:
+    """The optimizers in the attributes of the model that has this key, by their own keys."""
+    return {
+        inner_key: each
+        for name, held in tracked_attributes(model).items()
+        if isinstance(held, Optimizer | list | tuple | dict)
+        for each, inner_key in _members(held, join(key, name), WALKS[0], {}, {})
+        if isinstance(each, Optimizer)
+    }
+
+
+def _members(
+    item: Any, key: str, walk: Walk, names: Mapping[str, str | None], seen: Keys
+) -> Iterator[tuple[Layer | Optimizer, str]]:
+    """The layers and optimizers that one attribute holds, with their keys."""
+    if isinstance(item, Layer | Optimizer):
+        yield item, key
+        return
+    items = list(item.values() if isinstance(item, dict) else item)
+    layers = [each for each in items if isinstance(each, Layer)]
+    numbers, counts = _numbers(layers, key, names), Counter[str]()
+    for each in items:
+        if isinstance(each, Layer | Optimizer) and (walk.counts_repeats or each not in seen):
+            stem = snake_case(type(each).__name__)
+            yield each, _key(key, stem, numbers.get((stem, counts[stem]), counts[stem]))
+            counts[stem] += 1
+        elif isinstance(each, list | tuple | dict) and walk.enters_nested_lists:
+            inner_key = _key(key, "container", counts["container"])
+            yield from _members(each, inner_key, walk, names, seen)
+            counts["container"] += 1
 
 
 def _key(parent: str, stem: str, number: int) -> str:
@@ -232,6 +255,8 @@ def _surplus(stored: Stored, keys: Keys) -> list[str]:
         # Anything else is a user's addition.
         left = [key for key in left if not key or key.startswith("layers/")]
     left = [key for key in left if not _TRAINING_STATE.search(f"{key}/")]
+    # A model that is not compiled yet has no attributes for its own optimizers.
+    left = [key for key in left if not stored.is_optimizer(key)]
     trackers = tuple(
         f"{join(key, name)}/"
         for layer, key in (keys.items() if left else ())

@@ -22,6 +22,7 @@ from cnnkit.saving.containers import Contents
 from cnnkit.saving.matching import Match
 from cnnkit.saving.pairing import Pairing
 from cnnkit.serialization import (
+    deserialize_argument,
     is_built_in,
     is_entry,
     is_users_entry,
@@ -44,10 +45,19 @@ def rebuild(contents: Contents, compile: bool) -> Any:
         warn(f"Left some weights unused. {made.match.report()}")
     model = made.pairing.model
     _load_assets(made.pairing)
+    calls = (contents.state or {}).get("compile_calls", {})
     for layer, entry in made.entries.items():
-        if compile and entry.get("compile_config") and isinstance(layer, Network):
-            _compile(layer, entry["compile_config"], layer is model, contents)
+        call = calls.get(made.pairing.keys.get(layer))
+        if compile and (call or entry.get("compile_config")) and isinstance(layer, Network):
+            _compile(layer, entry.get("compile_config", {}), call, layer is model, contents)
     _resume(made.pairing, compile)
+    held = {each.key for each in resuming.optimizers_of(made.pairing.keys)}
+    lost = sorted((contents.state or {}).get("held_optimizers", {}).keys() - held)
+    if compile and lost:
+        warn(
+            f"The file has the state of {', '.join(lost)}, but no way to make them. To go on "
+            "training, call `compile`, then `build` on each optimizer, and then `load_weights`."
+        )
     return model
 
 
@@ -140,12 +150,17 @@ def _usable_config(contents: Contents) -> Any:
 
 
 def _compile(
-    model: Network, config: dict[str, Any], is_outermost: bool, contents: Contents
+    model: Network, config: dict[str, Any], call: Any, is_outermost: bool, contents: Contents
 ) -> None:
+    """`call` has the arguments of the model's own `compile`, if they were kept."""
     if not contents.state:
         config = versions.upgrade_compile_config(config, contents.keras_version)
     try:
-        model.compile_from_config(config)
+        if call:
+            arguments = deserialize_argument(call)
+            model.compile(*arguments["args"], **arguments["kwargs"])
+        else:
+            model.compile_from_config(config)
     except (ValueError, TypeError, NotImplementedError) as error:
         names_users = any(
             is_entry(each) and is_users_entry(each) for each in _sharing.dicts_in(config)
@@ -188,19 +203,28 @@ def load_weights(contents: Contents, model: Network, skip_mismatch: bool, by_nam
     is_whole = match.is_whole and not match.unnamed
     stored_columns = contents.state["training"]["columns"] if contents.state and is_whole else {}
     columns = {key: list(each) for key, each in stored_columns.items()}
-    # As in Keras, an optimizer that has taken steps goes back with the weights. A new one stays.
-    states = {
-        each: resuming.stored_state(pairing, each)
-        for each in _with_optimizers(pairing)
-        if is_whole and pairing.group is None and each.optimizer.iterations
-    }
+    # As in Keras, an optimizer that is built goes back with the weights. A new one stays.
+    built = [each for each in resuming.optimizers_of(pairing.keys) if each.optimizer._built_for]
+    is_new = not model.training_state.steps_run and not any(
+        each.optimizer.iterations for each in built
+    )
+    states = [
+        (each, state)
+        for each in built
+        if is_whole and pairing.group is None and (state := resuming.stored_state(pairing, each))
+    ]
     with layer_hooks.undoing_on_error(stores):
         match.problems += filter(None, map(layer_hooks.load_variables, stores, stores.values()))
         refuse_misfit()
     pairing.assign(match)
-    for each, state in states.items():
-        if state:
-            state.assign_to(each.optimizer)
+    for each, state in states:
+        state.assign_to(each.optimizer)
+        if contents.state and is_new:
+            resuming.restore_options(pairing, each)
+    # Only a new run goes on where the file's stopped. One that goes back to earlier weights, as
+    # each fold of a cross-validation may, must not draw the same numbers again.
+    if states and is_new:
+        _restore_randomness(pairing)
     if columns:
         model.training_state.columns = columns
     if not match.is_whole or match.unnamed:
@@ -215,8 +239,9 @@ def restore(contents: Contents, model: Network) -> None:
     match = pairing.match(stores)
     if not match.is_whole:
         raise ValueError(f"It does not fit {model.name!r}. {match.report()}")
-    if resuming.stored_state(pairing, model) is None:
-        raise ValueError(f"{model.name!r} has another optimizer now.")
+    for held in resuming.optimizers_of({model: ""}):
+        if resuming.stored_state(pairing, held) is None:
+            raise ValueError(f"{model.name!r} has another {held.key} now.")
     trainable = model.trainable_weights
     with layer_hooks.undoing_on_error(stores):
         for layer, store in stores.items():
@@ -231,8 +256,13 @@ def restore(contents: Contents, model: Network) -> None:
         )
 
 
-def _with_optimizers(pairing: Pairing) -> list[Any]:
-    return [each for each in pairing.keys if isinstance(each, Network) and each.optimizer]
+def _restore_randomness(pairing: Pairing) -> None:
+    """Restores the seeds, and the counts that key each step's noise and each epoch's shuffle."""
+    if own := pairing.contents.state:
+        own_state.restore_seeds(own, pairing.keys)
+        for layer in pairing.keys:
+            if isinstance(layer, Network) and (record := resuming.own_record(pairing, layer)):
+                layer.training_state.restore(record["training"])
 
 
 def _resume(pairing: Pairing, with_optimizers: bool) -> None:
@@ -240,16 +270,15 @@ def _resume(pairing: Pairing, with_optimizers: bool) -> None:
     own, arrays = pairing.contents.state, pairing.contents.tree.arrays
     if own:
         own_state.restore_layers(own, pairing.keys)
-        for layer in pairing.keys:
-            if isinstance(layer, Network) and (record := resuming.own_record(pairing, layer)):
-                layer.training_state.restore(record["training"])
-    for model in _with_optimizers(pairing) if with_optimizers else ():
-        if state := resuming.stored_state(pairing, model):
-            state.assign_to(model.optimizer)
+    _restore_randomness(pairing)
+    for held in resuming.optimizers_of(pairing.keys) if with_optimizers else ():
+        if state := resuming.stored_state(pairing, held):
+            state.assign_to(held.optimizer)
             if own:
-                resuming.restore_options(pairing, model)
-        elif any(arrays[path].ndim for path in resuming.stored_paths(pairing, model)):
+                resuming.restore_options(pairing, held)
+        elif any(arrays[path].ndim for path in resuming.stored_paths(pairing, held)):
+            name = held.key.removeprefix(f"{held.model_key}/")
             warn(
-                f"The stored optimizer state does not fit the optimizer or the trainable weights "
-                f"of {model.name!r}, so the optimizer starts afresh. The weights are loaded."
+                f"The stored optimizer state does not fit the {name} or the trainable weights "
+                f"of {held.model.name!r}, so the optimizer starts afresh. The weights are loaded."
             )

@@ -58,7 +58,7 @@ class OptimizerState:
             engine.learning_rate = rate
         for slot, array in self.slots:
             slot.assign(array)
-        optimizer._built_for.update(self.weights)
+        optimizer._built_for.update(dict.fromkeys(self.weights))
 
 
 def from_arrays(

@@ -1,8 +1,10 @@
 """What Keras's files lack, but a run needs in order to go on as if it had never stopped."""
 
+import contextlib
 from collections.abc import Mapping
 from typing import Any
 
+from cnnkit import _tree
 from cnnkit._arguments import check_integer, check_number
 from cnnkit.layers.container import all_layers, direct_weights, held, hidden_weights
 from cnnkit.layers.layer import Layer
@@ -53,6 +55,22 @@ def build_the_rest(state: Mapping[str, Any], keys: Mapping[Layer, str]) -> None:
             build_from(layer, build_config)
 
 
+def describe_compile_calls(keys: Mapping[Layer, str]) -> dict[str, Any]:
+    """The arguments of each `compile` of a user's, where a config can hold them."""
+    calls = {}
+    for model, key in keys.items():
+        if not isinstance(model, Network) or (call := model.own_compile_call) is None:
+            continue
+        if not is_built_in(model.compile_from_config):
+            continue
+        arguments = {"args": list(call.args), "kwargs": call.keywords}
+        # A layer would be made anew, after the weights have been handed out.
+        if not any(isinstance(each, Layer) for each in _tree.flatten(arguments)):
+            with contextlib.suppress(ValueError, TypeError, NotImplementedError):
+                calls[key] = serialize_keras_object(arguments)
+    return calls
+
+
 def hidden_values(
     state: Mapping[str, Any], model: Network, paths: Mapping[Weight, str]
 ) -> list[tuple[Weight, float]]:
@@ -75,15 +93,22 @@ def trainable_flags(state: Mapping[str, Any], keys: Mapping[Layer, str]) -> dict
     return flags
 
 
+def restore_seeds(state: Mapping[str, Any], keys: Mapping[Layer, str]) -> None:
+    """Gives each layer its random state back."""
+    for layer, key in keys.items():
+        stored = state["layers"].get(key, {"seeds": ()})
+        for generator, numbers in zip(held(layer, SeedGenerator), stored["seeds"], strict=False):
+            generator.seed, generator._drawn = (check_integer(each, "seed", 0) for each in numbers)
+    structure_changed()
+
+
 def restore_layers(state: Mapping[str, Any], keys: Mapping[Layer, str]) -> None:
-    """Gives each layer its random state and dtype policy back, and freezes what was frozen."""
+    """Gives each layer its dtype policy back, and freezes what was frozen."""
     for layer, key in keys.items():
         # A user's class may have gained a layer without weights since the file was saved.
         stored = state["layers"].get(key)
         if stored is None:
             continue
-        for generator, numbers in zip(held(layer, SeedGenerator), stored["seeds"], strict=False):
-            generator.seed, generator._drawn = (check_integer(each, "seed", 0) for each in numbers)
         # No config holds the policy of a layer that a subclass makes for itself.
         layer.dtype_policy = stored.get("policy", layer.dtype_policy)
         layer._set_notes(stored.get("notes", {}))

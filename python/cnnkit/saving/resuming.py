@@ -2,7 +2,7 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, NamedTuple
 
 from cnnkit._arguments import check_number
 from cnnkit.layers.container import all_layers
@@ -11,27 +11,64 @@ from cnnkit.ops.weight import Weight
 from cnnkit.optimizers import Optimizer
 from cnnkit.saving import listed_layout, matching, optimizer_state, own_state
 from cnnkit.saving.hdf5 import Tree, join
+from cnnkit.saving.keyed_layout import Keys, optimizer_keys
 from cnnkit.saving.optimizer_state import OptimizerState
 from cnnkit.saving.pairing import Pairing
+from cnnkit.serialization import is_built_in
 
 _FROZEN_SLOT = "cnnkit/frozen_slots/{}/{}"
+
+
+class Held(NamedTuple):
+    """An optimizer in an attribute of a model."""
+
+    optimizer: Optimizer
+    key: str
+    model: Network
+    model_key: str
+
+    @property
+    def is_compiled_in(self) -> bool:
+        """Whether it is the model's `optimizer`."""
+        return self.key == join(self.model_key, "optimizer")
+
+    @property
+    def follows_trainable(self) -> bool:
+        """Whether it serves the built-in step, and so whatever is trainable."""
+        return self.is_compiled_in and is_built_in(getattr(type(self.model), "train_step", Network))
+
+    def weights(self, paths: Mapping[Weight, str]) -> list[Weight]:
+        """Those whose slots Keras's layout lists, in its order."""
+        if self.follows_trainable:
+            return self.model.trainable_weights
+        return [each for each in self.optimizer._built_for if each in paths]
+
+
+def optimizers_of(keys: Keys) -> list[Held]:
+    """All that these layers hold."""
+    return [
+        Held(optimizer, key, model, model_key)
+        for model, model_key in keys.items()
+        if isinstance(model, Network)
+        for key, optimizer in optimizer_keys(model, model_key).items()
+    ]
 
 
 def _frozen_slot(key: str, place: int, index: int) -> str:
     return _FROZEN_SLOT.format(join(key, str(place)), index)
 
 
-def describe(model: Network, key: str, paths: Mapping[Weight, str], tree: Tree) -> dict[str, Any]:
+def describe(held: Held, paths: Mapping[Weight, str], tree: Tree) -> dict[str, Any]:
     """The optimizer's JSON-ready state. The slots of frozen weights go in `tree`."""
-    optimizer, trainable = model.optimizer, set(model.trainable_weights)
-    frozen = [each for each in paths if each in optimizer._built_for and each not in trainable]
+    optimizer, listed = held.optimizer, dict.fromkeys(held.weights(paths))
+    frozen = [each for each in paths if each in optimizer._built_for and each not in listed]
     for place, weight in enumerate(frozen):
         for index, slot in enumerate(optimizer.engine.slots(weight.variable)):
-            tree.arrays[_frozen_slot(key, place, index)] = slot.numpy()
+            tree.arrays[_frozen_slot(held.model_key, place, index)] = slot.numpy()
     return {
         "rule": optimizer._rule,
         "learning_rate": optimizer.engine.learning_rate,
-        "trainable": [paths[each] for each in model.trainable_weights],
+        "trainable": [paths[each] for each in listed],
         "frozen": [paths[each] for each in frozen],
         "undecayed": [paths[each] for each in optimizer._undecayed_weights if each in paths],
         "undecayed_patterns": optimizer._undecayed_patterns,
@@ -44,26 +81,32 @@ def own_record(pairing: Pairing, model: Network) -> dict[str, Any]:
     return dict(state.get("inner_models", {}).get(key, {}) if key else state)
 
 
-def stored_paths(pairing: Pairing, model: Network) -> list[str]:
-    """Where the arrays of a model's optimizer are."""
-    key, stored = pairing.keys[model], pairing.stored
-    if pairing.group is not None and not key:
+def _description(pairing: Pairing, held: Held) -> dict[str, Any]:
+    """The result of `describe`, if the file has it."""
+    if held.is_compiled_in:
+        return dict(own_record(pairing, held.model).get("optimizer", {}))
+    return dict((pairing.contents.state or {}).get("held_optimizers", {}).get(held.key, {}))
+
+
+def stored_paths(pairing: Pairing, held: Held) -> list[str]:
+    """Where the arrays of an optimizer are."""
+    stored = pairing.stored
+    if pairing.group is not None and held.key == "optimizer":
         return listed_layout.optimizer_paths(stored.tree)
-    unscaled = stored.numbered(join(key, "optimizer/inner_optimizer"))
-    return unscaled or stored.numbered(join(key, "optimizer"))
+    return stored.numbered(join(held.key, "inner_optimizer")) or stored.numbered(held.key)
 
 
-def stored_state(pairing: Pairing, model: Network) -> OptimizerState | None:
-    """The file's state for the model's optimizer, or None if it has none that fits."""
-    paths, arrays = stored_paths(pairing, model), pairing.contents.tree.arrays
+def stored_state(pairing: Pairing, held: Held) -> OptimizerState | None:
+    """The file's state for an optimizer, or None if it has none that fits."""
+    paths, arrays = stored_paths(pairing, held), pairing.contents.tree.arrays
     if not paths:
         return None
     read = _own_state if pairing.contents.state else _keras_state
-    return read(pairing, model, {path: matching.numbers(arrays, path) for path in paths})
+    return read(pairing, held, {path: matching.numbers(arrays, path) for path in paths})
 
 
-def _own_state(pairing: Pairing, model: Network, arrays: dict[str, Any]) -> OptimizerState | None:
-    optimizer, stored = model.optimizer, own_record(pairing, model).get("optimizer", {})
+def _own_state(pairing: Pairing, held: Held, arrays: dict[str, Any]) -> OptimizerState | None:
+    optimizer, stored = held.optimizer, _description(pairing, held)
     if stored.get("rule") != optimizer._rule:
         return None
     weights = {path: weight for weight, path in pairing.paths.items()}
@@ -72,14 +115,14 @@ def _own_state(pairing: Pairing, model: Network, arrays: dict[str, Any]) -> Opti
     owners = (
         [weights[path] for path in stored["trainable"]]
         if "trainable" in stored
-        else _trainable_then(pairing, model)
+        else _trainable_then(pairing, held.model)
     )
     state = optimizer_state.from_arrays(optimizer, owners, list(arrays.values()), paired=True)
     if state is None:
         return None
     for place, path in enumerate(stored["frozen"]):
         for index, slot in enumerate(optimizer.engine.slots(weights[path].variable)):
-            array = pairing.contents.tree.arrays[_frozen_slot(pairing.keys[model], place, index)]
+            array = pairing.contents.tree.arrays[_frozen_slot(held.model_key, place, index)]
             state.slots.append((slot, array))
         state.weights.append(weights[path])
     return state
@@ -99,8 +142,15 @@ def _trainable_then(pairing: Pairing, model: Network) -> list[Weight]:
     return [each for each in model.weights if flags.get(each, each.trainable) and model.trainable]
 
 
-def _keras_state(pairing: Pairing, model: Network, arrays: dict[str, Any]) -> OptimizerState | None:
-    optimizer, paired = model.optimizer, pairing.dialect.pairs_slots(pairing.contents.config)
+def _keras_state(pairing: Pairing, held: Held, arrays: dict[str, Any]) -> OptimizerState | None:
+    optimizer, model = held.optimizer, held.model
+    paired = pairing.dialect.pairs_slots(pairing.contents.config)
+    if not held.follows_trainable:
+        # Keras does not say which weights these are. It too needs the optimizer to be built.
+        owners = held.weights(pairing.paths)
+        state = optimizer_state.from_arrays(optimizer, owners, list(arrays.values()), paired)
+        if (state and owners) or not held.is_compiled_in:
+            return state
     if pairing.group is not None:
         named = listed_layout.slot_owners(pairing.contents.tree, pairing.group, pairing.paths)
         if named and all(path in named or not array.ndim for path, array in arrays.items()):
@@ -127,9 +177,9 @@ def _named_state(
     return optimizer_state.from_arrays(optimizer, list(rows), [*head, *slots, *tail], paired)
 
 
-def restore_options(pairing: Pairing, model: Network) -> None:
+def restore_options(pairing: Pairing, held: Held) -> None:
     """Gives the optimizer back what only cnnkit's files have of it."""
-    stored, optimizer = own_record(pairing, model)["optimizer"], model.optimizer
+    stored, optimizer = _description(pairing, held), held.optimizer
     weights = {path: weight for weight, path in pairing.paths.items()}
     optimizer.engine.learning_rate = check_number(stored["learning_rate"], "learning_rate", 0)
     optimizer.exclude_from_weight_decay(

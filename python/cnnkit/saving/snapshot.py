@@ -46,6 +46,8 @@ def whole(model: Network, *, listed: bool, with_optimizer: bool) -> Contents:
     contents = _capture(model, keys, "model_weights" if listed else None, with_optimizer)
     contents.config, contents.assets = config, layer_hooks.saved_assets(keys)
     contents.state = {**(contents.state or {}), "builds": own_state.describe_builds(keys)}
+    if with_optimizer and (calls := own_state.describe_compile_calls(keys)):
+        contents.state["compile_calls"] = calls
     return contents
 
 
@@ -80,19 +82,27 @@ def _capture(
             }
             keyed_layout.write(tree, {layer: join(top, key) for layer, key in own.items()}, stores)
     state = own_state.describe_layers(keys, paths)
+    records = {"": state}
     for layer, key in keys.items():
-        if not isinstance(layer, Network):
+        if isinstance(layer, Network) and (not key or (with_optimizer and _has_trained(layer))):
+            if key:
+                records[key] = state.setdefault("inner_models", {}).setdefault(key, {})
+            records[key]["training"] = layer.training_state.get_config()
+    for held in resuming.optimizers_of(keys) if with_optimizer else ():
+        if held.is_compiled_in and held.model_key not in records:
             continue
-        optimizer = layer.optimizer if with_optimizer else None
-        if key and not (optimizer and optimizer.iterations):
-            continue
-        record = state.setdefault("inner_models", {}).setdefault(key, {}) if key else state
-        record["training"] = layer.training_state.get_config()
-        if optimizer:
-            arrays = optimizer_state.to_arrays(optimizer, layer.trainable_weights)
-            if group is None or key:
-                keyed_layout.write_numbered(tree, join(top, key, "optimizer"), arrays)
-            else:
-                listed_layout.write_optimizer(tree, arrays)
-            record["optimizer"] = resuming.describe(layer, key, paths, tree)
+        arrays = optimizer_state.to_arrays(held.optimizer, held.weights(paths))
+        if group is not None and held.key == "optimizer":
+            listed_layout.write_optimizer(tree, arrays)
+        else:
+            keyed_layout.write_numbered(tree, join(top, held.key), arrays)
+        description = resuming.describe(held, paths, tree)
+        if held.is_compiled_in:
+            records[held.model_key]["optimizer"] = description
+        else:
+            state.setdefault("held_optimizers", {})[held.key] = description
     return Contents(tree, None, state)
+
+
+def _has_trained(model: Network) -> bool:
+    return any(each.iterations for each in model.held_optimizers().values())
