@@ -85,7 +85,7 @@ class _Design:
         self,
         include_top: bool,
         weights: Any,
-        input_tensor: Any,
+        input_tensor: Tensor | None,
         input_shape: Sequence[int | None] | None,
         pooling: str | None,
         classes: int,
@@ -151,7 +151,7 @@ def _sources(tensor: Any) -> Any:
 def ResNet18(
     include_top: bool = True,
     weights: Any = "imagenet",
-    input_tensor: Any = None,
+    input_tensor: Tensor | None = None,
     input_shape: Sequence[int | None] | None = None,
     pooling: str | None = None,
     classes: int = 1000,
@@ -184,7 +184,7 @@ def ResNet18(
 def ResNet50(
     include_top: bool = True,
     weights: Any = "imagenet",
-    input_tensor: Any = None,
+    input_tensor: Tensor | None = None,
     input_shape: Sequence[int | None] | None = None,
     pooling: str | None = None,
     classes: int = 1000,

@@ -8,8 +8,10 @@ from numpy.typing import NDArray
 
 from cnnkit import _core, ops
 from cnnkit._arguments import check_choice, check_integer
+from cnnkit.layers import Layer
 from cnnkit.layers.container import all_layers
 from cnnkit.models import Model
+from cnnkit.network.trace import Trace
 from cnnkit.ops.scope import tracing
 from cnnkit.ops.tensor import Tensor, apply, placeholder
 from cnnkit.plot.canvas import grid, inches, is_one_axes, set_title, show_picture
@@ -39,7 +41,7 @@ class _Evidence(NamedTuple):
 def grad_cam_array(
     model: Model,
     image: Any,
-    layer: Any = None,
+    layer: Layer | str | None = None,
     class_index: Any = None,
     *,
     method: str = "hirescam",
@@ -69,7 +71,7 @@ def grad_cam_array(
 def grad_cam(
     model: Model,
     image: Any,
-    layer: Any = None,
+    layer: Layer | str | None = None,
     class_index: Any = None,
     *,
     method: str = "hirescam",
@@ -127,7 +129,7 @@ def _show(axes: "Axes", picture: NDArray[Any], heat: NDArray[Any] | None) -> Non
 
 
 def _evidence(
-    model: Model, parts: Iterator[Any], layer: Any, class_index: Any, method: str
+    model: Model, parts: Iterator[Any], layer: Layer | str | None, class_index: Any, method: str
 ) -> Iterator[_Evidence]:
     method, explainer, done = check_choice(method, "method", _METHODS), None, 0
     for batch in parts:
@@ -159,7 +161,7 @@ def _chosen(class_index: Any, start: int, count: int) -> NDArray[Any]:
 class _Explainer:
     """One program from pictures of one shape to their heat."""
 
-    def __init__(self, model: Model, batch: Any, layer: Any, method: str) -> None:
+    def __init__(self, model: Model, batch: Any, layer: Layer | str | None, method: str) -> None:
         inputs, trace = traced(model, batch, training=False)
         if len(trace.outputs) != 1 or trace.outputs[0].ndim > 2:
             raise ValueError("Grad-CAM needs a model whose one output is a score for each class.")
@@ -206,7 +208,7 @@ class _Explainer:
             yield _Evidence(picture, heat / (heat.max() or 1), class_index, count, self._layer_name)
 
 
-def _last_convolution(model: Model, trace: Any) -> Any:
+def _last_convolution(model: Model, trace: Trace) -> Layer:
     """In the order of running. The 1x1 maps of a gate or a head show no place."""
     layers = {id(each): each for each in all_layers(model) if hasattr(each, "kernel_size")}
     for key, (maps, *again) in reversed(trace.scope.results.items()):

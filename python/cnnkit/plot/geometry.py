@@ -19,6 +19,8 @@ _MOVES = (
     *("reshape", "expand_dims", "squeeze", "transpose"),
     *("slice", "pad", "concatenate", "repeat", "resample"),
 )
+#: These do so with their first operand. The second holds indices.
+_LOOKUPS = ("gather", "scatter")
 
 
 class Geometry:
@@ -34,7 +36,7 @@ class Geometry:
             places = [place for place, each in enumerate(operands) if each.id in self._under]
             # A gate or a mean that is broadcast over the maps does not place them.
             whole = [place for place in places if operands[place].shape == value.shape]
-            if places:
+            if places and value.op != "extent":
                 self._values.append(value)
                 self._under[value.id] = whole or places
         self._channel_axes = self._find_channels()
@@ -104,9 +106,9 @@ def _axis_order(value: Any) -> list[int]:
     return [axis % rank for axis in order]
 
 
-def _to_operand(value: Any, place: int, heat: Any) -> Any:
+def _to_operand(value: _core.Value, place: int, heat: Tensor) -> Tensor:
     operand = Tensor(value.inputs[place])
-    if value.op in _MOVES:
+    if value.op in _MOVES or (value.op in _LOOKUPS and place == 0):
         operands = [Tensor(each) for each in value.inputs]
 
         def move(cells: Tensor) -> Tensor:
@@ -129,12 +131,13 @@ def _to_operand(value: Any, place: int, heat: Any) -> Any:
 
 
 def _adjoint(linear: Callable[[Tensor], Tensor], like: Tensor, heat: Tensor) -> Tensor:
-    # A value of its own, so that other uses of `like` stay out of the gradient.
-    cells = ops.stop_gradient(like)
+    # A value of its own, so that other uses of `like` stay out of the gradient. Whole numbers,
+    # such as the bytes of a picture, would have none.
+    cells = ops.stop_gradient(ops.cast(like, "float32"))
     return apply("gradient", linear(cells) * ops.stop_gradient(heat), cells)
 
 
-def _spread_over(heat: Any, operand: Tensor) -> Any:
+def _spread_over(heat: Tensor, operand: Tensor) -> Tensor:
     """Keeps the axes that the two share, and spreads the sum evenly along the others."""
     while heat.ndim > operand.ndim:
         heat = ops.sum(heat, -1)

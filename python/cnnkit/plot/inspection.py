@@ -8,6 +8,7 @@ from numpy.typing import NDArray
 
 from cnnkit import _core, layers, ops
 from cnnkit._arguments import check_integer, suggestion
+from cnnkit.layers import Layer
 from cnnkit.layers.container import all_layers
 from cnnkit.models import Model
 from cnnkit.ops.scope import tracing
@@ -24,7 +25,7 @@ _TILES_IN_A_ROW = 8
 
 
 def feature_maps(
-    model: Model, layer: Any, image: Any, limit: int = 64, *, ax: Any = None
+    model: Model, layer: Layer | str, image: Any, limit: int = 64, *, ax: Any = None
 ) -> "Figure":
     """Draws channels of a layer's output, each on its own colour scale.
 
@@ -47,7 +48,7 @@ def feature_maps(
     return _draw(tiles, list(map(value_range, tiles)), "viridis", columns, title, ax)
 
 
-def filters(layer: Any, limit: int = 64, *, ax: Any = None) -> "Figure":
+def filters(layer: Layer, limit: int = 64, *, ax: Any = None) -> "Figure":
     """Draws the first `limit` filters of a 2-D convolution, each on its own scale.
 
     Filters over three channels are drawn in colour, with grey for 0. Others show their mean over
@@ -71,7 +72,7 @@ def filters(layer: Any, limit: int = 64, *, ax: Any = None) -> "Figure":
     return _draw(tiles, [(0, 1)] * len(tiles), "RdBu_r", None, title, ax)
 
 
-def find_layer(model: Model, layer: Any) -> Any:
+def find_layer(model: Model, layer: Layer | str) -> Layer:
     """The layer that a name stands for, at any depth."""
     if not isinstance(layer, str):
         return layer
@@ -82,7 +83,7 @@ def find_layer(model: Model, layer: Any) -> Any:
     return by_name[layer]
 
 
-def _maps_of(model: Model, layer: Any, batch: Any) -> NDArray[Any]:
+def _maps_of(model: Model, layer: Layer, batch: Any) -> NDArray[Any]:
     inputs, trace = traced(model, batch, training=False)
     maps = trace.tensor_for(layer)
     if getattr(maps, "ndim", None) != 4:
