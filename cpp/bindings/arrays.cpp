@@ -1,5 +1,6 @@
 #include <bit>
 
+#include "base/conversion.h"
 #include "bindings.h"
 #include "cnnkit/error.h"
 
@@ -31,9 +32,13 @@ ArrayView view_of(const py::array& array) {
 }
 
 py::array share_as_array(const Tensor& tensor) {
+  if (tensor.dtype() == DType::kBfloat16) return share_as_array(tensor.as(DType::kFloat32));
+  const py::dtype dtype = with_element_type(tensor.dtype(), []<class T>() {
+    return py::dtype::of<std::conditional_t<std::is_arithmetic_v<T>, T, float>>();
+  });
   auto owner = std::make_unique<Tensor>(tensor);
   const py::capsule base(owner.get(), [](void* held) { delete static_cast<Tensor*>(held); });
-  return py::array_t<float>(tensor.shape(), owner.release()->data(), base);
+  return {dtype, tensor.shape(), owner.release()->bytes().data(), base};
 }
 
 }  // namespace cnnkit::python

@@ -13,7 +13,7 @@ namespace py = pybind11;
 
 /// Valid while the array lives.
 ArrayView view_of(const py::array& array);
-/// Shares the tensor's elements.
+/// Shares the tensor's elements. NumPy has no bfloat16, so that is copied as float32.
 py::array share_as_array(const Tensor& tensor);
 
 void bind_graph(py::module_& module);

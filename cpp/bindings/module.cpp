@@ -1,5 +1,5 @@
-#include "backend/cpu/affinity.h"
-#include "backend/cpu/thread_count.h"
+#include "base/threads/affinity.h"
+#include "base/threads/thread_count.h"
 #include "bindings.h"
 #include "cnnkit/config.h"
 #include "cnnkit/error.h"

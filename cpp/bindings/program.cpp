@@ -2,10 +2,12 @@
 
 #include <algorithm>
 #include <array>
+#include <bit>
 
 #include "bindings.h"
+#include "cnnkit/plan_cache.h"
 #include "gil.h"
-#include "train/update_rules.h"
+#include "ops/update_rules.h"
 
 namespace cnnkit::python {
 namespace {
@@ -69,18 +71,31 @@ class PythonCommunicator final : public Communicator {
   py::function all_reduce_;
 };
 
+using Pairs = std::vector<std::pair<Variable, Value>>;
+
+std::vector<Assignment> assignments_of(const Pairs& pairs) {
+  std::vector<Assignment> assignments;
+  for (const auto& [variable, value] : pairs) assignments.push_back({variable, value});
+  return assignments;
+}
+
 Program make_program(Values inputs, Values outputs, Values totals, bool training,
                      const std::optional<Value>& loss, std::vector<Variable> variables,
-                     std::shared_ptr<Optimizer> optimizer,
-                     const std::vector<std::pair<Variable, Value>>& constraints,
-                     std::shared_ptr<PythonCommunicator> communicator) {
-  Computation computation{
-      std::move(inputs),      std::move(outputs),   std::move(totals),    training,
-      loss.value_or(Value()), std::move(variables), std::move(optimizer), {},
-      std::move(communicator)};
-  for (const auto& [variable, value] : constraints)
-    computation.constraints.push_back({variable, value});
-  return Program(std::move(computation));
+                     std::shared_ptr<Optimizer> optimizer, const Pairs& constraints,
+                     std::shared_ptr<PythonCommunicator> communicator, Values updates,
+                     const Pairs& assignments, Values finite) {
+  return Program({std::move(inputs), std::move(outputs), std::move(totals), training,
+                  loss.value_or(Value()), std::move(variables), std::move(optimizer),
+                  assignments_of(constraints), std::move(communicator), std::move(updates),
+                  assignments_of(assignments), std::move(finite), true});
+}
+
+using Rates = std::vector<std::pair<const Optimizer*, Contiguous<float>>>;
+
+std::vector<Schedule> schedules_of(const Rates& rates) {
+  std::vector<Schedule> schedules;
+  for (const auto& [optimizer, each] : rates) schedules.push_back({optimizer, span_of(each)});
+  return schedules;
 }
 
 std::vector<ArrayView> views_of(const std::vector<py::array>& arrays) {
@@ -105,7 +120,9 @@ py::list to_list(const std::vector<std::vector<double>>& totals) {
 
 py::tuple run(const Program& program, const std::vector<py::array>& arrays, int64_t batch_size,
               const Contiguous<int64_t>& order, uint64_t random_step,
-              const Contiguous<float>& rates, const py::object& on_progress, ArrayCache* cache) {
+              const Contiguous<float>& rates, const py::object& on_progress, ArrayCache* cache,
+              const Rates& rates_by_optimizer) {
+  const std::vector<Schedule> schedules = schedules_of(rates_by_optimizer);
   const std::vector<ArrayView> views = views_of(arrays);
   const auto report = [&on_progress, thread = PyThreadState_Get()](const RunResult& so_far) {
     with_gil(thread, [&] {
@@ -113,9 +130,24 @@ py::tuple run(const Program& program, const std::vector<py::array>& arrays, int6
       if (PyErr_CheckSignals() != 0) throw py::error_already_set();
     });
   };
-  const RunOptions options{batch_size, span_of(order), random_step, span_of(rates), report, cache};
+  const RunOptions options{batch_size, span_of(order), random_step, span_of(rates),
+                           report,     cache,          schedules};
   const RunResult result = without_gil([&] { return program.run(views, options); });
   return py::make_tuple(to_list(result.outputs), to_list(result.totals));
+}
+
+py::list run_cached(const PlanCache& cache, Values outputs, Values updates,
+                    const Pairs& assignments, Values finite, uint64_t random_step,
+                    const Rates& rates) {
+  const Computation computation{.outputs = std::move(outputs),
+                                .updates = std::move(updates),
+                                .assignments = assignments_of(assignments),
+                                .finite = std::move(finite),
+                                .keeps_dtypes = true};
+  const std::vector<Schedule> schedules = schedules_of(rates);
+  return to_list(without_gil([&] {
+    return cache.run(computation, {.random_step = random_step, .schedules = schedules});
+  }));
 }
 
 py::array shuffle(int64_t count, uint64_t seed, uint64_t epoch) {
@@ -154,9 +186,11 @@ void bind_program(py::module_& module) {
   py::class_<Program>(module, "Program")
       .def(py::init(&make_program), "inputs"_a, "outputs"_a = py::tuple(), "totals"_a = py::tuple(),
            "training"_a = false, "loss"_a = py::none(), "variables"_a = py::tuple(),
-           "optimizer"_a = py::none(), "constraints"_a = py::tuple(), "communicator"_a = py::none())
+           "optimizer"_a = py::none(), "constraints"_a = py::tuple(), "communicator"_a = py::none(),
+           "updates"_a = py::tuple(), "assignments"_a = py::tuple(), "finite"_a = py::tuple())
       .def("run", run, "arrays"_a, "batch_size"_a = 0, "order"_a = py::none(), "random_step"_a = 0,
-           "rates"_a = py::none(), "on_progress"_a = py::none(), "cache"_a = py::none())
+           "rates"_a = py::none(), "on_progress"_a = py::none(), "cache"_a = py::none(),
+           "schedules"_a = py::tuple())
       .def(
           "describe",
           [](const Program& self, const std::vector<py::array>& arrays, int64_t batch_size,
@@ -169,9 +203,22 @@ void bind_program(py::module_& module) {
   module.def(
       "evaluate",
       [](const Values& values, uint64_t random_step) {
-        return to_list(without_gil([&] { return evaluate(values, random_step); }));
+        const Program program({.outputs = values, .keeps_dtypes = true});
+        return to_list(
+            without_gil([&] { return program.run({}, {.random_step = random_step}).outputs; }));
       },
       "values"_a, "random_step"_a = 0);
+  py::class_<PlanCache>(module, "PlanCache")
+      .def(py::init<size_t>(), "most"_a)
+      .def("run", run_cached, "outputs"_a, "updates"_a = py::tuple(), "assignments"_a = py::tuple(),
+           "finite"_a = py::tuple(), "random_step"_a = 0, "schedules"_a = py::tuple())
+      .def(
+          "forget",
+          [](const PlanCache& self, uintptr_t id) { self.forget(std::bit_cast<const void*>(id)); },
+          "variable_id"_a);
+
+  module.def("apply_gradients", apply_gradients, "optimizer"_a, "variables"_a, "values"_a,
+             "gradients"_a);
   module.def("shuffled_order", shuffle, "count"_a, "seed"_a, "epoch"_a);
 }
 

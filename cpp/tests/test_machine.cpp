@@ -2,8 +2,8 @@
 #include <fstream>
 #include <map>
 
-#include "backend/cpu/affinity.h"
-#include "backend/cpu/cgroup.h"
+#include "base/threads/affinity.h"
+#include "base/threads/cgroup.h"
 #include "harness.h"
 
 namespace cnnkit::testing {

@@ -8,9 +8,9 @@
 #include <set>
 #include <thread>
 
-#include "backend/cpu/team.h"
 #include "base/check.h"
 #include "base/fork.h"
+#include "base/threads/team.h"
 #include "harness.h"
 
 namespace cnnkit::testing {

@@ -3,6 +3,7 @@
 
 #include "cnnkit/communicator.h"
 #include "cnnkit/config.h"
+#include "cnnkit/dtype.h"
 #include "cnnkit/error.h"
 #include "cnnkit/graph.h"
 #include "cnnkit/initializers.h"
@@ -12,5 +13,6 @@
 #include "cnnkit/model_file.h"
 #include "cnnkit/ops.h"
 #include "cnnkit/optimizer.h"
+#include "cnnkit/plan_cache.h"
 #include "cnnkit/program.h"
 #include "cnnkit/tensor.h"

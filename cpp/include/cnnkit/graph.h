@@ -21,13 +21,16 @@ class Variable {
 
   const std::string& name() const { return state_->name; }
   const Shape& shape() const { return state_->tensor.shape(); }
+  DType dtype() const { return state_->tensor.dtype(); }
   const Tensor& tensor() const { return state_->tensor; }
+  /// Casts the values to the variable's dtype.
   void assign(const Tensor& values) const;
 
   /// Grows with each change, so that packed copies know when they are stale.
   uint64_t version() const { return state_->version; }
   /// Storage to write in place. Call mark_changed() afterwards.
   float* mutable_data() const { return state_->tensor.data(); }
+  std::byte* mutable_bytes() const { return state_->tensor.bytes().data(); }
   void mark_changed() const { ++state_->version; }
 
   const void* id() const { return state_.get(); }
@@ -57,8 +60,9 @@ class Attributes : public std::map<std::string, Attribute, std::less<>> {
 };
 
 struct Node;
+struct Op;
 
-/// The float32 result of one op. Immutable, and cheap to copy.
+/// The result of one op. Immutable, and cheap to copy.
 class Value {
  public:
   Value() = default;
@@ -66,11 +70,16 @@ class Value {
   Value(double scalar);
   explicit Value(std::shared_ptr<const Node> node) : node_(std::move(node)) {}
 
+  /// The op's name, for files and messages.
   std::string_view op() const;
+  bool is(const Op& other) const;
   const std::vector<Value>& inputs() const;
   const Value& input(size_t index) const { return inputs()[index]; }
   const Attributes& attributes() const;
   const Shape& shape() const;
+  DType dtype() const;
+  /// Those of an op that has several, such as "split". Otherwise this value alone.
+  std::vector<Value> results() const;
   int rank() const { return static_cast<int>(shape().size()); }
   /// The elements of a "constant"; otherwise null.
   const Tensor* constant() const;
@@ -88,12 +97,28 @@ class Value {
 using Values = std::vector<Value>;
 
 /// A placeholder for data. The first axis is the batch, and should be kUnknown.
-Value input(Shape shape, std::string name = "input");
+Value input(Shape shape, std::string name = "input", DType dtype = DType::kFloat32);
 Value constant(const Tensor& values);
+/// In a step that changes the variable, its value at the start.
 Value read(const Variable& variable);
 
 /// Adds the op with this name (docs/ops.md lists them), checking its shapes and options.
 Value apply_op(std::string_view op, Values inputs, Attributes attributes = {});
+
+/// Values are numbered as they are made. This is the number of the next.
+uint64_t graph_clock();
+
+/// The values made from one reading of graph_clock() until another.
+struct ClockSpan {
+  uint64_t start;
+  uint64_t stop;
+};
+
+/// The gradient of the sum of `y` for each source, from one backward pass. It is empty where there
+/// is no path, and can be differentiated again. If `recorded` is given, as by a tape, gradients
+/// pass only through the ops made in those spans.
+Values gradients(const Value& y, const Values& sources,
+                 const std::optional<std::vector<ClockSpan>>& recorded = {});
 
 /// Every value that `outputs` reach, each after its inputs.
 Values topological_order(const Values& outputs);

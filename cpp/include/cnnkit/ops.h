@@ -32,6 +32,7 @@ Value where(const Value& condition, const Value& a, const Value& b);
 /// `weight` times `x`, and 0 where `weight` is, even if `x` is infinite or NaN.
 Value weigh(const Value& weight, const Value& x);
 Value clip(const Value& x, const Value& low, const Value& high);
+Value cast(const Value& x, DType dtype);
 Value stop_gradient(const Value& x);
 
 /// Over the last axis.
@@ -55,6 +56,13 @@ Value transpose(const Value& x, Integers axes);
 Value slice(const Value& x, int64_t axis, int64_t start, int64_t stop);
 Value concatenate(Values parts, int64_t axis);
 Value broadcast_like(const Value& x, const Value& like);
+/// Parts of these extents along `axis`.
+Values split(const Value& x, Integers sizes, int64_t axis);
+/// Picks along `axis`. The first `batch_axes` axes of `x` and `indices` go together.
+Value gather(const Value& x, const Value& indices, int64_t axis = 0, int64_t batch_axes = 0);
+/// The adjoint of gather: adds `updates` into zeros whose `axis` has the extent `size`.
+Value scatter(const Value& updates, const Value& indices, int64_t size, int64_t axis = 0,
+              int64_t batch_axes = 0);
 
 struct DenseOptions {
   /// The product and its gradients may round their operands to bfloat16. Sums stay float32.

@@ -1,6 +1,7 @@
 // Update rules and their state, with Keras's formulas.
 #pragma once
 
+#include <memory>
 #include <string_view>
 #include <unordered_map>
 #include <vector>
@@ -54,5 +55,11 @@ class Optimizer {
   };
   std::unordered_map<const void*, State> state_;
 };
+
+/// One application of an optimizer as a value of the graph, for Computation::updates. `values` are
+/// those that the variables have at this point of the step, and its results() are those that they
+/// have afterwards. No gradient passes through it.
+Value apply_gradients(std::shared_ptr<Optimizer> optimizer, std::vector<Variable> variables,
+                      const Values& values, const Values& gradients);
 
 }  // namespace cnnkit

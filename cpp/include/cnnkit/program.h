@@ -29,7 +29,7 @@ struct Computation {
   /// Chooses the side of each if_training.
   bool training = false;
 
-  /// With an optimizer, each batch is a step that lowers this scalar by changing `variables`.
+  /// Shorthand for the usual training step: one update, which lowers this scalar.
   Value loss = {};
   std::vector<Variable> variables = {};
   std::shared_ptr<Optimizer> optimizer = {};
@@ -38,6 +38,18 @@ struct Computation {
 
   /// Shares each batch among ranks. `outputs` then hold this rank's rows, and zeros in the others.
   std::shared_ptr<Communicator> communicator = {};
+
+  /// Values from apply_gradients(), in the order in which they happen. A variable ends each step
+  /// as its last update left it, unless `assignments` names it.
+  Values updates = {};
+  /// Made together at the end of each step.
+  std::vector<Assignment> assignments = {};
+  /// If any of these, or any gradient of an update, is not finite, the step changes nothing and
+  /// NonFiniteError is thrown.
+  Values finite = {};
+
+  /// Gives each output in its own dtype. Otherwise all are cast to float32.
+  bool keeps_dtypes = false;
 };
 
 struct RunResult {
@@ -52,6 +64,12 @@ struct ArrayCache {
   std::any contents;
 };
 
+/// The learning rate of each application of an optimizer in a run.
+struct Schedule {
+  const Optimizer* optimizer;
+  std::span<const float> rates;
+};
+
 struct RunOptions {
   /// 0 takes all rows as one batch. The last batch may be short.
   int64_t batch_size = 0;
@@ -59,16 +77,18 @@ struct RunOptions {
   std::span<const int64_t> order = {};
   /// Keys the random ops of the first batch; each later batch takes the next number.
   uint64_t random_step = 0;
-  /// The learning rate of each step. When empty, the optimizer's.
+  /// The learning rate of each step, for the computation's `optimizer`. When empty, its own.
   std::span<const float> rates = {};
   /// Called between steps about 20 times a second with the result so far. It may throw to stop.
   /// A GPU writes the variables back only when the run ends, so they are out of date until then.
   std::function<void(const RunResult&)> on_progress = {};
   ArrayCache* cache = nullptr;
+  /// Likewise for the optimizers of `updates`.
+  std::span<const Schedule> schedules = {};
 };
 
 /// Plans are made on first use for each shape, and a few are kept. Many threads may run one
-/// program at once, unless it trains.
+/// program at once, unless it has updates. Runs that assign take turns.
 class Program {
  public:
   explicit Program(Computation computation);
@@ -85,7 +105,7 @@ class Program {
   std::shared_ptr<State> state_;
 };
 
-/// The elements of values that depend on no input.
+/// The elements of values that depend on no input, as float32.
 std::vector<Tensor> evaluate(const Values& values, uint64_t random_step = 0);
 
 /// A permutation of 0 .. count - 1 that depends only on its arguments.

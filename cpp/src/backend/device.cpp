@@ -91,10 +91,10 @@ void set_tf32(bool enabled) {
 
 bool uses_tf32() { return allows_tf32; }
 
-std::unique_ptr<Executable> compile(const Computation& computation, LoweredGraph graph) {
+std::unique_ptr<Executable> compile(LoweredGraph graph, Communicator* communicator) {
   const int number = current_device();
-  return number == kCpu ? compile_for_cpu(computation, std::move(graph))
-                        : compile_for_cuda(computation, std::move(graph), number);
+  return number == kCpu ? compile_for_cpu(std::move(graph), communicator)
+                        : compile_for_cuda(std::move(graph), communicator, number);
 }
 
 }  // namespace cnnkit

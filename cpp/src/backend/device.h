@@ -18,10 +18,10 @@ GpuInventory gpu_inventory();
 /// even to free what the parent allocated.
 bool has_lost_gpus();
 
-std::unique_ptr<Executable> compile_for_cuda(const Computation& computation, LoweredGraph graph,
+std::unique_ptr<Executable> compile_for_cuda(LoweredGraph graph, Communicator* communicator,
                                              int gpu);
 
 /// For the device that the settings name.
-std::unique_ptr<Executable> compile(const Computation& computation, LoweredGraph graph);
+std::unique_ptr<Executable> compile(LoweredGraph graph, Communicator* communicator);
 
 }  // namespace cnnkit

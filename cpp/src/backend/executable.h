@@ -3,6 +3,7 @@
 
 #include "base/arithmetic.h"
 #include "base/gather.h"
+#include "ops/update_rules.h"
 #include "plan/lower.h"
 
 namespace cnnkit {
@@ -19,8 +20,9 @@ struct Job {
   Range share = {};
   int64_t steps = 0;
   uint64_t random_step = 0;
-  /// One for each step, or null.
-  const float* rates = nullptr;
+  /// For each of a step's updates, by its turn. The factors are for each step in turn.
+  std::span<const UpdateSettings> settings = {};
+  std::span<const UpdateFactors> factors = {};
   /// Its outputs are allocated already. Each finished step adds to its totals and steps.
   RunResult* result = nullptr;
   ArrayCache* cache = nullptr;
@@ -34,7 +36,7 @@ struct Job {
 class Executable {
  public:
   virtual ~Executable() = default;
-  /// Returns false at a step whose loss or gradient is not finite, which changes nothing.
+  /// Returns false at a step whose gate is not finite, which changes nothing.
   virtual bool run(const Job& job) = 0;
   /// Ends a run of jobs. A back end that changes copies of the variables writes them back.
   virtual void publish() {}
@@ -44,6 +46,6 @@ class Executable {
   virtual void start_timing() = 0;
 };
 
-std::unique_ptr<Executable> compile_for_cpu(const Computation& computation, LoweredGraph graph);
+std::unique_ptr<Executable> compile_for_cpu(LoweredGraph graph, Communicator* communicator);
 
 }  // namespace cnnkit

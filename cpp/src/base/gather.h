@@ -1,4 +1,4 @@
-// Reads rows of callers' arrays, of any type, byte order and strides, as float32.
+// Reads rows of callers' arrays, of any type, byte order and strides, in a dtype.
 #pragma once
 
 #include "cnnkit/tensor.h"
@@ -17,10 +17,10 @@ struct RowSelection {
 /// Throws unless gather_rows can read this array.
 void check_readable(const ArrayView& array);
 
-void gather_rows(const ArrayView& array, const RowSelection& rows, float* target);
+void gather_rows(const ArrayView& array, const RowSelection& rows, DType dtype, void* target);
 
 /// Throws, naming the row, unless the gathered labels are whole numbers in [0, classes).
-void check_gathered_labels(const float* labels, const RowSelection& rows, int64_t row_size,
-                           int64_t classes);
+void check_gathered_labels(const void* labels, DType dtype, const RowSelection& rows,
+                           int64_t row_size, int64_t classes);
 
 }  // namespace cnnkit

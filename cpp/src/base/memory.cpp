@@ -23,27 +23,26 @@ constexpr int64_t kHugePageBytes = int64_t{2} << 20;
 
 }  // namespace
 
-void check_fits_in_memory(int64_t floats, int64_t parts) {
-  const int64_t bytes = floats * int64_t{sizeof(float)};
+void check_fits_in_memory(int64_t bytes, int64_t parts) {
   // The system may promise more than it has, and then kill the process when the pages are used.
   const int64_t physical_bytes =
       made_once([] { return int64_t{sysconf(_SC_PHYS_PAGES)} * sysconf(_SC_PAGESIZE); });
   if (bytes / parts > physical_bytes) fail_allocation(bytes);
 }
 
-std::shared_ptr<float> allocate_floats(int64_t count) {
+std::shared_ptr<std::byte> allocate_bytes(int64_t count) {
   check_fits_in_memory(count);
-  const int64_t bytes = (round_up(count, kLineFloats) + kLineFloats) * int64_t{sizeof(float)};
+  const int64_t bytes = round_up(count, kLineBytes) + kLineBytes;
 
   const bool huge = bytes >= kHugePageBytes;
   void* memory = nullptr;
-  if (posix_memalign(&memory, huge ? kHugePageBytes : kLineFloats * sizeof(float), bytes) != 0) {
+  if (posix_memalign(&memory, huge ? kHugePageBytes : kLineBytes, bytes) != 0) {
     fail_allocation(bytes);
   }
 #ifdef MADV_HUGEPAGE
   if (huge) madvise(memory, bytes, MADV_HUGEPAGE);
 #endif
-  return {static_cast<float*>(memory), std::free};
+  return {static_cast<std::byte*>(memory), std::free};
 }
 
 }  // namespace cnnkit

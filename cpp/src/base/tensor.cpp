@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "base/check.h"
+#include "base/conversion.h"
 #include "base/memory.h"
 
 namespace cnnkit {
@@ -31,12 +32,13 @@ std::string to_string(const Shape& shape) {
   return text + (shape.size() == 1 ? ",)" : ")");
 }
 
-Tensor Tensor::uninitialized(Shape shape) {
+Tensor Tensor::uninitialized(Shape shape, DType dtype) {
   Tensor tensor;
+  tensor.dtype_ = dtype;
   tensor.size_ = element_count(shape);
   check(tensor.size_ != kUnknown, "a tensor needs a fully known shape, but got ", shape);
   tensor.shape_ = std::move(shape);
-  tensor.data_ = allocate_floats(tensor.size_);
+  tensor.data_ = allocate_bytes(tensor.size_ * bytes_of(dtype));
   return tensor;
 }
 
@@ -49,6 +51,26 @@ Tensor::Tensor(Shape shape, std::span<const float> values)
   check(std::ssize(values) == size_, "the shape ", shape_, " needs ", size_, " values, but got ",
         values.size());
   std::copy(values.begin(), values.end(), data());
+}
+
+Tensor Tensor::as(DType dtype) const {
+  Tensor copy = uninitialized(shape_, dtype);
+  check(copy.size_ == size_, "this Tensor is empty");
+  converter(dtype_, dtype)(data_.get(), copy.data_.get(), size_);
+  return copy;
+}
+
+void Tensor::refuse(DType expected) const {
+  fail("this tensor holds ", name_of(dtype_), ", not ", name_of(expected),
+       ". Convert it with as(), or read its bytes()");
+}
+
+ArrayView::ArrayView(const Tensor& tensor) {
+  *this = with_element_type(tensor.dtype(), [&tensor]<class T>() {
+    using Stored = std::conditional_t<std::is_same_v<T, Bfloat16>, uint16_t, T>;
+    return ArrayView(reinterpret_cast<const Stored*>(tensor.bytes().data()), tensor.shape());
+  });
+  if (tensor.dtype() == DType::kBfloat16) kind = ElementKind::kBfloat16;
 }
 
 }  // namespace cnnkit

@@ -1,8 +1,12 @@
 #include <algorithm>
 #include <unordered_set>
+#include <utility>
 
 #include "base/check.h"
+#include "base/conversion.h"
+#include "cnnkit/ops.h"
 #include "graph/node.h"
+#include "graph/typing.h"
 
 namespace cnnkit {
 namespace {
@@ -11,6 +15,8 @@ constexpr Op kInput{.name = "input"};
 constexpr Op kConstant{.name = "constant"};
 constexpr Op kVariable{.name = "variable"};
 constexpr Op kOutline{.name = "outline"};
+
+std::atomic<uint64_t> next_serial = 0;
 
 const Node& checked(const Node* node) {
   check(node != nullptr, "this Value is empty");
@@ -26,17 +32,29 @@ bool lists(std::string_view words, std::string_view word) {
   return false;
 }
 
+/// What Op::typing does where it is null.
+DType floating_type(Values& inputs, const Attributes& /*attributes*/) {
+  const bool is_narrow = promoted_type(inputs) == DType::kBfloat16;
+  cast_all(inputs, DType::kFloat32);
+  return is_narrow ? DType::kBfloat16 : DType::kFloat32;
+}
+
 }  // namespace
 
+constinit const Op& opcode::input = kInput;
+constinit const Op& opcode::outline = kOutline;
+
 Variable::Variable(const Tensor& initial, std::string name) : state_(std::make_shared<State>()) {
-  state_->tensor = initial.clone();
+  state_->tensor = initial.as(computed_type(initial.dtype()));
   state_->name = std::move(name);
 }
 
 void Variable::assign(const Tensor& values) const {
   check(values.shape() == shape(), "the variable '", name(), "' has the shape ", shape(),
         ", but the new values have ", values.shape());
-  std::copy_n(values.data(), values.size(), mutable_data());
+  if (values.bytes().data() != mutable_bytes()) {
+    converter(values.dtype(), dtype())(values.bytes().data(), mutable_bytes(), values.size());
+  }
   mark_changed();
 }
 
@@ -60,6 +78,8 @@ void Node::destroy(const Node* node) {
 
 Value::Value(double scalar) : Value(cnnkit::constant(Tensor({}, static_cast<float>(scalar)))) {}
 std::string_view Value::op() const { return checked(node()).op->name; }
+bool Value::is(const Op& other) const { return checked(node()).op == &other; }
+DType Value::dtype() const { return checked(node()).dtype; }
 const Values& Value::inputs() const { return checked(node()).inputs; }
 const Attributes& Value::attributes() const { return checked(node()).attributes; }
 const Shape& Value::shape() const { return checked(node()).shape; }
@@ -74,7 +94,17 @@ const Variable* Value::variable() const {
   return source ? &*source : nullptr;
 }
 
+Values Value::results() const {
+  Values all;
+  for (int64_t i = 0; i < std::ssize(checked(node()).results); ++i)
+    all.push_back(result_of(*this, i));
+  return all.empty() ? Values{*this} : all;
+}
+
+uint64_t graph_clock() { return next_serial; }
+
 Value make_value(Node node) {
+  node.serial = next_serial.fetch_add(1, std::memory_order_relaxed);
   check(node.shape.size() <= kMaxRank, "a tensor may have at most ", kMaxRank, " axes, but got ",
         node.shape);
   element_count(node.shape);
@@ -83,42 +113,76 @@ Value make_value(Node node) {
   return Value(std::shared_ptr<const Node>(new Node(std::move(node)), Node::destroy));
 }
 
-Value input(Shape shape, std::string name) {
+Value input(Shape shape, std::string name, DType dtype) {
   check(!shape.empty(), "the input '", name, "' needs a batch axis");
-  return make_value({&kInput, {}, {{"name", std::move(name)}}, std::move(shape)});
+  return make_value(
+      {&kInput, {}, {{"name", std::move(name)}}, std::move(shape), computed_type(dtype)});
 }
 
-Value batch_input(Shape shape, BatchSize batch, int64_t index) {
-  return make_value({&kInput, {}, {{"index", index}}, std::move(shape), Batching::kRows, batch});
+Value batch_input(Shape shape, DType dtype, BatchSize batch, int64_t index) {
+  return make_value(
+      {&kInput, {}, {{"index", index}}, std::move(shape), dtype, Batching::kRows, batch});
 }
 
 Value constant(const Tensor& values) {
-  return make_value({.op = &kConstant, .shape = values.shape(), .constant = values.clone()});
+  const DType dtype = computed_type(values.dtype());
+  return make_value(
+      {.op = &kConstant, .shape = values.shape(), .dtype = dtype, .constant = values.as(dtype)});
 }
 
 Value read(const Variable& variable) {
-  return make_value({.op = &kVariable, .shape = variable.shape(), .variable = variable});
+  return make_value({.op = &kVariable,
+                     .shape = variable.shape(),
+                     .dtype = variable.dtype(),
+                     .variable = variable});
 }
 
 Value outline_of(const Value& like) {
-  if (!has_rows(like)) return make_value({.op = &kOutline, .shape = like.shape()});
-  return make_value({&kOutline, {}, {}, like.shape(), Batching::kRows, like.node()->batch});
+  Node node{.op = &kOutline, .shape = like.shape()};
+  if (has_rows(like)) {
+    node.batching = Batching::kRows;
+    node.batch = like.node()->batch;
+  }
+  return make_value(std::move(node));
 }
 
-Value make_op(const Op& op, Values inputs, Attributes attributes) {
-  if (op.define != nullptr) return op.define(inputs, attributes);
-  Shape shape = op.shape(inputs, attributes);
-  Node node{&op, std::move(inputs), std::move(attributes), std::move(shape)};
+Value make_op(const Op& op, Values inputs, Attributes attributes,
+              std::shared_ptr<const UpdateTarget> target) {
+  const DType dtype = (op.typing != nullptr ? op.typing : floating_type)(inputs, attributes);
+  const bool is_rounded = dtype == DType::kBfloat16 && !op.has(Trait::kConverts) &&
+                          std::ranges::count(inputs, dtype, &Value::dtype) == 0;
+  const auto finished = [is_rounded](const Value& value) {
+    return is_rounded && !has_several_results(value) ? ops::cast(value, DType::kBfloat16) : value;
+  };
+  if (op.define != nullptr) return finished(op.define(inputs, attributes));
+
+  Node node{&op, std::move(inputs), std::move(attributes)};
+  node.target = std::move(target);
+  if (op.results != nullptr) {
+    node.results = op.results(node.inputs, node.attributes);
+    node.shape = node.results[0].shape;
+    node.dtype = node.results[0].dtype;
+  } else {
+    node.shape = op.shape(node.inputs, node.attributes);
+    node.dtype = is_rounded ? DType::kFloat32 : dtype;
+  }
   const auto with_rows = std::find_if(node.inputs.begin(), node.inputs.end(), has_rows);
   if (with_rows != node.inputs.end() && op.batching != nullptr) {
     node.batch = with_rows->node()->batch;
     node.batching = op.batching(node);
   }
-  return make_value(std::move(node));
+  return finished(make_value(std::move(node)));
 }
 
 Value make_op(std::string_view op, Values inputs, Attributes attributes) {
   return make_op(find_op(op), std::move(inputs), std::move(attributes));
+}
+
+void check_single_results(const Values& values, std::string_view taker) {
+  for (const Value& value : values) {
+    check(checked(value.node()).results.empty(), taker, " was given '", value.op(),
+          "', which has several results. Give it one of them");
+  }
 }
 
 Value apply_op(std::string_view op, Values inputs, Attributes attributes) {
@@ -129,18 +193,24 @@ Value apply_op(std::string_view op, Values inputs, Attributes attributes) {
   for (const auto& [name, value] : attributes) {
     check(lists(found.options, name), op, " has no option '", name, "'; it has: ", found.options);
   }
-  for (const Value& operand : inputs) checked(operand.node());
+  if (&found != &opcode::result) check_single_results(inputs, op);
   return make_op(found, std::move(inputs), std::move(attributes));
 }
 
 Value with_inputs(const Value& value, Values inputs) {
   if (inputs == value.inputs()) return value;
-  return make_op(*value.node()->op, std::move(inputs), value.attributes());
+  if (value.is(opcode::result)) return result_of(inputs[0], value.attributes().integer("index"));
+  return make_op(op_of(value), std::move(inputs), value.attributes(), value.node()->target);
+}
+
+bool reads_only_shape(const Value& value, size_t index) {
+  return has_trait(value, Trait::kLikeLast) && std::cmp_equal(index + 1, op_of(value).max_inputs);
 }
 
 std::optional<float> scalar_of(const Value& value) {
   const Tensor* elements = value.constant();
-  if (elements == nullptr || elements->size() != 1) return {};
+  if (elements == nullptr || elements->size() != 1 || elements->dtype() != DType::kFloat32)
+    return {};
   return *elements->data();
 }
 

@@ -3,6 +3,7 @@
 
 #include "base/check.h"
 #include "cnnkit/model_file.h"
+#include "graph/node.h"
 #include "io/envelope.h"
 #include "io/fields.h"
 
@@ -10,11 +11,6 @@ namespace cnnkit {
 namespace {
 
 using namespace io;
-
-/// All the reads of one variable share a record, so tied weights stay tied.
-const void* identity(const Value& value) {
-  return value.variable() != nullptr ? value.variable()->id() : value.node();
-}
 
 class Encoder {
  public:
@@ -31,18 +27,20 @@ class Encoder {
   }
 
  private:
-  /// Gives the value the next number, unless it has one.
+  /// Gives the value the next number, unless it has one. All the reads of one variable share a
+  /// record, so tied weights stay tied.
   bool enroll(const Value& value) {
-    return numbers_.try_emplace(identity(value), numbers_.size()).second;
+    return numbers_.try_emplace(identity_of(value), numbers_.size()).second;
   }
 
   void write_inputs() {
     writer_.count(graph_.inputs.size(), kPorts);
     for (const Value& value : graph_.inputs) {
-      check(value.op() == "input", "a model's inputs must come from input(), not ", value.op());
+      check(value.is(opcode::input), "a model's inputs must come from input(), not ", value.op());
       const std::string name = value.attributes().text("name");
       check(enroll(value), "the input '", name, "' is listed twice");
       writer_.text(name);
+      writer_.dtype(value.dtype());
       writer_.integers(value.shape());
     }
   }
@@ -66,7 +64,7 @@ class Encoder {
   }
 
   void write_op(const Value& value) {
-    if (value.op() == "input") {
+    if (value.is(opcode::input)) {
       fail("the graph reads the input '", value.attributes().text("name"),
            "', which is not among its inputs");
     }
@@ -95,7 +93,7 @@ class Encoder {
   }
 
   void begin(Record record) { writer_.number(static_cast<uint64_t>(record)); }
-  void refer_to(const Value& value) { writer_.number(numbers_.at(identity(value))); }
+  void refer_to(const Value& value) { writer_.number(numbers_.at(identity_of(value))); }
 
   const ModelGraph& graph_;
   std::unordered_set<const void*> trainable_;

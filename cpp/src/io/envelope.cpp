@@ -89,12 +89,12 @@ void check_header(std::string_view start, uint64_t file_bytes) {
   check_size(file_bytes);
 }
 
-std::string_view unseal(std::string_view file) {
+Contents unseal(std::string_view file) {
   check_header(file, file.size());
   const std::string_view body = file.substr(kHeaderBytes);
   check(crc32(body) == header_of(file).checksum,
         "the file is corrupt: its checksum does not match its contents");
-  return body;
+  return {header_of(file).version, body};
 }
 
 }  // namespace cnnkit::io

@@ -7,7 +7,7 @@
 
 namespace cnnkit::io {
 
-inline constexpr uint32_t kFormatVersion = 1;
+inline constexpr uint32_t kFormatVersion = 2;
 inline constexpr size_t kHeaderBytes = 24;
 inline constexpr uint64_t kMaxFileBytes = uint64_t{16} << 30U;
 
@@ -17,7 +17,12 @@ void seal(std::string& file);
 /// All the checks that need only the start of a file and its size.
 void check_header(std::string_view start, uint64_t file_bytes);
 
-/// The body, once the header and the checksum are found right.
-std::string_view unseal(std::string_view file);
+struct Contents {
+  uint32_t version;
+  std::string_view body;
+};
+
+/// Once the header and the checksum are found right.
+Contents unseal(std::string_view file);
 
 }  // namespace cnnkit::io

@@ -61,9 +61,12 @@ void Writer::attribute(const Attribute& value) {
   }
 }
 
+void Writer::dtype(DType value) { number(static_cast<uint64_t>(value)); }
+
 void Writer::tensor(const Tensor& values) {
+  dtype(values.dtype());
   integers(values.shape());
-  target_.append(reinterpret_cast<const char*>(values.data()), values.values().size_bytes());
+  target_.append(reinterpret_cast<const char*>(values.bytes().data()), values.bytes().size());
 }
 
 std::string_view Reader::take(size_t bytes) {
@@ -122,13 +125,22 @@ Attribute Reader::attribute() {
   fail("an option has the unknown type ", static_cast<int>(kind));
 }
 
-Tensor Reader::tensor() {
+DType Reader::dtype() {
+  const uint64_t code = number();
+  check(code <= static_cast<uint64_t>(DType::kFloat32), "a tensor has the unknown dtype ", code);
+  return static_cast<DType>(code);
+}
+
+Tensor Reader::tensor(DType dtype) {
   Shape shape = integers();
   const int64_t size = element_count(shape);
   check(size > 0, "a stored tensor cannot have the shape ", shape);
-  const std::string_view elements = take(size * sizeof(float));
-  Tensor values = Tensor::uninitialized(std::move(shape));
-  std::memcpy(values.data(), elements.data(), elements.size());
+  const std::string_view elements = take(size * bytes_of(dtype));
+  const bool is_valid = dtype != DType::kBool ||
+                        elements.find_first_not_of(std::string_view("\0\1", 2)) == elements.npos;
+  check(is_valid, "a stored bool is neither 0 nor 1");
+  Tensor values = Tensor::uninitialized(std::move(shape), dtype);
+  std::memcpy(values.bytes().data(), elements.data(), elements.size());
   return values;
 }
 

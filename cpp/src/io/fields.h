@@ -36,6 +36,7 @@ class Writer {
   void integers(const Integers& values);
   void text(std::string_view value);
   void attribute(const Attribute& value);
+  void dtype(DType value);
   void tensor(const Tensor& values);
 
  private:
@@ -53,7 +54,8 @@ class Reader {
   Integers integers();
   std::string text();
   Attribute attribute();
-  Tensor tensor();
+  DType dtype();
+  Tensor tensor(DType dtype);
 
   size_t bytes_left() const { return rest_.size(); }
 

@@ -6,6 +6,7 @@
 #include "base/check.h"
 #include "cnnkit/layers.h"
 #include "graph/op.h"
+#include "ops/control.h"
 
 namespace cnnkit {
 namespace {
@@ -18,7 +19,7 @@ ModelGraph graph_between(Values inputs, Values outputs) {
   const Values values = topological_order(graph.outputs);
   std::unordered_set<const void*> settled;
   for (const Value& value : values) {
-    if (value.op() == "with_update") settled.insert(value.input(1).variable()->id());
+    if (value.is(opcode::with_update)) settled.insert(value.input(1).variable()->id());
   }
   for (const Value& value : values) {
     const Variable* variable = value.variable();

@@ -4,6 +4,7 @@
 #include "base/check.h"
 #include "cnnkit/losses.h"
 #include "cnnkit/ops.h"
+#include "ops/logits.h"
 #include "ops/targets.h"
 
 namespace cnnkit {
@@ -11,11 +12,13 @@ namespace {
 
 // 1 for each row that holds no NaN, and a class that is not ruled out.
 Value has_a_winner(const Value& scores) {
-  if (scores.op() != "softmax") return ops::less(-HUGE_VAL, ops::max(scores, {-1}));
+  if (!scores.is(opcode::softmax)) return ops::less(-HUGE_VAL, ops::max(scores, {-1}));
   // A softmax is NaN only where its denominator is, which the step computes anyway.
   const Value& logits = scores.input(0);
   return ops::less(0.0, ops::sum(ops::exp(logits - ops::max(logits, {-1}, true)), {-1}));
 }
+
+Value hits(const Value& a, const Value& b) { return ops::cast(ops::equal(a, b), DType::kFloat32); }
 
 // The number of the highest class, or NaN, which equals no label.
 Value winner(const Value& scores) {
@@ -63,13 +66,13 @@ Value binary_accuracy(const Value& y_true, const Value& y_pred, double threshold
 Value categorical_accuracy(const Value& y_true, const Value& y_pred) {
   const auto [target, output] = aligned(y_true, y_pred);
   class_count(output);
-  return ops::equal(winner(target), winner(output));
+  return hits(winner(target), winner(output));
 }
 
 Value sparse_categorical_accuracy(const Value& labels, const Value& y_pred) {
   const Value indices = aligned_labels(labels, y_pred);
   class_count(y_pred);
-  return ops::equal(indices, winner(y_pred));
+  return hits(indices, winner(y_pred));
 }
 
 Value top_k_categorical_accuracy(const Value& y_true, const Value& y_pred, int64_t k) {

@@ -2,6 +2,8 @@
 #include <numbers>
 
 #include "base/random.h"
+#include "graph/typing.h"
+#include "ops/logits.h"
 #include "ops/rules.h"
 
 namespace cnnkit {
@@ -79,7 +81,10 @@ constexpr Op kOps[] = {
     {.name = "softsign", .define = define_softsign},
     {.name = "hard_sigmoid", .define = define_hard_sigmoid},
     {.name = "gelu_tanh", .define = define_gelu_tanh},
-    {.name = "random_normal", .options = "seed", .define = define_random_normal},
+    {.name = "random_normal",
+     .options = "seed",
+     .typing = fixed_type<DType::kFloat32>,
+     .define = define_random_normal},
     {.name = "softmax",
      .shape = softmax_shape,
      .batching = softmax_batching,
@@ -93,6 +98,9 @@ constexpr Op kOps[] = {
 };
 
 }  // namespace
+
+constinit const Op& opcode::softmax = op_in(kOps, "softmax");
+constinit const Op& opcode::log_softmax = op_in(kOps, "log_softmax");
 
 std::span<const Op> activation_ops() { return kOps; }
 

@@ -42,6 +42,11 @@ Values input_gradient_gradient(const Value& self, const Value& g) {
           make_op("conv_kernel_gradient", {g, self.input(0)}, self.attributes())};
 }
 
+Values kernel_gradient_gradient(const Value& self, const Value& g) {
+  return {make_op("conv_input_gradient", {self.input(1), g}, self.attributes()),
+          make_op("conv", {self.input(0), g}, self.attributes())};
+}
+
 /// The convolution whose input gradient this transposed convolution is.
 Attributes forward_geometry(const Values& inputs, const Attributes& attributes) {
   const Shape& kernel = inputs[1].shape();
@@ -85,6 +90,7 @@ constexpr Op kOps[] = {
     {.name = "conv",
      .min_inputs = 2,
      .options = "strides dilations groups padding pads bfloat16",
+     .traits = Trait::kConvolution,
      .shape = conv_shape,
      .batching = rows_of_first,
      .gradient = conv_gradient},
@@ -96,24 +102,32 @@ constexpr Op kOps[] = {
      .lower = lower_transposed},
     // (upstream, kernel)
     {.name = "conv_input_gradient",
+     .traits = Trait::kConvolution,
      .shape = [](const Values&, const Attributes& options) { return options.integers("image"); },
      .batching = rows_of_first,
      .gradient = input_gradient_gradient,
      .internal = true},
     // (x, upstream)
     {.name = "conv_kernel_gradient",
+     .traits = Trait::kConvolution | Trait::kAccumulates,
      .shape = [](const Values&, const Attributes& options) { return options.integers("kernel"); },
      .batching = summed_over_all,
+     .gradient = kernel_gradient_gradient,
      .internal = true},
 };
 
 }  // namespace
 
+constinit const Op& opcode::conv = op_in(kOps, "conv");
+constinit const Op& opcode::conv_transpose = op_in(kOps, "conv_transpose");
+constinit const Op& opcode::conv_input_gradient = op_in(kOps, "conv_input_gradient");
+constinit const Op& opcode::conv_kernel_gradient = op_in(kOps, "conv_kernel_gradient");
+
 std::span<const Op> conv_ops() { return kOps; }
 
 bool is_forward_product(const Value& value) {
-  return value.op() == "conv" ||
-         (value.op() == "conv_input_gradient" && value.attributes().flag("transposed"));
+  return value.is(opcode::conv) ||
+         (value.is(opcode::conv_input_gradient) && value.attributes().flag("transposed"));
 }
 
 Convolution convolution_of(const Value& value) {

@@ -1,10 +1,11 @@
 // Ops that work on each element alone, with NumPy's broadcasting.
 #include "ops/elementwise.h"
 
+#include <array>
 #include <cmath>
 #include <numbers>
 
-#include "base/fork.h"
+#include "graph/typing.h"
 #include "ops/rules.h"
 
 namespace cnnkit {
@@ -72,14 +73,17 @@ Values derivatives(Function function, const Value& y, const Value& g) {
     return Values{where(to_first, g, 0.0), where(to_first, 0.0, g)};
   };
   const auto over = [](const Value& dividend, const Value& divisor) {
-    const Value quotient = dividend / divisor;
-    return std::isnormal(scalar_of(divisor).value_or(0)) ? quotient
-                                                         : where(dividend, quotient, 0.0);
+    const bool is_plain = std::isnormal(scalar_of(divisor).value_or(0));
+    return make_op(is_plain ? "divide" : "quotient", {dividend, divisor});
+  };
+  // For a function that is `a` times a slope at `b`.
+  const auto with_curvature = [&](const Value& curvature) {
+    return Values{make_op(op_of(y), {g, b}), weigh(g, weigh(a, curvature))};
   };
   using enum Function;
   // clang-format off
   switch (function) {
-    case kCopy: return {g};
+    case kCopy: return {cast(g, DType::kFloat32)};
     case kNegative: return {-g};
     case kAbs: return {weigh(g, make_op("sign", {a}))};
     case kExp: return {weigh(g, y)};
@@ -104,7 +108,8 @@ Values derivatives(Function function, const Value& y, const Value& g) {
     case kMultiply: return {weigh(g, b), weigh(g, a)};
     case kWeigh: return {weigh(g, finite_part(b)), weigh(g, a)};
     case kLogisticLoss: return {weigh(-g, finite_part(b)), weigh(g, sigmoid(b) - a)};
-    case kDivide: return {over(g, b), over(weigh(-g, y), b)};
+    case kMod: return {g, weigh(-g, make_op("floor_divide", {a, b}))};
+    case kDivide: case kQuotient: return {over(g, b), over(weigh(-g, y), b)};
     case kPower:
       return {weigh(weigh(g, b), power(a, b - 1.0)),
               weigh(weigh(g, y), log(where(less(0.0, a), a, 1.0)))};
@@ -114,10 +119,24 @@ Values derivatives(Function function, const Value& y, const Value& g) {
     case kWhere: return {Value(), where(a, g, 0.0), where(a, 0.0, g)};
     case kClip: return {where(equal(a, y), g, 0.0)};
     case kDropout: return {make_op("dropout", {g}, y.attributes())};
-    case kSign: case kFloor: case kCeil: case kRound: case kRandomUniform:
-    case kEqual: case kNotEqual: case kLess: case kLessEqual: return {};
-    default: fail("gradients of gradients are not supported");
+    case kReluGradient: case kRelu6Gradient: return {make_op(op_of(y), {g, b})};
+    case kTanhGradient: return with_curvature(-2.0 * b);
+    case kSigmoidGradient: return with_curvature(1.0 - 2.0 * b);
+    case kSiluGradient: {
+      const Value gate = sigmoid(b);
+      return with_curvature(gate * (1.0 - gate) * (2.0 + b * (1.0 - 2.0 * gate)));
+    }
+    case kGeluGradient: {
+      constexpr double kNormalPeak = std::numbers::inv_sqrtpi / std::numbers::sqrt2;
+      return with_curvature(kNormalPeak * exp(-0.5 * square(b)) * (2.0 - square(b)));
+    }
+    case kMultiplyAdd: return {weigh(g, b), weigh(g, a), g};
+    case kScaleDifference:
+      return {weigh(g, y.input(2)), weigh(-g, y.input(2)), make_op(op_of(y), {a, b, g})};
+    case kSign: case kFloor: case kCeil: case kRound: case kFloorDivide: case kRandomUniform:
+    case kEqual: case kNotEqual: case kLess: case kLessEqual: break;
   }
+  return {};
   // clang-format on
 }
 
@@ -132,6 +151,20 @@ Values elementwise_gradient(const Value& self, const Value& upstream) {
     }
   }
   return gradients;
+}
+
+DType comparison_type(Values& inputs, const Attributes& attributes) {
+  // Two bools need no cast: they are 0 or 1 in any form.
+  if (promoted_type(inputs) != DType::kBool) arithmetic_type(inputs, attributes);
+  return DType::kBool;
+}
+
+/// The condition is bool or float32.
+DType selection_type(Values& inputs, const Attributes& /*attributes*/) {
+  if (inputs[0].dtype() != DType::kFloat32) inputs[0] = cast(inputs[0], DType::kBool);
+  const DType dtype = promoted_type(std::span(inputs).subspan(1));
+  cast_all(std::span(inputs).subspan(1), is_floating(dtype) ? DType::kFloat32 : dtype);
+  return dtype;
 }
 
 struct Entry {
@@ -153,7 +186,8 @@ constexpr Entry kEntries[] = {
     {"less", kLess}, {"less_equal", kLessEqual}, {"leaky_relu", kLeakyRelu}, {"where", kWhere},
     {"weigh", kWeigh}, {"logistic_loss", kLogisticLoss},
     {"clip", kClip}, {"dropout", kDropout}, {"random_uniform", kRandomUniform},
-    {"broadcast", kCopy}, {"copy", kCopy, true},
+    {"floor_divide", kFloorDivide}, {"mod", kMod}, {"quotient", kQuotient, true},
+    {"cast", kCopy}, {"broadcast", kCopy}, {"copy", kCopy, true},
     {"relu_gradient", kReluGradient, true}, {"relu6_gradient", kRelu6Gradient, true},
     {"tanh_gradient", kTanhGradient, true}, {"sigmoid_gradient", kSigmoidGradient, true},
     {"silu_gradient", kSiluGradient, true}, {"gelu_gradient", kGeluGradient, true},
@@ -161,41 +195,76 @@ constexpr Entry kEntries[] = {
 };
 // clang-format on
 
-Op op_for(const Entry& entry) {
+constexpr Op op_for(const Entry& entry) {
+  const Function function = entry.function;
   Op op{.name = entry.name,
-        .min_inputs = std::max(1, operand_count(entry.function)),
+        .min_inputs = std::max(1, operand_count(function)),
+        .typing = has_whole_form(function) ? arithmetic_type : nullptr,
         .shape = broadcast_all,
         .batching = elementwise_batching,
         .gradient = elementwise_gradient,
         .internal = entry.internal};
-  if (entry.function == kDropout) {
+  if (function == kRelu || function == kTanh || function == kSigmoid)
+    op.traits = Trait::kIncreasing;
+  if (function == kFloor || function == kCeil || function == kRound || function == kFloorDivide) {
+    op.gradient = no_gradient;
+  }
+  if (is_comparison(function)) op.typing = comparison_type;
+  if (function == kWhere) op.typing = selection_type;
+  if (function == kCopy) op.typing = first_type;
+  if (function == kDropout) {
     op.options = "rate seed";
+    op.traits = Trait::kRandom | Trait::kEachStep;
     op.shape = dropout_shape;
-  } else if (entry.function == kRandomUniform) {
+  } else if (function == kRandomUniform) {
     op.options = "seed";
+    op.traits = Trait::kRandom | Trait::kEachStep | Trait::kLikeLast;
+    op.typing = fixed_type<DType::kFloat32>;
+  } else if (entry.name == "cast") {
+    op.options = "dtype";
+    op.traits = Trait::kConverts;
+    op.typing = [](Values&, const Attributes& options) {
+      return dtype_named(options.text("dtype"));
+    };
   } else if (entry.name == "broadcast") {
     op.max_inputs = 2;
     op.options = "shape";
+    op.traits = Trait::kLikeLast;
     op.shape = broadcast_shape;
     op.batching = broadcast_batching;
   }
   return op;
 }
 
+constexpr auto kOps = [] {
+  std::array<Op, std::size(kEntries)> ops;
+  for (size_t i = 0; i < ops.size(); ++i) ops[i] = op_for(kEntries[i]);
+  return ops;
+}();
+
 }  // namespace
 
-std::span<const Op> elementwise_ops() {
-  return made_once([] {
-    std::vector<Op> ops;
-    for (const Entry& entry : kEntries) ops.push_back(op_for(entry));
-    return ops;
-  });
-}
+constinit const Op& opcode::add = op_in(kOps, "add");
+constinit const Op& opcode::subtract = op_in(kOps, "subtract");
+constinit const Op& opcode::multiply = op_in(kOps, "multiply");
+constinit const Op& opcode::negative = op_in(kOps, "negative");
+constinit const Op& opcode::relu = op_in(kOps, "relu");
+constinit const Op& opcode::sigmoid = op_in(kOps, "sigmoid");
+constinit const Op& opcode::relu_gradient = op_in(kOps, "relu_gradient");
+constinit const Op& opcode::dropout = op_in(kOps, "dropout");
+constinit const Op& opcode::where = op_in(kOps, "where");
+constinit const Op& opcode::broadcast = op_in(kOps, "broadcast");
+constinit const Op& opcode::cast = op_in(kOps, "cast");
+constinit const Op& opcode::copy = op_in(kOps, "copy");
+constinit const Op& opcode::floor_divide = op_in(kOps, "floor_divide");
+constinit const Op& opcode::mod = op_in(kOps, "mod");
+
+std::span<const Op> elementwise_ops() { return kOps; }
 
 std::optional<Function> function_of(const Value& value) {
-  const Op* op = value.node()->op;
-  if (op->gradient != elementwise_gradient) return {};
-  return kEntries[op - elementwise_ops().data()].function;
+  const Op* op = &op_of(value);
+  if (std::less()(op, &kOps.front()) || std::greater()(op, &kOps.back())) return {};
+  return kEntries[op - kOps.data()].function;
 }
 
 }  // namespace cnnkit

@@ -38,6 +38,9 @@ enum class Function : uint8_t {
   kSubtract,
   kMultiply,
   kDivide,
+  kQuotient,  // 0 where the dividend is, whatever the divisor
+  kFloorDivide,
+  kMod,
   kPower,
   kMaximum,
   kMinimum,
@@ -111,6 +114,9 @@ CNNKIT_SHARED T compute(T a, [[maybe_unused]] T b, [[maybe_unused]] T c) {
   else if constexpr (kFunction == F::kSubtract) return a - b;
   else if constexpr (kFunction == F::kMultiply) return a * b;
   else if constexpr (kFunction == F::kDivide) return a / b;
+  else if constexpr (kFunction == F::kQuotient) return a != zero ? a / b : zero;
+  else if constexpr (kFunction == F::kFloorDivide) return Math::floor(a / b);
+  else if constexpr (kFunction == F::kMod) return a - compute<Math, F::kWeigh>(Math::floor(a / b), b, b);
   else if constexpr (kFunction == F::kPower) return Math::pow(a, b);
   else if constexpr (kFunction == F::kMaximum) return b == b ? (a < b ? b : a) : b;
   else if constexpr (kFunction == F::kMinimum) return b == b ? (a > b ? b : a) : b;
@@ -138,6 +144,63 @@ CNNKIT_SHARED T compute(T a, [[maybe_unused]] T b, [[maybe_unused]] T c) {
   else if constexpr (kFunction == F::kClip) return a < b ? b : (a > c ? c : a);
   else if constexpr (kFunction == F::kMultiplyAdd) return a * b + c;
   else return (a - b) * c;
+  // clang-format on
+}
+
+CNNKIT_SHARED constexpr bool is_comparison(Function function) {
+  return function >= Function::kEqual && function <= Function::kLessEqual;
+}
+
+/// Whether compute_whole has it.
+CNNKIT_SHARED constexpr bool has_whole_form(Function function) {
+  using F = Function;
+  return function <= F::kSign || function == F::kSquare ||
+         (function >= F::kFloor && function <= F::kRelu) ||
+         (function >= F::kAdd && function <= F::kMultiply) ||
+         (function >= F::kFloorDivide && function <= F::kLessEqual) || function == F::kWhere ||
+         function == F::kClip;
+}
+
+/// On whole numbers, which wrap. Division rounds down, and by zero it gives 0, as in NumPy.
+template <Function kFunction, class T>
+CNNKIT_SHARED T compute_whole(T a, [[maybe_unused]] T b, [[maybe_unused]] T c) {
+  // Signed overflow is undefined, so sums and products are taken without a sign.
+  [[maybe_unused]] const auto x = static_cast<uint64_t>(a);
+  [[maybe_unused]] const auto y = static_cast<uint64_t>(b);
+  [[maybe_unused]] const bool is_negative = static_cast<int64_t>(a) < 0;
+  using F = Function;
+  // clang-format off
+  if constexpr (kFunction == F::kNegative) return static_cast<T>(0 - x);
+  else if constexpr (kFunction == F::kAbs) return static_cast<T>(is_negative ? 0 - x : x);
+  else if constexpr (kFunction == F::kSign) return static_cast<T>(is_negative ? -1 : a != 0);
+  else if constexpr (kFunction == F::kSquare) return static_cast<T>(x * x);
+  else if constexpr (kFunction == F::kRelu) return is_negative ? T{0} : a;
+  else if constexpr (kFunction == F::kAdd) return static_cast<T>(x + y);
+  else if constexpr (kFunction == F::kSubtract) return static_cast<T>(x - y);
+  else if constexpr (kFunction == F::kMultiply) return static_cast<T>(x * y);
+  else if constexpr (kFunction == F::kFloorDivide) {
+    if (b == 0 || y == ~uint64_t{0}) return static_cast<T>(x * y);
+    return static_cast<T>(a / b - (a % b != 0 && is_negative != (static_cast<int64_t>(b) < 0)));
+  } else if constexpr (kFunction == F::kMod) {
+    const auto quotient = static_cast<uint64_t>(compute_whole<F::kFloorDivide>(a, b, c));
+    return static_cast<T>(b == 0 ? 0 : x - quotient * y);
+  } else if constexpr (kFunction == F::kPower) {
+    if (static_cast<int64_t>(b) < 0 && x != 1 && x != ~uint64_t{0}) return 0;
+    uint64_t power = 1;
+    for (uint64_t base = x, left = y; left > 0; left >>= 1U, base *= base) {
+      if ((left & 1U) != 0) power *= base;
+    }
+    return static_cast<T>(power);
+  }
+  else if constexpr (kFunction == F::kMaximum) return a < b ? b : a;
+  else if constexpr (kFunction == F::kMinimum) return a > b ? b : a;
+  else if constexpr (kFunction == F::kEqual) return a == b;
+  else if constexpr (kFunction == F::kNotEqual) return a != b;
+  else if constexpr (kFunction == F::kLess) return a < b;
+  else if constexpr (kFunction == F::kLessEqual) return a <= b;
+  else if constexpr (kFunction == F::kWhere) return a != 0 ? b : c;
+  else if constexpr (kFunction == F::kClip) return a < b ? b : (a > c ? c : a);
+  else return a;
   // clang-format on
 }
 

@@ -1,8 +1,9 @@
 // Affine resampling of images, which serves resizing and every geometric augmentation.
+#include "ops/image.h"
+
 #include <algorithm>
 #include <array>
 
-#include "ops/resampling.h"
 #include "ops/rules.h"
 #include "ops/window.h"
 
@@ -58,6 +59,13 @@ Values resample_gradient(const Value& self, const Value& g) {
                   with(self.attributes(), {{"shape", self.input(0).shape()}}))};
 }
 
+Values gradient_gradient(const Value& self, const Value& g) {
+  // The fill is a constant, so it has no part in a gradient.
+  Attributes attributes = with(self.attributes(), {{"fill_value", 0.0}});
+  attributes.erase("shape");
+  return {make_op(opcode::resample, {g, self.input(1)}, std::move(attributes))};
+}
+
 Value lower_resize(const Value& self) {
   const Value& images = self.input(0);
   if (images.shape() == self.shape()) return images;
@@ -92,15 +100,19 @@ constexpr Op kOps[] = {
     {.name = "resample_gradient",
      .shape = given_shape,
      .batching = resample_batching,
+     .gradient = gradient_gradient,
      .internal = true},
 };
 
 }  // namespace
 
+constinit const Op& opcode::resample = op_in(kOps, "resample");
+constinit const Op& opcode::resample_gradient = op_in(kOps, "resample_gradient");
+
 std::span<const Op> image_ops() { return kOps; }
 
 Resampling resampling_of(const Value& value) {
-  const bool forward = value.op() == "resample";
+  const bool forward = value.is(opcode::resample);
   const Shape& source = forward ? value.input(0).shape() : value.shape();
   const Shape& result = forward ? value.shape() : value.input(0).shape();
   const Attributes& attributes = value.attributes();

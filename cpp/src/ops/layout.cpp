@@ -5,6 +5,7 @@
 #include <utility>
 
 #include "base/arithmetic.h"
+#include "graph/typing.h"
 #include "ops/rules.h"
 
 namespace cnnkit {
@@ -159,6 +160,51 @@ Values slice_gradient(const Value& self, const Value& g) {
       make_op("slice_gradient", {g}, with(self.attributes(), {{"shape", self.input(0).shape()}}))};
 }
 
+Values slice_gradient_gradient(const Value& self, const Value& g) {
+  Attributes attributes = self.attributes();
+  attributes.erase("shape");
+  return {make_op(opcode::slice, {g}, std::move(attributes))};
+}
+
+std::vector<ResultType> split_types(const Values& inputs, const Attributes& attributes) {
+  const size_t axis = axis_option(attributes, inputs[0]);
+  std::vector<ResultType> types;
+  int64_t total = 0;
+  for (const int64_t size : attributes.integers("sizes")) {
+    check(size > 0 && size <= INT32_MAX, "a part of a split cannot have the extent ", size);
+    types.push_back({inputs[0].shape(), inputs[0].dtype()});
+    types.back().shape[axis] = size;
+    total += size;
+  }
+  check(total > 0, "split needs the size of at least one part");
+  merge_extents(inputs[0].shape()[axis], total, "the axis to split and the sum of the sizes");
+  return types;
+}
+
+Value lower_split(const Value& self) {
+  Values parts;
+  int64_t start = 0;
+  for (const int64_t size : self.attributes().integers("sizes")) {
+    parts.push_back(slice(self.input(0), self.attributes().integer("axis"), start, start + size));
+    start += size;
+  }
+  return make_tuple(std::move(parts));
+}
+
+Values split_gradient(const Value& self, const Value& g) {
+  return {concatenate(g.results(), self.attributes().integer("axis"))};
+}
+
+Shape extent_shape(const Values& inputs, const Attributes& attributes) {
+  axis_option(attributes, inputs[0]);
+  return {};
+}
+
+Value lower_extent(const Value& self) {
+  const double extent = count_along(self.input(0), {self.attributes().integer("axis")});
+  return number_in(self.dtype(), static_cast<int64_t>(extent));
+}
+
 // Padding, joining and repeating.
 
 Shape pad_shape(const Values& inputs, const Attributes& attributes) {
@@ -245,57 +291,96 @@ Value lower_repeat(const Value& self) {
 constexpr Op kOps[] = {
     {.name = "reshape",
      .options = "shape",
+     .traits = Trait::kRearranges,
+     .typing = common_type,
      .shape = reshape_shape,
      .batching = reshape_batching,
      .gradient = reshape_gradient},
     {.name = "expand_dims",
      .options = "axis",
+     .traits = Trait::kRearranges,
+     .typing = common_type,
      .shape = expand_dims_shape,
      .batching = reshape_batching,
      .lower = lower_to_reshape},
     {.name = "squeeze",
      .options = "axis",
+     .traits = Trait::kRearranges,
+     .typing = common_type,
      .shape = squeeze_shape,
      .batching = reshape_batching,
      .lower = lower_to_reshape},
     {.name = "transpose",
      .options = "axes",
+     .traits = Trait::kRearranges,
+     .typing = common_type,
      .shape = transpose_shape,
      .batching = transpose_batching,
      .gradient = transpose_gradient},
     {.name = "slice",
      .options = "axis start stop step",
+     .typing = common_type,
      .shape = slice_shape,
      .batching = along_axis_batching,
      .gradient = slice_gradient},
+    {.name = "split",
+     .options = "sizes axis",
+     .typing = common_type,
+     .results = split_types,
+     .batching = along_axis_batching,
+     .gradient = split_gradient,
+     .lower = lower_split},
+    {.name = "extent",
+     .options = "axis",
+     .typing = fixed_type<DType::kInt32>,
+     .shape = extent_shape,
+     .lower = lower_extent},
     {.name = "pad",
      .options = "before after value",
+     .typing = common_type,
      .shape = pad_shape,
      .batching = same_first_axis_batching,
      .gradient = pad_gradient},
     {.name = "concatenate",
      .max_inputs = kManyInputs,
      .options = "axis",
+     .typing = common_type,
      .shape = concatenate_shape,
      .batching = along_axis_batching,
      .gradient = concatenate_gradient},
     {.name = "repeat",
      .options = "repeats",
+     .typing = common_type,
      .shape = repeat_shape,
      .batching = same_first_axis_batching,
      .lower = lower_repeat},
     {.name = "slice_gradient",
+     .typing = common_type,
      .shape = given_shape,
      .batching = along_axis_batching,
+     .gradient = slice_gradient_gradient,
      .internal = true},
     // A broadcast that is written out in full.
-    {.name = "tile", .shape = given_shape, .batching = same_first_axis_batching, .internal = true},
+    {.name = "tile",
+     .typing = first_type,
+     .shape = given_shape,
+     .batching = same_first_axis_batching,
+     .internal = true},
 };
 
 Integers strides_of(const Shape& shape) {
   Integers strides(shape.size(), 1);
   for (size_t axis = shape.size(); axis-- > 1;) strides[axis - 1] = strides[axis] * shape[axis];
   return strides;
+}
+
+/// The option "value", or 0. A whole number stays exact.
+Tensor fill_of(const Value& value) {
+  const auto found = value.attributes().find("value");
+  const auto* whole =
+      found == value.attributes().end() ? nullptr : std::get_if<int64_t>(&found->second);
+  const double real = value.attributes().real("value", 0.0);
+  return to_tensor(whole != nullptr ? ArrayView(whole, {}) : ArrayView(&real, {}), value.dtype());
 }
 
 StridedCopy with_axes_merged(const StridedCopy& copy) {
@@ -320,6 +405,16 @@ StridedCopy with_axes_merged(const StridedCopy& copy) {
 
 }  // namespace
 
+constinit const Op& opcode::reshape = op_in(kOps, "reshape");
+constinit const Op& opcode::transpose = op_in(kOps, "transpose");
+constinit const Op& opcode::slice = op_in(kOps, "slice");
+constinit const Op& opcode::slice_gradient = op_in(kOps, "slice_gradient");
+constinit const Op& opcode::split = op_in(kOps, "split");
+constinit const Op& opcode::extent = op_in(kOps, "extent");
+constinit const Op& opcode::pad = op_in(kOps, "pad");
+constinit const Op& opcode::concatenate = op_in(kOps, "concatenate");
+constinit const Op& opcode::tile = op_in(kOps, "tile");
+
 std::span<const Op> layout_ops() { return kOps; }
 
 Integers permutation_of(const Value& transpose) {
@@ -338,32 +433,32 @@ std::optional<LayoutChange> layout_change_of(const Value& value) {
   const Shape& source = value.input(0).shape();
   LayoutChange change;
   StridedCopy copy{0, value.shape(), strides_of(source), strides_of(value.shape())};
-  if (value.op() == "reshape") {
+  if (value.is(opcode::reshape)) {
     copy.source_strides = copy.target_strides;
-  } else if (value.op() == "transpose") {
+  } else if (value.is(opcode::transpose)) {
     copy.source_strides = permuted(copy.source_strides, permutation_of(value));
-  } else if (value.op() == "slice") {
+  } else if (value.is(opcode::slice)) {
     const Slice slice(source, attributes);
     copy.source_offset = slice.start * copy.source_strides[slice.axis];
     copy.source_strides[slice.axis] *= slice.step;
-  } else if (value.op() == "slice_gradient") {
+  } else if (value.is(opcode::slice_gradient)) {
     const Slice slice(value.shape(), attributes);
-    change.fill = 0.0F;
+    change.fill = fill_of(value);
     copy.extents = source;
     copy.target_offset = slice.start * copy.target_strides[slice.axis];
     copy.target_strides[slice.axis] *= slice.step;
-  } else if (value.op() == "pad") {
+  } else if (value.is(opcode::pad)) {
     const Integers before = attributes.integers("before");
-    change.fill = static_cast<float>(attributes.real("value", 0.0));
+    change.fill = fill_of(value);
     copy.extents = source;
     for (size_t axis = 0; axis < source.size(); ++axis) {
       copy.target_offset += before[axis] * copy.target_strides[axis];
     }
-  } else if (value.op() == "tile") {
+  } else if (value.is(opcode::tile)) {
     for (size_t axis = 0; axis < source.size(); ++axis) {
       if (source[axis] == 1) copy.source_strides[axis] = 0;
     }
-  } else if (value.op() == "concatenate") {
+  } else if (value.is(opcode::concatenate)) {
     const size_t axis = axis_option(attributes, value);
     for (const Value& part : value.inputs()) {
       copy.extents = part.shape();

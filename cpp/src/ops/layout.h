@@ -3,9 +3,14 @@
 
 #include <optional>
 
-#include "cnnkit/graph.h"
+#include "graph/op.h"
 
 namespace cnnkit {
+
+namespace opcode {
+extern const Op &reshape, &transpose, &slice, &slice_gradient, &split, &extent, &pad, &concatenate,
+    &tile;
+}
 
 /// Copies a box of elements from the input numbered `input` to the result.
 struct StridedCopy {
@@ -18,8 +23,8 @@ struct StridedCopy {
 };
 
 struct LayoutChange {
-  /// What the result holds wherever no copy lands.
-  std::optional<float> fill = {};
+  /// The one element that the result holds wherever no copy lands.
+  std::optional<Tensor> fill = {};
   /// Axes are merged where they can be. With rows, the first extent is a multiple of the batch.
   std::vector<StridedCopy> copies = {};
 };

@@ -4,7 +4,15 @@
 #include <cfloat>
 #include <cmath>
 
+#include "graph/typing.h"
+#include "ops/control.h"
+#include "ops/elementwise.h"
+#include "ops/layout.h"
+#include "ops/matmul.h"
+#include "ops/normalization.h"
+#include "ops/reduction.h"
 #include "ops/rules.h"
+#include "ops/window.h"
 
 namespace cnnkit {
 namespace {
@@ -12,11 +20,10 @@ namespace {
 using namespace ops;
 
 bool is_rearrangement(const Value& x) {
-  const std::string_view op = x.op();
-  return op == "reshape" || op == "expand_dims" || op == "squeeze" || op == "transpose";
+  return has_trait(x, Trait::kRearranges) || (x.is(opcode::cast) && x.dtype() == DType::kFloat32);
 }
 
-bool is_activation(const Value& x) { return x.op() == "softmax" || x.op() == "sigmoid"; }
+bool is_activation(const Value& x) { return x.is(opcode::softmax) || x.is(opcode::sigmoid); }
 
 bool is_weight(const Value& x) { return before_rearranging(x).variable() != nullptr; }
 
@@ -25,7 +32,7 @@ bool keeps_last_axis(Value x) {
   int64_t axis = x.rank() - 1;
   for (; is_rearrangement(x); x = Value(x.input(0))) {
     const Value& source = x.input(0);
-    if (x.op() == "transpose") {
+    if (x.is(opcode::transpose)) {
       axis = static_cast<int64_t>(resolve_axis(x.attributes().integers("axes")[axis], x.rank()));
     } else if (axis == x.rank() - 1 && source.rank() > 0 &&
                source.shape().back() == x.shape().back()) {
@@ -55,6 +62,7 @@ Value log_odds(const Value& logits) {
 // These let Python ask the same questions.
 constexpr Op kOps[] = {
     {.name = "before_rearranging",
+     .typing = first_type,
      .define = [](const Values& in, const Attributes&) { return before_rearranging(in[0]); }},
     {.name = "linear_source",
      .define =
@@ -77,8 +85,8 @@ Value before_rearranging(Value x) {
 Value class_logits(const Value& y_pred, bool from_logits) {
   if (from_logits && is_activation(y_pred)) return y_pred.input(0);
   const Value source = before_rearranging(y_pred);
-  if (source.op() == "sigmoid") return rearranged_like(-softplus(-source.input(0)), y_pred);
-  if (source.op() == "softmax" && keeps_last_axis(y_pred)) {
+  if (source.is(opcode::sigmoid)) return rearranged_like(-softplus(-source.input(0)), y_pred);
+  if (source.is(opcode::softmax) && keeps_last_axis(y_pred)) {
     return rearranged_like(source.input(0), y_pred);
   }
   return from_logits ? y_pred : Value();
@@ -87,36 +95,39 @@ Value class_logits(const Value& y_pred, bool from_logits) {
 Value binary_logits(const Value& y_pred, bool from_logits) {
   if (from_logits && is_activation(y_pred)) return y_pred.input(0);
   const Value source = before_rearranging(y_pred);
-  if (source.op() == "sigmoid") return rearranged_like(source.input(0), y_pred);
-  if (source.op() == "softmax") return rearranged_like(log_odds(source.input(0)), y_pred);
+  if (source.is(opcode::sigmoid)) return rearranged_like(source.input(0), y_pred);
+  if (source.is(opcode::softmax)) return rearranged_like(log_odds(source.input(0)), y_pred);
   return from_logits ? y_pred : Value();
 }
 
 Value linear_source(const Value& x) {
-  const std::string_view op = x.op();
-  if (op == "dense" || op == "conv" || op == "conv_transpose") {
+  if (x.is(opcode::dense) || x.is(opcode::conv) || x.is(opcode::conv_transpose)) {
     return is_weight(x.input(1)) ? x : Value();
   }
-  if (op == "normalize_batch") return x;
-  if (op == "add" && is_weight(x.input(1))) {
+  if (x.is(opcode::normalize_batch)) return x;
+  if (x.is(opcode::add) && is_weight(x.input(1))) {
     // What batch normalization is at inference, before its offset.
     const Value& scaled = x.input(0);
-    const bool is_standardized = scaled.op() == "multiply" && scaled.input(0).op() == "subtract" &&
+    const bool is_standardized = scaled.is(opcode::multiply) &&
+                                 scaled.input(0).is(opcode::subtract) &&
                                  is_weight(scaled.input(0).input(1));
     return is_standardized ? x : linear_source(scaled);
   }
-  const bool masks = op == "where" && scalar_of(x.input(2)).value_or(0) < 0;
-  if (masks || op == "if_training") return linear_source(x.input(1));
-  const bool pools = op == "mean" || op == "max" || op == "average_pool" || op == "max_pool";
-  const bool passes_on = pools || is_rearrangement(x) || op == "dropout" || op == "with_update";
+  const bool masks = x.is(opcode::where) && scalar_of(x.input(2)).value_or(0) < 0;
+  if (masks || x.is(opcode::if_training)) return linear_source(x.input(1));
+  const bool pools = x.is(opcode::mean) || x.is(opcode::max) || x.is(opcode::average_pool) ||
+                     x.is(opcode::max_pool);
+  const bool passes_on =
+      pools || is_rearrangement(x) || x.is(opcode::dropout) || x.is(opcode::with_update);
   return passes_on ? linear_source(x.input(0)) : Value();
 }
 
 bool holds_probabilities(const Value& x) {
   const Value source = before_rearranging(x);
-  const std::string_view op = source.op();
-  if (op == "concatenate") return std::ranges::all_of(source.inputs(), holds_probabilities);
-  if (op == "slice" || op == "dropout") return holds_probabilities(source.input(0));
+  if (source.is(opcode::concatenate))
+    return std::ranges::all_of(source.inputs(), holds_probabilities);
+  if (source.is(opcode::slice) || source.is(opcode::dropout))
+    return holds_probabilities(source.input(0));
   return is_activation(source);
 }
 

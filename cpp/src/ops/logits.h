@@ -1,11 +1,15 @@
 // What lies behind a prediction: the logits of its final activation, or a layer without one.
 #pragma once
 
-#include "cnnkit/graph.h"
+#include "graph/op.h"
 
 namespace cnnkit {
 
-/// The value that `x` is a reshape or transpose of, or `x`.
+namespace opcode {
+extern const Op &softmax, &log_softmax;
+}
+
+/// The value that `x` is a reshape, transpose or cast to float32 of, or `x`.
 Value before_rearranging(Value x);
 
 /// Logits whose softmax is `y_pred`, scaled to sum to 1 along its last axis. Empty if `y_pred`

@@ -8,7 +8,7 @@
 
 #include "base/check.h"
 #include "cnnkit/ops.h"
-#include "graph/op.h"
+#include "graph/node.h"
 #include "ops/logits.h"
 #include "ops/targets.h"
 
@@ -33,12 +33,12 @@ Value for_valid_labels(const Value& loss, const Value& labels, int64_t classes,
                        std::optional<int64_t> ignored) {
   const Value source = before_rearranging(labels);
   if (source.constant() != nullptr) {
-    Tensor counted = source.constant()->clone();
+    Tensor counted = source.constant()->as(DType::kFloat32);
     if (ignored) std::ranges::replace(counted.values(), static_cast<float>(*ignored), 0.0F);
     check_labels(counted, classes);
     return loss;
   }
-  if (source.op() == "input" && !ignored) return loss;
+  if (source.is(opcode::input) && !ignored) return loss;
   const Value nearest =
       ops::clip(apply_op("round", {labels}), 0.0, static_cast<double>(classes - 1));
   return ops::where(ops::equal(labels, nearest), loss, NAN);

@@ -1,4 +1,6 @@
 // Matrix products.
+#include "ops/matmul.h"
+
 #include <algorithm>
 
 #include "ops/rules.h"
@@ -24,12 +26,30 @@ Batching kernel_gradient_batching(const Node& node) {
   return node.inputs[0].rank() > 1 ? summed_over_all(node) : Batching::kWhole;
 }
 
+/// Another of the three dense ops, which rounds as `self` does.
+Value related(const Op& op, const Value& self, Values inputs, const Value& like) {
+  Attributes options = self.attributes();
+  options.erase("shape");
+  if (&op != &opcode::dense) options.emplace("shape", like.shape());
+  return make_op(op, std::move(inputs), std::move(options));
+}
+
 Values dense_gradient(const Value& self, const Value& g) {
-  const Value& x = self.input(0);
-  const Value& kernel = self.input(1);
-  const Attributes& options = self.attributes();
-  return {make_op("dense_input_gradient", {g, kernel}, with(options, {{"shape", x.shape()}})),
-          make_op("dense_kernel_gradient", {x, g}, with(options, {{"shape", kernel.shape()}}))};
+  const Value &x = self.input(0), &kernel = self.input(1);
+  return {related(opcode::dense_input_gradient, self, {g, kernel}, x),
+          related(opcode::dense_kernel_gradient, self, {x, g}, kernel)};
+}
+
+Values input_gradient_gradient(const Value& self, const Value& g) {
+  const Value &upstream = self.input(0), &kernel = self.input(1);
+  return {related(opcode::dense, self, {g, kernel}, upstream),
+          related(opcode::dense_kernel_gradient, self, {g, upstream}, kernel)};
+}
+
+Values kernel_gradient_gradient(const Value& self, const Value& g) {
+  const Value &x = self.input(0), &upstream = self.input(1);
+  return {related(opcode::dense_input_gradient, self, {upstream, g}, x),
+          related(opcode::dense, self, {x, g}, upstream)};
 }
 
 Shape batch_matmul_shape(const Values& inputs, const Attributes& /*attributes*/) {
@@ -60,6 +80,7 @@ constexpr Op kOps[] = {
     {.name = "dense",
      .min_inputs = 2,
      .options = "bfloat16",
+     .traits = Trait::kDense,
      .shape = dense_shape,
      .batching = dense_batching,
      .gradient = dense_gradient},
@@ -70,17 +91,26 @@ constexpr Op kOps[] = {
      .gradient = batch_matmul_gradient},
     // (upstream, kernel)
     {.name = "dense_input_gradient",
+     .traits = Trait::kDense,
      .shape = given_shape,
      .batching = dense_batching,
+     .gradient = input_gradient_gradient,
      .internal = true},
     // (x, upstream)
     {.name = "dense_kernel_gradient",
+     .traits = Trait::kDense | Trait::kAccumulates,
      .shape = given_shape,
      .batching = kernel_gradient_batching,
+     .gradient = kernel_gradient_gradient,
      .internal = true},
 };
 
 }  // namespace
+
+constinit const Op& opcode::dense = op_in(kOps, "dense");
+constinit const Op& opcode::dense_input_gradient = op_in(kOps, "dense_input_gradient");
+constinit const Op& opcode::dense_kernel_gradient = op_in(kOps, "dense_kernel_gradient");
+constinit const Op& opcode::batch_matmul = op_in(kOps, "batch_matmul");
 
 std::span<const Op> matmul_ops() { return kOps; }
 

@@ -8,6 +8,8 @@ namespace {
 
 using namespace ops;
 
+constexpr double kEpsilon = 1e-3;
+
 Integers leading_axes(const Value& x) {
   Integers axes = all_axes(x);
   axes.pop_back();
@@ -30,7 +32,7 @@ Shape moments_shape(const Values& inputs, const Attributes& /*attributes*/) {
 Shape normalize_shape(const Values& inputs, const Attributes& attributes) {
   attributes.real("epsilon");
   const Shape moments = moments_shape(inputs, attributes);
-  check(inputs[3].op() == "moments" && inputs[3].shape() == moments,
+  check(inputs[3].is(opcode::moments) && inputs[3].shape() == moments,
         "normalize_batch needs the moments of its input");
   for (const Value& weight : {inputs[1], inputs[2]}) {
     check(weight.shape() == Shape{moments[1]}, "gamma and beta need the shape (", moments[1],
@@ -72,31 +74,45 @@ Values normalize_gradient(const Value& self, const Value& g) {
   return {x_gradient, gamma_gradient, beta_gradient};
 }
 
-Value define_batch_normalization(const Values& in, const Attributes& options) {
+/// Only a second derivative comes this way, since normalize_gradient covers these paths itself.
+Values moments_gradient(const Value& self, const Value& g) {
+  const Value& x = self.input(0);
+  const double share = 1 / count_along(x, leading_axes(x));
+  return {make_op("scale_difference", {x, row_of(self, 0), row_of(g, 1) * (2 * share)}) +
+          row_of(g, 0) * share};
+}
+
+/// The normalized batch, and then the new mean, variance and `filled`.
+Value define_normalize_and_track(const Values& in, const Attributes& options) {
   const Value &x = in[0], &gamma = in[1], &beta = in[2];
   const Value &moving_mean = in[3], &moving_variance = in[4], &filled = in[5];
-  const double epsilon = options.real("epsilon", 1e-3);
-  if (!options.flag("training")) {
-    return (x - moving_mean) * (gamma * inverse_deviation(moving_variance, epsilon)) + beta;
-  }
-  const Value moments = make_op("moments", {x});
+  const Value moments = make_op(opcode::moments, {x});
   const Value ones = constant(Tensor({moments.shape()[1]}, 1.0F));
   const auto per_channel = [&ones](const Value& weight) {
     return weight.rank() == 0 ? weight * ones : weight;
   };
-  Value y = make_op("normalize_batch", {x, per_channel(gamma), per_channel(beta), moments},
-                    {{"epsilon", epsilon}});
-
+  const Value y = make_op("normalize_batch", {x, per_channel(gamma), per_channel(beta), moments},
+                          {{"epsilon", options.real("epsilon", kEpsilon)}});
   const double fresh = 1 - options.real("momentum", 0.99);
-  if (fresh == 0) return y;
+  if (fresh == 0) return make_tuple({y, moving_mean, moving_variance, filled});
   const Value now_filled = filled + (1.0 - filled) * fresh;
-  const auto update = [&y](const Value& variable, const Value& value) {
-    y = make_op("with_update", {y, variable, value});
-  };
   const Value rate = fresh / now_filled;
-  update(moving_mean, moving_mean * (1.0 - rate) + row_of(moments, 0) * rate);
-  update(moving_variance, moving_variance * (1.0 - rate) + row_of(moments, 1) * rate);
-  update(filled, now_filled);
+  return make_tuple({y, moving_mean * (1.0 - rate) + row_of(moments, 0) * rate,
+                     moving_variance * (1.0 - rate) + row_of(moments, 1) * rate, now_filled});
+}
+
+Value define_batch_normalization(const Values& in, const Attributes& options) {
+  constexpr size_t kFirstStatistic = 3;
+  if (!options.flag("training")) {
+    const Value inverse = inverse_deviation(in[4], options.real("epsilon", kEpsilon));
+    return (in[0] - in[3]) * (in[1] * inverse) + in[2];
+  }
+  const Values results = define_normalize_and_track(in, options).results();
+  Value y = results[0];
+  for (size_t i = kFirstStatistic; i < in.size(); ++i) {
+    const Value& tracked = results[i - kFirstStatistic + 1];
+    if (tracked != in[i]) y = make_op("with_update", {y, in[i], tracked});
+  }
   return y;
 }
 
@@ -104,7 +120,7 @@ Value define_layer_normalization(const Values& in, const Attributes& options) {
   const Integers axes = options.integers("axes");
   const Value centered = in[0] - mean(in[0], axes, true);
   return centered *
-         inverse_deviation(mean(square(centered), axes, true), options.real("epsilon", 1e-3));
+         inverse_deviation(mean(square(centered), axes, true), options.real("epsilon", kEpsilon));
 }
 
 constexpr Op kOps[] = {
@@ -112,13 +128,17 @@ constexpr Op kOps[] = {
      .min_inputs = 6,
      .options = "momentum epsilon training",
      .define = define_batch_normalization},
+    {.name = "normalize_and_track",
+     .min_inputs = 6,
+     .options = "momentum epsilon",
+     .define = define_normalize_and_track},
     {.name = "layer_normalization",
      .options = "axes epsilon",
      .define = define_layer_normalization},
     {.name = "moments",
      .shape = moments_shape,
      .batching = summed_over_all,
-     .gradient = no_gradient},
+     .gradient = moments_gradient},
     {.name = "normalize_batch",
      .min_inputs = 4,
      .options = "epsilon",
@@ -129,6 +149,9 @@ constexpr Op kOps[] = {
 };
 
 }  // namespace
+
+constinit const Op& opcode::moments = op_in(kOps, "moments");
+constinit const Op& opcode::normalize_batch = op_in(kOps, "normalize_batch");
 
 std::span<const Op> normalization_ops() { return kOps; }
 

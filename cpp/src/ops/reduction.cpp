@@ -4,6 +4,8 @@
 #include <algorithm>
 #include <numeric>
 
+#include "graph/typing.h"
+#include "ops/logits.h"
 #include "ops/rules.h"
 
 namespace cnnkit {
@@ -92,7 +94,16 @@ Values prod_gradient(const Value& self, const Value& g) {
 }
 
 Value define_min(const Values& in, const Attributes& options) {
-  return -make_op("max", {-in[0]}, options);
+  // Unlike negation, -1 - x reverses the order of all whole numbers, with a sign or without.
+  const auto reversed = [](const Value& x) {
+    return is_floating(x.dtype()) ? -x : number_in(x.dtype(), -1) - x;
+  };
+  return reversed(make_op(opcode::max, {reversed(in[0])}, options));
+}
+
+DType argmax_type(Values& inputs, const Attributes& attributes) {
+  arithmetic_type(inputs, attributes);
+  return DType::kInt32;
 }
 
 Shape argmax_shape(const Values& inputs, const Attributes& /*attributes*/) {
@@ -105,7 +116,7 @@ Batching argmax_batching(const Node& node) {
 
 Value lower_argmax(const Value& self) {
   Value x = self.input(0);
-  if (x.op() == "softmax" || x.op() == "log_softmax") x = x.input(0);
+  if (x.is(opcode::softmax) || x.is(opcode::log_softmax)) x = x.input(0);
   return reshape(reduce(x, Reducer::kArgmax, x.rank() - 1, x.rank()), self.shape());
 }
 
@@ -121,7 +132,12 @@ Shape one_hot_shape(const Values& inputs, const Attributes& attributes) {
 Value lower_one_hot(const Value& self) {
   Tensor classes = Tensor::uninitialized({self.shape().back()});
   std::iota(classes.values().begin(), classes.values().end(), 0.0F);
-  return equal(expand_dims(self.input(0), -1), constant(classes));
+  return cast(equal(expand_dims(self.input(0), -1), constant(classes)), DType::kFloat32);
+}
+
+DType run_type(Values& inputs, const Attributes& attributes) {
+  const auto reducer = static_cast<Reducer>(attributes.integer("reducer"));
+  return reducer == Reducer::kArgmax ? DType::kInt32 : inputs[0].dtype();
 }
 
 Shape run_shape(const Values& inputs, const Attributes& attributes) {
@@ -138,9 +154,10 @@ Batching run_batching(const Node& node) {
 }
 
 constexpr Op over_axes(std::string_view name, decltype(Op::gradient) gradient,
-                       decltype(Op::lower) lower) {
+                       decltype(Op::lower) lower, decltype(Op::typing) typing = arithmetic_type) {
   return {.name = name,
           .options = "axes keepdims",
+          .typing = typing,
           .shape = reduced_shape,
           .batching = reduced_batching,
           .gradient = gradient,
@@ -151,23 +168,39 @@ constexpr Op kOps[] = {
     over_axes("sum", sum_gradient, lower_to_runs<Reducer::kSum>),
     over_axes("max", max_gradient, lower_to_runs<Reducer::kMax>),
     over_axes("prod", prod_gradient, lower_to_runs<Reducer::kProduct>),
-    over_axes("mean", nullptr, lower_mean),
-    {.name = "min", .options = "axes keepdims", .define = define_min},
+    over_axes("mean", nullptr, lower_mean, nullptr),
+    {.name = "min", .options = "axes keepdims", .typing = arithmetic_type, .define = define_min},
     {.name = "argmax",
+     .typing = argmax_type,
      .shape = argmax_shape,
      .batching = argmax_batching,
      .gradient = no_gradient,
      .lower = lower_argmax},
     {.name = "one_hot",
      .options = "classes",
+     .typing =
+         [](Values& in, const Attributes&) {
+           cast_all(in, DType::kFloat32);
+           return DType::kFloat32;
+         },
      .shape = one_hot_shape,
      .batching = rows_of_first,
      .gradient = no_gradient,
      .lower = lower_one_hot},
-    {.name = "reduce", .shape = run_shape, .batching = run_batching, .internal = true},
+    {.name = "reduce",
+     .typing = run_type,
+     .shape = run_shape,
+     .batching = run_batching,
+     .internal = true},
 };
 
 }  // namespace
+
+constinit const Op& opcode::sum = op_in(kOps, "sum");
+constinit const Op& opcode::mean = op_in(kOps, "mean");
+constinit const Op& opcode::max = op_in(kOps, "max");
+constinit const Op& opcode::one_hot = op_in(kOps, "one_hot");
+constinit const Op& opcode::reduce = op_in(kOps, "reduce");
 
 std::span<const Op> reduction_ops() { return kOps; }
 
@@ -181,7 +214,7 @@ Reduction reduction_of(const Value& reduce) {
 }
 
 bool is_column_sum(const Value& value) {
-  if (value.op() != "reduce" || has_rows(value)) return false;
+  if (!value.is(opcode::reduce) || has_rows(value) || !is_floating(value.dtype())) return false;
   const Reduction reduction = reduction_of(value);
   return reduction.reducer == Reducer::kSum && reduction.outer == 1;
 }

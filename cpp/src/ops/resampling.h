@@ -7,8 +7,6 @@
 
 namespace cnnkit {
 
-class Value;
-
 enum class FillMode : uint8_t { kConstant, kNearest, kReflect, kWrap };
 
 struct Resampling {
@@ -23,9 +21,6 @@ struct Resampling {
   FillMode fill_mode;
   float fill_value;
 };
-
-/// Of a "resample" or its gradient.
-Resampling resampling_of(const Value& value);
 
 /// The two cells along one axis that are blended. An index of -1 stands for the fill value.
 struct Blend {

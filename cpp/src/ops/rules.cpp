@@ -29,6 +29,11 @@ int64_t extent_of_axes(const Shape& shape, size_t first, size_t last) {
   return element_count(std::span(shape).subspan(first, last - first));
 }
 
+bool same_extents(const Shape& a, const Shape& b) {
+  return std::ranges::equal(
+      a, b, [](int64_t m, int64_t n) { return m == n || m == kUnknown || n == kUnknown; });
+}
+
 Shape broadcast_shapes(const Shape& a, const Shape& b) {
   Shape result = a.size() >= b.size() ? a : b;
   const Shape& shorter = a.size() >= b.size() ? b : a;
@@ -68,6 +73,14 @@ Batching summed_over_all(const Node& node) {
 }
 
 Values no_gradient(const Value& /*self*/, const Value& /*upstream*/) { return {}; }
+
+Value number_in(DType dtype, int64_t number) {
+  return constant(to_tensor(ArrayView(&number, {}), dtype));
+}
+
+Value filled_like(const Value& like, int64_t number) {
+  return ops::broadcast_like(number_in(like.dtype(), number), like);
+}
 
 Value sum_to_shape(const Value& gradient, const Shape& shape) {
   const int added = gradient.rank() - static_cast<int>(shape.size());

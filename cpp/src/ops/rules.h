@@ -19,6 +19,9 @@ int64_t scale_extent(int64_t extent, int64_t factor, int64_t offset = 0);
 /// The product of the extents of the axes in [first, last).
 int64_t extent_of_axes(const Shape& shape, size_t first, size_t last);
 
+/// Whether the two could be equal, once all their extents are known.
+bool same_extents(const Shape& a, const Shape& b);
+
 Shape broadcast_shapes(const Shape& a, const Shape& b);
 
 Shape same_shape(const Values& inputs, const Attributes& attributes);
@@ -31,6 +34,10 @@ Batching rows_of_all(const Node& node);
 Batching summed_over_all(const Node& node);
 
 Values no_gradient(const Value& self, const Value& upstream);
+
+/// A constant of this dtype and no axes.
+Value number_in(DType dtype, int64_t number);
+Value filled_like(const Value& like, int64_t number);
 
 /// The gradient of an operand of this shape that was broadcast.
 Value sum_to_shape(const Value& gradient, const Shape& shape);

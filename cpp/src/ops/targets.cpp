@@ -1,10 +1,7 @@
 #include "ops/targets.h"
 
-#include <algorithm>
-
-#include "base/check.h"
-#include "cnnkit/ops.h"
 #include "ops/logits.h"
+#include "ops/rules.h"
 
 namespace cnnkit {
 namespace {
@@ -12,13 +9,8 @@ namespace {
 void check_prediction(const Value& y_pred) {
   check(y_pred.rank() > 0, "predictions need at least one axis, but are a scalar.");
   const Value source = before_rearranging(y_pred);
-  check(source.op() != "softmax" || source.shape().back() != 1,
+  check(!source.is(opcode::softmax) || source.shape().back() != 1,
         "softmax over one unit is always 1. Use sigmoid, or one unit for each class.");
-}
-
-bool same_extents(const Shape& a, const Shape& b) {
-  return std::ranges::equal(
-      a, b, [](int64_t m, int64_t n) { return m == n || m == kUnknown || n == kUnknown; });
 }
 
 // Whether the target is one number, or one fixed row for a batch of any size.

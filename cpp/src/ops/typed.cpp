@@ -56,6 +56,15 @@ Value softmax(const Value& x) { return apply_op("softmax", {x}); }
 Value log_softmax(const Value& x) { return apply_op("log_softmax", {x}); }
 Value argmax(const Value& x) { return apply_op("argmax", {x}); }
 
+Value cast(const Value& x, DType dtype) {
+  if (x.dtype() == dtype) return x;
+  // A constant stays one, for the checks that read it. Between floats, a gradient may have to pass.
+  if (x.constant() != nullptr && !(is_floating(dtype) && is_floating(x.dtype()))) {
+    return constant(x.constant()->as(dtype));
+  }
+  return apply_op("cast", {x}, {{"dtype", std::string(name_of(dtype))}});
+}
+
 Value where(const Value& condition, const Value& a, const Value& b) {
   return apply_op("where", {condition, a, b});
 }
@@ -110,6 +119,20 @@ Value concatenate(Values parts, int64_t axis) {
 }
 
 Value broadcast_like(const Value& x, const Value& like) { return apply_op("broadcast", {x, like}); }
+
+Values split(const Value& x, Integers sizes, int64_t axis) {
+  return apply_op("split", {x}, {{"sizes", std::move(sizes)}, {"axis", axis}}).results();
+}
+
+Value gather(const Value& x, const Value& indices, int64_t axis, int64_t batch_axes) {
+  return apply_op("gather", {x, indices}, {{"axis", axis}, {"batch_axes", batch_axes}});
+}
+
+Value scatter(const Value& updates, const Value& indices, int64_t size, int64_t axis,
+              int64_t batch_axes) {
+  return apply_op("scatter", {updates, indices},
+                  {{"size", size}, {"axis", axis}, {"batch_axes", batch_axes}});
+}
 
 Value dense(const Value& x, const Value& kernel, const DenseOptions& options) {
   return apply_op("dense", {x, kernel}, with_rounding({}, options.bfloat16));

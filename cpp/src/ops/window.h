@@ -3,9 +3,14 @@
 
 #include <array>
 
-#include "cnnkit/graph.h"
+#include "graph/op.h"
 
 namespace cnnkit {
+
+namespace opcode {
+extern const Op &conv, &conv_transpose, &conv_input_gradient, &conv_kernel_gradient, &max_pool,
+    &max_pool_index, &max_pool_gradient, &average_pool, &average_pool_gradient;
+}
 
 struct WindowAxis {
   int64_t image = 1;      ///< extent of the input

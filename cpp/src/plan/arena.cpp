@@ -8,8 +8,8 @@
 
 namespace cnnkit {
 
-int ArenaLayout::add(int64_t floats, int first, int last) {
-  buffers_.push_back({round_up(floats, kLineFloats), first, last, 0});
+int ArenaLayout::add(int64_t bytes, int first, int last) {
+  buffers_.push_back({round_up(bytes, kLineBytes), first, last, 0});
   return static_cast<int>(buffers_.size()) - 1;
 }
 

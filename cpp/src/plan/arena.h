@@ -9,13 +9,13 @@ namespace cnnkit {
 class ArenaLayout {
  public:
   /// A buffer that is alive from time `first` to time `last`, both included. Returns its number.
-  int add(int64_t floats, int first, int last);
+  int add(int64_t bytes, int first, int last);
   /// Keeps the buffer alive until `last`.
   void extend(int buffer, int last) { buffers_[buffer].last = last; }
   /// Call once, after every add.
   void arrange();
 
-  /// In floats, and a multiple of a cache line.
+  /// In bytes, and a multiple of a cache line.
   int64_t offset(int buffer) const { return buffers_[buffer].offset; }
   int64_t size() const { return size_; }
 

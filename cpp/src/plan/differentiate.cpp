@@ -2,43 +2,91 @@
 #include <unordered_map>
 #include <unordered_set>
 
-#include "base/check.h"
-#include "cnnkit/ops.h"
+#include "graph/rewrite.h"
+#include "ops/control.h"
+#include "ops/rules.h"
 #include "plan/passes.h"
 
 namespace cnnkit {
+namespace {
 
-Values differentiate(const Value& y, const Values& targets) {
-  const Values order = topological_order({y});
-  // Nothing flows into the input or into frozen layers, since no target lies beneath them.
-  std::unordered_set<Value> leads_to_target(targets.begin(), targets.end());
-  std::unordered_set<Value> passes_gradient_on;
-  for (const Value& value : order) {
-    for (const Value& operand : value.inputs()) {
-      if (!leads_to_target.contains(operand)) continue;
-      leads_to_target.insert(value);
-      passes_gradient_on.insert(value);
+/// The gradients of the sum of one value, as they are added up.
+class Backward {
+ public:
+  Backward(const Value& y, std::span<const Value> sources)
+      : leads_to_source_(sources.begin(), sources.end()) {
+    const Values order = topological_order({y});
+    // Nothing flows into the input or into frozen layers, since no source lies beneath them.
+    for (const Value& value : order) {
+      if (hands_on(value)) leads_to_source_.insert(value);
     }
+    if (is_floating(y.dtype())) add(y, filled_like(y, 1));
+    for (auto value = order.rbegin(); value != order.rend(); ++value) visit(*value);
   }
 
-  std::unordered_map<Value, Value> gradients = {{y, ops::broadcast_like(1.0, y)}};
-  for (size_t position = order.size(); position-- > 0;) {
-    const Value& value = order[position];
-    const auto upstream = gradients.find(value);
-    if (upstream == gradients.end() || !passes_gradient_on.contains(value)) continue;
-    const auto rule = value.node()->op->gradient;
-    check(rule != nullptr, "gradients of gradients are not supported");
-    const Values parts = rule(value, upstream->second);
+  Value of(const Value& source) {
+    const Value& found = sums_[source][0];
+    return found ? found : make_op(opcode::unconnected, {source});
+  }
+
+ private:
+  bool hands_to(const Value& value, size_t index) const {
+    return leads_to_source_.contains(value.input(index)) && passes_gradient(value, index);
+  }
+
+  bool hands_on(const Value& value) const {
+    for (size_t i = 0; i < value.inputs().size(); ++i) {
+      if (hands_to(value, i)) return true;
+    }
+    return false;
+  }
+
+  void add(const Value& value, const Value& part, int64_t result = 0) {
+    Value& sum = sums_[value][result];
+    sum = sum ? sum + part : part;
+  }
+
+  Value upstream_of(const Value& value) {
+    if (!has_several_results(value)) return sums_[value][0];
+    Values parts = value.results();
+    for (int64_t i = 0; i < std::ssize(parts); ++i) {
+      const Value& sum = sums_[value][i];
+      parts[i] = sum ? sum : filled_like(parts[i], 0);
+    }
+    return make_tuple(std::move(parts));
+  }
+
+  void visit(const Value& value) {
+    if (!sums_.contains(value) || !hands_on(value)) return;
+    const Value upstream = upstream_of(value);
+    if (value.is(opcode::result)) {
+      return add(value.input(0), upstream, value.attributes().integer("index"));
+    }
+    check(op_of(value).gradient != nullptr, "'", value.op(), "' has no gradient");
+    const Values parts = op_of(value).gradient(value, upstream);
     for (size_t i = 0; i < parts.size(); ++i) {
-      if (!parts[i] || !leads_to_target.contains(value.input(i))) continue;
-      Value& sum = gradients[value.input(i)];
-      sum = sum ? sum + parts[i] : parts[i];
+      const Value& operand = value.input(i);
+      if (parts[i] && hands_to(value, i)) add(operand, ops::cast(parts[i], operand.dtype()));
     }
   }
 
-  Values result;
-  for (const Value& target : targets) result.push_back(gradients[target]);
-  return result;
+  std::unordered_set<Value> leads_to_source_;
+  /// For each of a value's results.
+  std::unordered_map<Value, std::map<int64_t, Value>> sums_;
+};
+
+}  // namespace
+
+Values differentiate(const Values& roots) {
+  // From the leaves up, so a gradient of a gradient meets the inner one already worked out.
+  return map_graph(roots, [](const Value& old, Values inputs) {
+    if (!old.is(opcode::gradients)) return with_inputs(old, std::move(inputs));
+    const std::span<const Value> sources = std::span(inputs).subspan(1);
+    Backward backward(inputs[0], sources);
+    Values found;
+    for (const Value& source : sources) found.push_back(backward.of(source));
+    return make_tuple(std::move(found));
+  });
 }
 
 }  // namespace cnnkit

@@ -2,10 +2,11 @@
 
 #include <algorithm>
 
+#include "graph/rewrite.h"
 #include "ops/elementwise.h"
+#include "ops/layout.h"
 #include "ops/reduction.h"
 #include "ops/rules.h"
-#include "plan/rewrite.h"
 
 namespace cnnkit {
 namespace {
@@ -42,9 +43,9 @@ Value tile_operands(const Value& value, const Uses& /*uses*/) {
     const Value aligned = ops::reshape(operands[i], shape_at_rank(operands[i], value.rank()));
     Shape shape = value.shape();
     if (has_rows(value)) shape[0] = aligned.shape()[0];
-    operands[i] = make_op("tile", {aligned}, {{"shape", shape}});
+    operands[i] = make_op(opcode::tile, {aligned}, {{"shape", shape}});
   }
-  if (value.op() == "broadcast" && operands[0].shape() == value.shape() &&
+  if (value.is(opcode::broadcast) && operands[0].shape() == value.shape() &&
       has_rows(operands[0]) == has_rows(value)) {
     return operands[0];
   }
@@ -67,7 +68,8 @@ ElementwiseProgram compile_elementwise(const Step& step) {
     const Value& operand = node.input(position);
     const Repetition repetition =
         is_column_sum(node) ? Repetition{} : repetition_of(operand, node).value_or(Repetition{});
-    return ElementwiseProgram::Load{index_in(step.inputs, storage_of(operand)), repetition};
+    return ElementwiseProgram::Load{index_in(step.inputs, storage_of(operand)), repetition,
+                                    operand.dtype()};
   };
   const auto operands_of = [](const Value& node) {
     return operand_count(function_of(node).value_or(Function::kCopy));
@@ -91,7 +93,16 @@ ElementwiseProgram compile_elementwise(const Step& step) {
     if (const std::optional<Function> function = function_of(node)) {
       const auto rate = static_cast<float>(node.attributes().real("rate", 0.0));
       const auto seed = static_cast<uint64_t>(node.attributes().integer("seed", 0));
-      program.instructions.push_back({*function, slots, output, rate, seed});
+      const Integers held = node.attributes().integers("interleaving", Integers{1, 1, 0});
+      const DType operand_dtype = node.input(*function == Function::kWhere ? 1 : 0).dtype();
+      program.instructions.push_back({*function,
+                                      slots,
+                                      output,
+                                      node.dtype(),
+                                      operand_dtype,
+                                      rate,
+                                      seed,
+                                      {held[0], held[1], held[2]}});
       program.size = size_of(node);
       computed.push_back(node);
     } else {

@@ -19,19 +19,38 @@ struct Repetition {
   bool operator==(const Repetition&) const = default;
 };
 
+/// Where an element of interleaved batches (plan/stacking.h) truly is, which keys its random bits.
+struct Interleaving {
+  int64_t parts = 1;
+  /// The elements that lie together, and those of one part on all ranks.
+  int64_t block = 1;
+  int64_t part = 0;
+
+  CNNKIT_SHARED int64_t true_place(int64_t held) const {
+    const int64_t number = held / block;
+    return number % parts * part + number / parts * block + held % block;
+  }
+};
+
 /// Slots are numbered through the loads, and then through the instructions.
 struct ElementwiseProgram {
   struct Load {
     int input;
     Repetition repetition;
+    DType dtype;
     bool operator==(const Load&) const = default;
   };
   struct Instruction {
     Function function;
     std::array<int, 3> operands;  ///< slots; -1 where the function takes fewer
     int output;                   ///< where the result is stored, or -1
+    /// Of the result, and of the operands other than a condition. A cast is a kCopy where they
+    /// differ. A condition is bool or float32.
+    DType dtype;
+    DType operand_dtype;
     float rate;
     uint64_t seed;
+    Interleaving interleaving;
   };
   /// Adds element i of the slot to column i % columns of the output.
   struct ColumnSum {

@@ -1,13 +1,39 @@
 #include <map>
 #include <unordered_map>
 
-#include "base/check.h"
-#include "cnnkit/ops.h"
+#include "graph/rewrite.h"
+#include "ops/control.h"
+#include "ops/elementwise.h"
+#include "ops/rules.h"
 #include "plan/passes.h"
-#include "plan/rewrite.h"
 
 namespace cnnkit {
 namespace {
+
+/// Ranks exchange floats, so a whole number travels as digits, which they add exactly.
+constexpr int64_t kDigitBase = 1 << 12;
+constexpr int64_t kDigits = 6;
+
+Value place_values() {
+  Integers powers = {1};
+  while (std::ssize(powers) < kDigits) powers.push_back(powers.back() * kDigitBase);
+  return constant(to_tensor(ArrayView(powers.data(), {kDigits}), DType::kInt64));
+}
+
+Value as_floats(const Value& sum) {
+  if (is_floating(sum.dtype())) return ops::reshape(sum, {-1});
+  const Value shifted = make_op(opcode::floor_divide, {ops::reshape(sum, {-1, 1}), place_values()});
+  const Value digits = make_op(opcode::mod, {shifted, number_in(DType::kInt64, kDigitBase)});
+  return ops::cast(ops::reshape(digits, {-1}), DType::kFloat32);
+}
+
+Value from_floats(Value floats, const Value& sum) {
+  if (!is_floating(sum.dtype())) {
+    const Value digits = ops::cast(ops::reshape(floats, {-1, kDigits}), DType::kInt64);
+    floats = ops::cast(ops::sum(digits * place_values(), {1}), sum.dtype());
+  }
+  return ops::reshape(floats, sum.shape());
+}
 
 /// The sums of the graph, grouped by the longest chain of other sums that each waits for.
 std::map<int, Values> sums_by_depth(const Values& roots) {
@@ -43,13 +69,13 @@ Values sum_over_ranks(const Values& roots) {
   };
   for (const auto& [depth, sums] : sums_by_depth(roots)) {
     Values flat;
-    for (const Value& local : rebuild(sums)) flat.push_back(ops::reshape(local, {-1}));
-    const Value all = make_op("all_reduce", {ops::concatenate(flat, 0)});
+    for (const Value& local : rebuild(sums)) flat.push_back(as_floats(local));
+    const Value all = make_op(opcode::all_reduce, {ops::concatenate(flat, 0)});
     int64_t start = 0;
-    for (const Value& sum : sums) {
-      const Value part = ops::slice(all, 0, start, start + size_of(sum));
-      rebuilt.emplace(sum, ops::reshape(part, sum.shape()));
-      start += size_of(sum);
+    for (size_t i = 0; i < sums.size(); ++i) {
+      const Value part = ops::slice(all, 0, start, start + size_of(flat[i]));
+      rebuilt.emplace(sums[i], from_floats(part, sums[i]));
+      start += size_of(flat[i]);
     }
   }
   return rebuild(roots);

@@ -1,22 +1,24 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/rewrite.h"
+#include "ops/elementwise.h"
+#include "ops/layout.h"
+#include "ops/matmul.h"
 #include "ops/rules.h"
 #include "ops/window.h"
 #include "plan/passes.h"
-#include "plan/rewrite.h"
 
 namespace cnnkit {
 namespace {
 
 bool adds_bias(const Value& value) {
-  return value.op() == "add" && is_per_channel(value.input(1), value.input(0));
+  return value.is(opcode::add) && is_per_channel(value.input(1), value.input(0));
 }
 
 /// A maximum commutes with an increasing function, which then sees only the pooled image.
 Value pool_first(const Value& pool, const Value& x, const Uses& uses) {
-  const bool increasing =
-      x.op() == "relu" || x.op() == "tanh" || x.op() == "sigmoid" || adds_bias(x);
+  const bool increasing = has_trait(x, Trait::kIncreasing) || adds_bias(x);
   if (!increasing || !uses.is_read_once(x)) return with_inputs(pool, {x});
   Values operands = x.inputs();
   operands[0] = pool_first(pool, operands[0], uses);
@@ -26,13 +28,13 @@ Value pool_first(const Value& pool, const Value& x, const Uses& uses) {
 /// With ReLU last, its gradient reads the output that the next layer keeps anyway.
 Value drop_first(const Value& dropout, const Uses& uses) {
   const Value& x = dropout.input(0);
-  if (x.op() != "relu" || !uses.is_read_once(x)) return dropout;
+  if (!x.is(opcode::relu) || !uses.is_read_once(x)) return dropout;
   return ops::relu(with_inputs(dropout, {x.input(0)}));
 }
 
 Value absorb_padding(const Value& conv) {
   const Value& pad = conv.input(0);
-  if (pad.op() != "pad" || pad.attributes().real("value", 0.0) != 0 ||
+  if (!pad.is(opcode::pad) || pad.attributes().real("value", 0.0) != 0 ||
       conv.attributes().text("padding", "valid") != "valid") {
     return conv;
   }
@@ -42,7 +44,7 @@ Value absorb_padding(const Value& conv) {
     if (counts.front() != 0 || counts.back() != 0) return conv;
     pads.insert(pads.end(), counts.begin() + 1, counts.end() - 1);
   }
-  return make_op("conv", {pad.input(0), conv.input(1)},
+  return make_op(opcode::conv, {pad.input(0), conv.input(1)},
                  with(conv.attributes(), {{"padding", "explicit"}, {"pads", pads}}));
 }
 
@@ -58,11 +60,6 @@ Value pointwise_as_dense(const Value& conv) {
                     {.bfloat16 = conv.attributes().flag("bfloat16")});
 }
 
-bool is_infinite_somewhere(const Value& x) {
-  const auto is_infinite = [](float value) { return std::isinf(value); };
-  return x.constant() != nullptr && std::ranges::any_of(x.constant()->values(), is_infinite);
-}
-
 /// Folds a shift or scale of each channel, such as a frozen BatchNormalization, into the kernel
 /// and bias before it.
 Value fold_into_product(const Value& value, const Uses& uses) {
@@ -71,29 +68,35 @@ Value fold_into_product(const Value& value, const Uses& uses) {
   if (!is_per_channel(operand, x) || !uses.is_read_once(x)) return value;
   const Value bias = adds_bias(x) ? x.input(1) : Value();
   const Value& product = bias ? x.input(0) : x;
-  if ((product.op() != "conv" && product.op() != "dense") || !uses.is_read_once(product)) {
+  if ((!product.is(opcode::conv) && !product.is(opcode::dense)) || !uses.is_read_once(product)) {
     return value;
   }
-  if (value.op() == "multiply") {
+  if (value.is(opcode::multiply)) {
     // The product would add infinities of both signs.
     if (is_infinite_somewhere(operand)) return value;
     const Value scaled = with_inputs(product, {product.input(0), product.input(1) * operand});
     return bias ? scaled + bias * operand : scaled;
   }
-  const Value shift = value.op() == "add" ? operand : -operand;
+  const Value shift = value.is(opcode::add) ? operand : -operand;
   return product + (bias ? bias + shift : shift);
 }
 
 Value reorder(const Value& value, const Uses& uses) {
-  const std::string_view op = value.op();
-  if (op == "max_pool") return pool_first(value, value.input(0), uses);
-  if (op == "dropout") return drop_first(value, uses);
-  if (op == "conv") return pointwise_as_dense(absorb_padding(value));
-  if (op == "add" || op == "subtract" || op == "multiply") return fold_into_product(value, uses);
+  if (value.is(opcode::max_pool)) return pool_first(value, value.input(0), uses);
+  if (value.is(opcode::dropout)) return drop_first(value, uses);
+  if (value.is(opcode::conv)) return pointwise_as_dense(absorb_padding(value));
+  if (value.is(opcode::add) || value.is(opcode::subtract) || value.is(opcode::multiply))
+    return fold_into_product(value, uses);
   return value;
 }
 
 }  // namespace
+
+bool is_infinite_somewhere(const Value& x) {
+  const auto is_infinite = [](float value) { return std::isinf(value); };
+  return x.constant() != nullptr && x.dtype() == DType::kFloat32 &&
+         std::ranges::any_of(x.constant()->values(), is_infinite);
+}
 
 bool is_per_channel(const Value& operand, const Value& x) {
   return operand.rank() == 1 && x.rank() > 1 && !has_rows(operand) &&

@@ -7,20 +7,29 @@
 #include <unordered_set>
 
 #include "base/settings.h"
+#include "ops/control.h"
+#include "ops/effects.h"
 #include "ops/elementwise.h"
+#include "ops/layout.h"
 #include "ops/reduction.h"
 
 namespace cnnkit {
 namespace {
 
 constexpr int kPreparePhase = -1;
+constexpr int kCommitPhase = INT32_MAX;
 
 bool is_alias(const Value& value) {
-  return value.op() == "reshape" && has_rows(value) == has_rows(value.input(0));
+  return value.is(opcode::reshape) && has_rows(value) == has_rows(value.input(0));
 }
 
 bool needs_step(const Value& value) {
-  return value.op() == "input" || (!value.inputs().empty() && !is_alias(value));
+  return value.is(opcode::input) ||
+         (!value.inputs().empty() && !is_alias(value) && !value.is(opcode::result));
+}
+
+bool has_buffer(const Value& value) {
+  return !value.is(opcode::output) && !has_trait(value, Trait::kEffect);
 }
 
 bool is_fusable(const Value& value) { return function_of(value) || is_column_sum(value); }
@@ -28,6 +37,8 @@ bool is_fusable(const Value& value) { return function_of(value) || is_column_sum
 /// A value to compute. Even phases are whole stages, and odd ones depth first.
 struct Task {
   Value value;
+  /// Of an op that has several.
+  Values results = {};
   std::vector<int> producers = {};
   std::vector<int> consumers = {};
   bool depth_first = false;
@@ -43,13 +54,20 @@ struct Task {
   bool suits(int candidate) const { return (candidate % 2 == 1) == depth_first; }
 };
 
+StageKind kind_of(int phase) {
+  if (phase == kPreparePhase) return StageKind::kPrepare;
+  if (phase == kCommitPhase) return StageKind::kCommit;
+  return phase % 2 == 0 ? StageKind::kWhole : StageKind::kDepthFirst;
+}
+
 class Scheduler {
  public:
-  Scheduler(const LoweredGraph& graph, const SchedulePolicy& policy) : policy_(policy) {
-    for (const Variable& variable : graph.changing) changing_.insert(variable.id());
+  Scheduler(const LoweredGraph& graph, const SchedulePolicy& policy)
+      : policy_(policy), varying_(varying_values(graph)) {
     const Values roots = graph.roots();
     for (const Value& value : topological_order(roots)) {
       if (needs_step(value)) add_task(value);
+      if (value.is(opcode::result)) note_result(value);
     }
     for (const Value& root : roots) {
       if (const auto found = indices_.find(storage_of(root)); found != indices_.end()) {
@@ -60,14 +78,13 @@ class Scheduler {
   }
 
   std::vector<Stage> stages() {
-    std::map<int, std::vector<int>> phases = {{kPreparePhase, {}}};
+    std::map<int, std::vector<int>> phases = {{kPreparePhase, {}}, {kCommitPhase, {}}};
     for (int index = 0; index < std::ssize(tasks_); ++index) {
       phases[tasks_[index].phase].push_back(index);
     }
     std::vector<Stage> result;
     for (const auto& [phase, members] : phases) {
-      const StageKind kind = phase % 2 == 0 ? StageKind::kWhole : StageKind::kDepthFirst;
-      result.push_back({phase == kPreparePhase ? StageKind::kPrepare : kind, steps_of(members)});
+      result.push_back({kind_of(phase), steps_of(members)});
     }
     return result;
   }
@@ -79,34 +96,40 @@ class Scheduler {
     Task task{.value = value};
     task.reads_batch = works_by_rows(value);
     task.depth_first = task.reads_batch && policy_.is_depth_first && policy_.is_depth_first(value);
-    bool varies = task.reads_batch || value.op() == "output" || value.attributes().contains("seed");
     for (const Value& operand : value.inputs()) {
       const Value& source = storage_of(operand);
-      if (const Variable* variable = source.variable())
-        varies |= changing_.contains(variable->id());
       const auto found = indices_.find(source);
       if (found == indices_.end()) continue;
       Task& producer = tasks_[found->second];
       task.producers.push_back(found->second);
       producer.consumers.push_back(index);
-      varies |= producer.phase != kPreparePhase;
       task.reads_batch |= producer.reads_batch;
       const bool ends_stage = producer.depth_first && is_summed(source);
       task.phase = std::max(task.phase, producer.phase + (ends_stage ? 1 : 0));
     }
     if (!task.suits(task.phase)) ++task.phase;
-    if (!varies) task.phase = kPreparePhase;
+    if (!varying_.contains(value)) task.phase = kPreparePhase;
+    if (has_trait(value, Trait::kEffect)) task.phase = kCommitPhase;
+    if (has_several_results(value)) task.results = value.results();
     indices_.emplace(value, index);
     tasks_.push_back(std::move(task));
+  }
+
+  /// A result is no task, but a buffer that its op's task writes.
+  void note_result(const Value& result) {
+    const int index = indices_.at(result.input(0));
+    tasks_[index].results[result.attributes().integer("index")] = result;
+    indices_.emplace(result, index);
   }
 
   /// Gathered rows and packed weights are made as late as possible, to be alive only briefly.
   void delay_sources() {
     for (auto task = tasks_.rbegin(); task != tasks_.rend(); ++task) {
-      const bool is_source = !task->reads_batch || task->value.op() == "input";
+      const bool is_source = !task->reads_batch || task->value.is(opcode::input);
       if (!is_source || task->phase == kPreparePhase || task->consumers.empty()) continue;
-      int latest = INT32_MAX;
+      int latest = kCommitPhase;
       for (const int consumer : task->consumers) latest = std::min(latest, tasks_[consumer].phase);
+      if (latest == kCommitPhase) continue;
       task->phase = task->suits(latest) ? latest : latest - 1;
     }
   }
@@ -179,20 +202,23 @@ class Scheduler {
       for (const Value& operand : task.value.inputs()) {
         const Value& source = storage_of(operand);
         const bool known = has(step.nodes, source) || has(step.inputs, source);
-        if (source.op() == "outline" || (known && is_fusable(task.value))) continue;
+        if (source.is(opcode::outline) || (known && is_fusable(task.value))) continue;
         step.inputs.push_back(source);
       }
       step.nodes.push_back(task.value);
       const auto is_outside = [&](int consumer) { return !has(group, consumer); };
       const bool escapes = std::any_of(task.consumers.begin(), task.consumers.end(), is_outside);
-      if ((escapes || task.is_root) && task.value.op() != "output")
+      if (!task.results.empty()) {
+        step.outputs = task.results;
+      } else if ((escapes || task.is_root) && has_buffer(task.value)) {
         step.outputs.push_back(task.value);
+      }
     }
     return step;
   }
 
   const SchedulePolicy& policy_;
-  std::unordered_set<const void*> changing_;
+  std::unordered_set<Value> varying_;
   std::vector<Task> tasks_;
   std::unordered_map<Value, int> indices_;
   std::set<int> ready_;
@@ -217,6 +243,8 @@ std::string describe(const Step& step) {
   std::string text;
   for (const Value& node : step.nodes) text.append(text.empty() ? "" : "+").append(node.op());
   const Value& first = step.nodes[0];
+  if (has_trait(first, Trait::kEffect) || has_several_results(first) || first.is(opcode::measure))
+    return text;
   return text + " " + to_string(is_column_sum(first) ? first.input(0).shape() : first.shape());
 }
 

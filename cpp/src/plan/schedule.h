@@ -15,7 +15,8 @@ struct Step {
   Values nodes;
   /// Buffers read. Those of each node in turn, but for an elementwise step each just once.
   Values inputs;
-  /// Buffers written: the nodes that something outside the step needs.
+  /// Buffers written: the nodes that something outside the step needs, or all the results of an op
+  /// that has several.
   Values outputs;
 };
 
@@ -23,6 +24,7 @@ enum class StageKind : uint8_t {
   kPrepare,     // depends only on variables that steps leave alone, so it runs when they change
   kWhole,       // all threads work on one step at a time
   kDepthFirst,  // each thread takes a few rows through all the steps
+  kCommit,      // the effects, side by side, if the graph's gate is finite
 };
 
 struct Stage {
@@ -38,7 +40,7 @@ struct SchedulePolicy {
   std::function<bool(const Value&, const Value&)> share_kernel = {};
 };
 
-/// The first stage is kPrepare, and may be empty.
+/// The first stage is kPrepare, and may be empty. So may the last, which is kCommit.
 std::vector<Stage> schedule(const LoweredGraph& graph, const SchedulePolicy& policy);
 
 /// The value whose buffer holds this one: most reshapes are only another name for their input.

@@ -1,18 +1,20 @@
 #include <algorithm>
 #include <cmath>
 
+#include "graph/rewrite.h"
 #include "ops/elementwise.h"
+#include "ops/layout.h"
 #include "ops/rules.h"
 #include "plan/passes.h"
-#include "plan/rewrite.h"
 
 namespace cnnkit {
 namespace {
 
-bool is_broadcast(const Value& value) { return value.op() == "broadcast"; }
+bool is_broadcast(const Value& value) { return value.is(opcode::broadcast); }
 
 bool can_stand_for(const Value& candidate, const Value& value) {
-  return candidate.shape() == value.shape() && has_rows(candidate) == has_rows(value);
+  return candidate.shape() == value.shape() && candidate.dtype() == value.dtype() &&
+         has_rows(candidate) == has_rows(value);
 }
 
 Value spread_like(const Value& x, const Value& like) {
@@ -22,11 +24,11 @@ Value spread_like(const Value& x, const Value& like) {
 Value simplify_reshape(const Value& value) {
   const Value& x = value.input(0);
   if (can_stand_for(x, value)) return x;
-  if (x.op() == "reshape" && has_rows(x) == has_rows(x.input(0))) {
+  if (x.is(opcode::reshape) && has_rows(x) == has_rows(x.input(0))) {
     return ops::reshape(x.input(0), value.shape());
   }
-  if (size_of(x) == 1 && x.constant() != nullptr)
-    return constant(Tensor(value.shape(), *x.constant()->data()));
+  if (const std::optional<float> number = scalar_of(x))
+    return constant(Tensor(value.shape(), *number));
   if (is_broadcast(x) && size_of(x.input(0)) == 1 && !has_rows(x.input(0))) {
     return spread_like(ops::reshape(x.input(0), {}), value);
   }
@@ -36,9 +38,10 @@ Value simplify_reshape(const Value& value) {
 Value fold_constants(const Value& value, Function function) {
   const Value& a = value.input(0);
   const std::optional<float> first = scalar_of(a);
+  if (value.is(opcode::cast)) return ops::cast(a, value.dtype());
   if (function == Function::kNegative) {
     if (first) return constant(Tensor(value.shape(), -*first));
-    return a.op() == "negative" ? a.input(0) : value;
+    return a.is(opcode::negative) ? a.input(0) : value;
   }
   using enum Function;
   if (function == kWhere && first) {
@@ -71,14 +74,14 @@ Value fold_constants(const Value& value, Function function) {
 /// Behind ReLU, the output is already zero wherever dropout was, so no bits are drawn again.
 Value reuse_dropout_mask(const Value& dropout) {
   const Value& gated = dropout.input(0);
-  if (gated.op() != "relu_gradient" || gated.input(1).op() != "relu") return dropout;
+  if (!gated.is(opcode::relu_gradient) || !gated.input(1).is(opcode::relu)) return dropout;
   const Value& forward = gated.input(1).input(0);
-  if (forward.op() != "dropout" || forward.attributes() != dropout.attributes()) return dropout;
+  if (!forward.is(opcode::dropout) || forward.attributes() != dropout.attributes()) return dropout;
   return gated * (1.0F / (1.0F - static_cast<float>(dropout.attributes().real("rate"))));
 }
 
 Value simplify_value(const Value& value, const Uses& /*uses*/) {
-  if (value.op() == "reshape") return simplify_reshape(value);
+  if (value.is(opcode::reshape)) return simplify_reshape(value);
   const std::optional<Function> function = function_of(value);
   if (!function || function == Function::kRandomUniform) return value;
   if (function == Function::kDropout) return reuse_dropout_mask(value);

@@ -1,16 +1,16 @@
 #include <algorithm>
 #include <set>
 
+#include "graph/rewrite.h"
 #include "ops/elementwise.h"
 #include "ops/layout.h"
 #include "ops/rules.h"
 #include "plan/passes.h"
-#include "plan/rewrite.h"
 
 namespace cnnkit {
 namespace {
 
-bool is_transpose(const Value& value) { return value.op() == "transpose"; }
+bool is_transpose(const Value& value) { return value.is(opcode::transpose); }
 
 Value transposed(Value x, Integers axes) {
   if (is_transpose(x)) {
@@ -42,8 +42,8 @@ Values untransposed(const Values& operands, const Integers& axes) {
 
 Value sink_transpose(const Value& value) {
   if (is_transpose(value)) return transposed(value.input(0), permutation_of(value));
-  const bool joins = value.op() == "concatenate";
-  if (!joins && (!function_of(value) || value.op() == "broadcast")) return value;
+  const bool joins = value.is(opcode::concatenate);
+  if (!joins && (!function_of(value) || value.is(opcode::broadcast))) return value;
   const Values& operands = value.inputs();
   const auto found = std::find_if(operands.begin(), operands.end(), [&value](const Value& operand) {
     return is_transpose(operand) && has_rows(operand) && operand.rank() == value.rank();
@@ -55,7 +55,7 @@ Value sink_transpose(const Value& value) {
   if (inner.empty()) return value;
   Attributes attributes = value.attributes();
   if (joins) attributes["axis"] = axes[resolve_axis(attributes.integer("axis"), axes.size())];
-  return ops::transpose(make_op(value.op(), std::move(inner), std::move(attributes)), axes);
+  return ops::transpose(make_op(op_of(value), std::move(inner), std::move(attributes)), axes);
 }
 
 }  // namespace
@@ -63,13 +63,13 @@ Value sink_transpose(const Value& value) {
 Values cancel_transposes(const Values& roots) {
   std::multiset<int64_t> seeds;
   for (const Value& value : topological_order(roots)) {
-    if (value.attributes().contains("seed")) seeds.insert(value.attributes().integer("seed"));
+    if (has_trait(value, Trait::kRandom)) seeds.insert(value.attributes().integer("seed"));
   }
   // Draws follow the layout. Ops that share a seed, as a dropout and its gradient do, must agree.
   return rewrite(roots, [&seeds](const Value& value, const Uses& /*uses*/) {
     const Attributes& attributes = value.attributes();
     const bool shares_draws =
-        attributes.contains("seed") && seeds.count(attributes.integer("seed")) > 1;
+        has_trait(value, Trait::kRandom) && seeds.count(attributes.integer("seed")) > 1;
     return shares_draws ? value : sink_transpose(value);
   });
 }

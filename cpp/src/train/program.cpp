@@ -3,15 +3,18 @@
 #include <algorithm>
 #include <chrono>
 #include <cmath>
-#include <list>
 #include <mutex>
 
 #include "backend/device.h"
 #include "base/check.h"
-#include "base/fork.h"
+#include "base/idle_list.h"
 #include "base/random.h"
 #include "base/settings.h"
 #include "cnnkit/config.h"
+#include "ops/elementwise.h"
+#include "ops/logits.h"
+#include "train/shorthand.h"
+#include "train/turns.h"
 
 namespace cnnkit {
 namespace {
@@ -28,9 +31,10 @@ struct Plan {
   uint64_t settings;
   /// num_threads() when it was made. Limits on that come and go, so they make no plan stale.
   int threads;
-  /// The "output" ops and totals, for their shapes.
+  Turns::Forms optimizers;
+  /// The "output" ops, for their shapes.
   Values outputs;
-  Values totals;
+  std::vector<Shape> total_shapes;
   std::unique_ptr<Executable> executable;
   /// How many steps fill the interval between progress reports, as last measured.
   int64_t steps_per_report = 1;
@@ -88,12 +92,12 @@ Tensor allocate_output(const Value& output, bool may_follow_batch, const Plan& p
           " has no batch axis, so all rows must be in one batch");
     shape[0] = rows;
   }
-  return Tensor::uninitialized(std::move(shape));
+  return Tensor::uninitialized(std::move(shape), output.dtype());
 }
 
-bool takes_logits(const Value& loss) {
-  return std::ranges::any_of(topological_order({loss}), [](const Value& value) {
-    return value.op() == "log_softmax" || value.op() == "logistic_loss";
+bool takes_logits(const Values& losses) {
+  return std::ranges::any_of(topological_order(losses), [](const Value& value) {
+    return value.is(opcode::log_softmax) || function_of(value) == Function::kLogisticLoss;
   });
 }
 
@@ -106,7 +110,7 @@ std::string non_finite_cause(const Computation& computation, const Job& job, int
     const Shape& shape = job.arrays[i].shape;
     Tensor row = Tensor::uninitialized({shape.begin() + 1, shape.end()});
     for (int64_t at = 0; at < rows.count; ++at) {
-      gather_rows(job.arrays[i], {.first = rows[at], .count = 1}, row.data());
+      gather_rows(job.arrays[i], {.first = rows[at], .count = 1}, row.dtype(), row.data());
       const auto holding = [&](std::string_view what) {
         return join_text("Row ", rows[at], " of '", inputs[i].attributes().text("name"), "' holds ",
                          what, ": remove or fill such values");
@@ -122,7 +126,7 @@ std::string non_finite_cause(const Computation& computation, const Job& job, int
                                      ? "The input held no NaN or infinity: lower the learning "
                                        "rate, scale the input, or clip the gradients"
                                      : std::string_view(infinity);
-  if (!computation.loss || !takes_logits(computation.loss)) return std::string(cause);
+  if (!takes_logits(computation.finite)) return std::string(cause);
   return join_text(cause, ". A label that is no class, or whose logit is masked, does this too");
 }
 
@@ -130,11 +134,17 @@ std::string non_finite_cause(const Computation& computation, const Job& job, int
 
 class Program::State {
  public:
-  explicit State(Computation computation) : computation_(std::move(computation)) {
+  explicit State(Computation computation)
+      : computation_(spelt_out(std::move(computation))), turns_(computation_) {
     for (const Value& value : computation_.inputs) {
-      check(value.op() == "input", "a program's inputs must come from input(), not ", value.op());
+      check(value.is(opcode::input), "a program's inputs must come from input(), not ", value.op());
     }
-    check(!computation_.optimizer || computation_.loss, "an optimizer needs a loss");
+    for (const Values* roots :
+         {&computation_.outputs, &computation_.totals, &computation_.finite}) {
+      check_single_results(*roots, "a program");
+    }
+    for (const Assignment& each : computation_.assignments)
+      check_single_results({each.value}, "a program");
     if (const auto& group = computation_.communicator) {
       check(group->rank() >= 0 && group->rank() < group->size(), "there is no rank ", group->rank(),
             " in a group of ", group->size());
@@ -148,11 +158,7 @@ class Program::State {
     const int64_t rows = check_arrays(computation_.inputs, arrays, options.order);
     check(options.batch_size >= 0, "batch_size must be positive, but got ", options.batch_size);
     const int64_t batch_rows = options.batch_size == 0 ? rows : smaller(options.batch_size, rows);
-    check(options.rates.empty() || std::ssize(options.rates) >= ceil_div(rows, batch_rows),
-          "rates needs a value for each of the ", ceil_div(rows, batch_rows), " steps");
-    for (const float rate : options.rates) {
-      check(std::isfinite(rate), "a learning rate must be finite, but got ", rate);
-    }
+    turns_.begin_run(options, ceil_div(rows, batch_rows));
 
     RunResult result;
     Job job{.arrays = arrays,
@@ -191,23 +197,18 @@ class Program::State {
           bool is_private)
         : owner_(owner), returns_(!is_private) {
       if (returns_) {
-        const std::unique_lock lock = owner.lock_cache();
-        std::list<Plan>& idle = owner.idle_plans_;
-        idle.remove_if([](const Plan& plan) { return plan.settings != settings_version(); });
-        const auto found = std::find_if(idle.begin(), idle.end(), [&](const Plan& plan) {
-          return plan.serves(arrays, rows, is_last_batch);
+        owner.idle_plans_.take([forms = owner.turns_.forms()](const Plan& plan) {
+          return plan.settings != settings_version() || plan.optimizers != forms;
         });
-        if (found != idle.end()) held_.splice(held_.begin(), idle, found);
+        held_ = owner.idle_plans_.take(
+            [&](const Plan& plan) { return plan.serves(arrays, rows, is_last_batch); }, 1);
       }
       if (held_.empty()) held_.push_back(owner.make_plan(arrays, rows));
     }
     Lease(const Lease&) = delete;
     Lease& operator=(const Lease&) = delete;
     ~Lease() {
-      if (!returns_) return;
-      const std::unique_lock lock = owner_.lock_cache();
-      owner_.idle_plans_.splice(owner_.idle_plans_.begin(), held_);
-      if (owner_.idle_plans_.size() > kMaxPlans) owner_.idle_plans_.pop_back();
+      if (returns_) owner_.idle_plans_.put_back(held_);
     }
     Plan& operator*() { return held_.front(); }
 
@@ -217,15 +218,11 @@ class Program::State {
     std::list<Plan> held_;
   };
 
-  std::unique_lock<ForkSafeLock> lock_cache() {
-    std::unique_lock lock(cache_lock_);
-    // A list that is half changed cannot even be destroyed.
-    if (cache_lock_.was_abandoned()) std::construct_at(&idle_plans_);
-    return lock;
-  }
-
   std::unique_lock<ForkSafeLock> lock_if_training() {
-    if (!computation_.optimizer) return {};
+    if (turns_.empty()) {
+      if (computation_.assignments.empty()) return {};
+      return std::unique_lock(training_lock_);
+    }
     std::unique_lock lock(training_lock_, std::try_to_lock);
     check(lock.owns_lock(), "this program is already training; wait until that call returns");
     return lock;
@@ -243,8 +240,15 @@ class Program::State {
       shapes.back()[0] = batch.rows;
     }
     const LoweredGraph graph = lower(computation_, shapes, batch);
-    return {shapes,  batch_rows,    graph.elastic, settings,
-            threads, graph.outputs, graph.totals,  compile(computation_, graph)};
+    return {shapes,
+            batch_rows,
+            graph.elastic,
+            settings,
+            threads,
+            turns_.forms(),
+            graph.outputs,
+            graph.total_shapes,
+            compile(graph, computation_.communicator.get())};
   }
 
   /// An axis of a fixed extent is not the batch's, even if the two happen to be equally long.
@@ -267,17 +271,32 @@ class Program::State {
               "an output's shape changes with the batch");
         continue;
       }
-      if (ranks() > 1) std::fill_n(output.data(), output.size(), 0.0F);
+      if (ranks() > 1) std::ranges::fill(output.bytes(), std::byte{});
       result.outputs.push_back(std::move(output));
     }
-    for (size_t i = 0; i < plan.totals.size(); ++i) {
-      if (job.position == 0) result.totals.emplace_back(size_of(plan.totals[i]));
-      check(std::ssize(result.totals[i]) == size_of(plan.totals[i]), "a total of shape ",
-            plan.totals[i].shape(), " changes with the batch; sum over the batch first");
+    for (size_t i = 0; i < plan.total_shapes.size(); ++i) {
+      if (job.position == 0) result.totals.emplace_back(element_count(plan.total_shapes[i]));
+      check(std::ssize(result.totals[i]) == element_count(plan.total_shapes[i]),
+            "a total of shape ", plan.total_shapes[i],
+            " changes with the batch; sum over the batch first");
     }
   }
 
-  void run_batches(Plan& plan, int64_t batches, const RunOptions& options, Job& job) const {
+  bool run_job(Plan& plan, const Job& job) const {
+    const int64_t steps_before = job.result->steps;
+    const auto count_steps = [&] { turns_.advance(job.result->steps - steps_before); };
+    // Steps before a bad label have changed the variables all the same.
+    try {
+      const bool is_finished = plan.executable->run(job);
+      count_steps();
+      return is_finished;
+    } catch (...) {
+      count_steps();
+      throw;
+    }
+  }
+
+  void run_batches(Plan& plan, int64_t batches, const RunOptions& options, Job& job) {
     const RunResult& result = *job.result;
     const int rank = computation_.communicator ? computation_.communicator->rank() : 0;
     job.share = share_of(job.batch_rows, rank, ranks());
@@ -287,9 +306,9 @@ class Program::State {
       const int64_t steps_before = result.steps;
       job.steps = reports ? smaller(batches, plan.steps_per_report) : batches;
       job.random_step = options.random_step + steps_before;
-      job.rates = options.rates.empty() ? nullptr : &options.rates[steps_before];
+      turns_.prepare(job, steps_before);
       const auto start = reports ? Clock::now() : Clock::time_point();
-      if (!plan.executable->run(job)) {
+      if (!run_job(plan, job)) {
         throw NonFiniteError(
             join_text("the loss or a gradient is not finite, so training stopped with the last "
                       "good weights. ",
@@ -304,9 +323,9 @@ class Program::State {
   }
 
   const Computation computation_;
+  Turns turns_;
   ForkSafeLock training_lock_;
-  ForkSafeLock cache_lock_;
-  std::list<Plan> idle_plans_;  // most recently used first
+  IdleList<Plan> idle_plans_{kMaxPlans};
 };
 
 Program::Program(Computation computation)

@@ -1,11 +1,11 @@
 target_sources(cnnkit PRIVATE
-  affinity.cpp cgroup.cpp conv_cost.cpp executable.cpp fold_strides.cpp gathering_form.cpp
-  instruction_sets.cpp machine.cpp pipeline.cpp pipeline_layout.cpp
-  policy.cpp select.cpp team.cpp thread_count.cpp updater.cpp
-  kernels/dense.cpp kernels/direct_conv.cpp kernels/elementwise.cpp kernels/image.cpp
-  kernels/kernel.cpp kernels/matrix.cpp kernels/movement.cpp kernels/patches.cpp
-  kernels/per_channel.cpp kernels/reduction.cpp kernels/strips.cpp kernels/tiling.cpp
-  kernels/winograd_conv.cpp kernels/winograd_filter.cpp kernels/winograd_guard.cpp)
+  conv_cost.cpp executable.cpp fold_strides.cpp gathering_form.cpp instruction_sets.cpp machine.cpp
+  own_ops.cpp pipeline.cpp pipeline_layout.cpp policy.cpp select.cpp
+  kernels/dense.cpp kernels/direct_conv.cpp kernels/effects.cpp kernels/elementwise.cpp
+  kernels/image.cpp kernels/indexing.cpp kernels/kernel.cpp kernels/matrix.cpp kernels/movement.cpp
+  kernels/patches.cpp kernels/per_channel.cpp kernels/reduction.cpp kernels/strips.cpp
+  kernels/tiling.cpp kernels/typed_loops.cpp kernels/winograd_conv.cpp kernels/winograd_filter.cpp
+  kernels/winograd_guard.cpp)
 
 # The inner loops, once for each instruction set, each in a namespace of that name.
 function(cnnkit_add_loops name)

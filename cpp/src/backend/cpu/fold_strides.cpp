@@ -21,7 +21,7 @@ Value reframe(Value x, const Integers& offsets, const Shape& shape) {
     before[axis] = larger(0, offsets[axis]);
     after[axis] = shape[axis] - before[axis] - x.shape()[axis];
   }
-  return x.shape() == shape ? x : make_op("pad", {x}, {{"before", before}, {"after", after}});
+  return x.shape() == shape ? x : make_op(opcode::pad, {x}, {{"before", before}, {"after", after}});
 }
 
 /// The folding of an image, whose spatial axes start at 1, or of a kernel, where they start at 0.
@@ -120,13 +120,13 @@ Value fold_strides(const Value& value) {
     attributes["unfolded_size"] = Integers{depth.size, height.size, width.size};
     attributes["unfolded_strides"] = Integers{depth.stride, height.stride, width.stride};
   }
-  if (value.op() == "conv")
-    return make_op("conv", {image.fold(first), kernel.fold(second)}, attributes);
+  if (value.is(opcode::conv))
+    return make_op(opcode::conv, {image.fold(first), kernel.fold(second)}, attributes);
   attributes =
       with(attributes, {{"image", image.folded_shape()}, {"kernel", kernel.folded_shape()}});
-  if (value.op() == "conv_kernel_gradient")
-    return kernel.unfold(make_op(value.op(), {image.fold(first), second}, attributes));
-  const Value gradient = make_op(value.op(), {first, kernel.fold(second)}, attributes);
+  if (value.is(opcode::conv_kernel_gradient))
+    return kernel.unfold(make_op(op_of(value), {image.fold(first), second}, attributes));
+  const Value gradient = make_op(op_of(value), {first, kernel.fold(second)}, attributes);
   return image.unfold(is_forward_product(value) ? gathering_form(gradient) : gradient);
 }
 

@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "ops/layout.h"
 #include "ops/rules.h"
 
 namespace cnnkit::cpu {
@@ -27,7 +28,7 @@ Value gathering_form(const Value& gradient) {
   const Convolution conv = gathering_form(convolution_of(gradient));
   Shape shape = gradient.input(1).shape();
   Value taps = ops::reshape(gradient.input(1), {conv.window.taps(), -1, shape.back()});
-  taps = make_op("slice", {taps}, {{"axis", 0}, {"step", -1}});
+  taps = make_op(opcode::slice, {taps}, {{"axis", 0}, {"step", -1}});
   if (conv.groups == 1) {
     taps = ops::transpose(taps, {0, 2, 1});
     std::swap(shape[shape.size() - 2], shape.back());
@@ -35,7 +36,7 @@ Value gathering_form(const Value& gradient) {
   Attributes attributes = with(gradient.attributes(), explicit_padding(conv.window));
   attributes.erase("image");
   attributes.erase("kernel");
-  return make_op("conv", {gradient.input(0), ops::reshape(taps, shape)},
+  return make_op(opcode::conv, {gradient.input(0), ops::reshape(taps, shape)},
                  with(attributes, {{"flipped", 1}}));
 }
 

@@ -4,6 +4,7 @@
 #include <algorithm>
 #include <array>
 #include <chrono>
+#include <cmath>
 #include <iomanip>
 
 #include "base/check.h"
@@ -11,6 +12,8 @@
 
 namespace cnnkit::cpu {
 namespace {
+
+float* as_floats(std::byte* address) { return reinterpret_cast<float*>(address); }
 
 /// Adds the time of its scope to `seconds`, unless that is null.
 class Stopwatch {
@@ -34,7 +37,7 @@ class Stopwatch {
 
 struct Pipeline::Worker {
   Team team;
-  float** pointers;
+  std::byte** pointers;
   const Job* job = nullptr;
   int64_t step = 0;
   int64_t rows = 0;
@@ -47,24 +50,33 @@ bool Pipeline::is_stale() const {
          std::any_of(prepared_versions_.begin(), prepared_versions_.end(), has_changed);
 }
 
-void Pipeline::mark_prepared() {
+void Pipeline::mark_prepared(bool is_prepared) {
   for (auto& [variable, version] : prepared_versions_) version = variable.version();
-  has_prepared_ = true;
+  has_prepared_ = is_prepared;
 }
 
 void Pipeline::launch(Launch& launch, const Worker& worker, Range rows, Range own,
                       Lookahead* lookahead, const Team& team) const {
   const Stopwatch stopwatch(worker.timed ? &launch.seconds : nullptr);
-  float** end = worker.pointers;
+  std::byte** end = worker.pointers;
   for (const Address& address : launch.addresses) {
     *end++ =
         address.base + worker.team.index * address.thread_stride + rows.begin * address.row_stride;
   }
   for (const PrivateSum& sum : launch.sums)
     worker.pointers[sum.operand] += copy_of(sum, worker.team.index) * sum.copy_stride;
-  launch.kernel->run({worker.pointers, worker.pointers + launch.step.inputs.size(), end[-2],
-                      end[-1], rows.size(), rows.begin == own.begin, rows.end == own.end, team,
-                      worker.job, worker.step, rows.begin, lookahead});
+  launch.kernel->run({{worker.pointers},
+                      {worker.pointers + launch.step.inputs.size()},
+                      as_floats(end[-2]),
+                      as_floats(end[-1]),
+                      rows.size(),
+                      rows.begin == own.begin,
+                      rows.end == own.end,
+                      team,
+                      worker.job,
+                      worker.step,
+                      rows.begin,
+                      lookahead});
 }
 
 /// For a thread, or a whole rank, that has no rows.
@@ -72,25 +84,27 @@ void Pipeline::clear_sums(const Launch& launch, int thread) const {
   for (size_t i = 0; i < launch.step.outputs.size(); ++i) {
     const Value& value = launch.step.outputs[i];
     const Address& address = launch.addresses[launch.step.inputs.size() + i];
-    if (!has_rows(value) && thread == 0) std::fill_n(address.base, size_of(value), 0.0F);
+    if (!has_rows(value) && thread == 0) std::fill_n(address.base, bytes_of(value), std::byte{});
   }
   for (const PrivateSum& sum : launch.sums) {
     if (thread < sum.copies)
-      std::fill_n(launch.addresses[sum.operand].base + thread * sum.copy_stride, sum.size, 0.0F);
+      std::fill_n(launch.addresses[sum.operand].base + thread * sum.copy_stride, sum.bytes,
+                  std::byte{});
   }
 }
 
 /// Always in the order of the threads, so that runs repeat bit for bit.
 void Pipeline::add_up_sums(const Launch& launch, const Team& team) const {
-  constexpr int64_t kBlock = 2048;
+  constexpr int64_t kBlock = 8192;
   for (const PrivateSum& sum : launch.sums) {
     const Address& address = launch.addresses[sum.operand];
-    const Range share = team.share(sum.size, kLineFloats);
+    const Range share = team.share(sum.bytes, kLineBytes);
     for (int64_t at = share.begin; at < share.end; at += kBlock) {
-      float* total = address.base + at;
-      const int64_t count = smaller(kBlock, share.end - at);
+      std::byte* total = address.base + at;
+      const int64_t count = smaller(kBlock, share.end - at) / int64_t{sizeof(float)};
       for (int copy = 1; copy < sum.copies; ++copy) {
-        routines_.take_sum[sum.is_float64](total, total + copy * sum.copy_stride, count);
+        routines_.take_sum[sum.is_float64](as_floats(total),
+                                           as_floats(total + copy * sum.copy_stride), count);
       }
     }
   }
@@ -128,15 +142,15 @@ void Pipeline::run_depth_first(Pass& pass, const Worker& worker) const {
     for (size_t i = 0; i < 2 * count; ++i) {
       const Address& stream = pass.streams[i % count];
       const Range& part = i < count ? rows : next;
-      spans[i] = {stream.base + part.begin * stream.row_stride,
-                  stream.base + part.end * stream.row_stride};
+      spans[i] = {as_floats(stream.base + part.begin * stream.row_stride),
+                  as_floats(stream.base + part.end * stream.row_stride)};
     }
     if (row > own.begin) lookahead.next -= count;
     for (Launch& step : pass.launches) {
       const Lookahead::Span* unused = spans.data() + step.streams_begun;
       if (lookahead.next <= unused) lookahead = {.next = unused};
       lookahead.last = unused + count;
-      if (step.updated != nullptr && next.size() == 0) {
+      if (step.updated && next.size() == 0) {
         const Tensor& weights = step.updated->tensor();
         const Range share = team.share(weights.size(), kLineFloats);
         Lookahead claim{.current = {weights.data() + share.begin, weights.data() + share.end},
@@ -157,11 +171,24 @@ void Pipeline::run_depth_first(Pass& pass, const Worker& worker) const {
   team.wait();
 }
 
+bool Pipeline::commit(Pass& pass, const Worker& worker) const {
+  const Stopwatch stopwatch(worker.timed ? &pass.seconds : nullptr);
+  for (const Verdict& verdict : gate_) {
+    if (!std::isfinite(verdict.layout.total(verdict.address))) return false;
+  }
+  for (Launch& step : pass.launches) {
+    if (step.alone && worker.team.index > 0) continue;
+    launch(step, worker, {0, 1}, {0, 1}, nullptr, step.alone ? Team{} : worker.team);
+  }
+  if (!gate_.empty() || !pass.launches.empty()) worker.team.wait();
+  return true;
+}
+
 void Pipeline::prepare(const Team& team) {
   run_whole(passes_[0], {team, pointers_.data() + team.index * pointers_per_thread_});
 }
 
-void Pipeline::run(const Team& team, const Job& job, int64_t step) {
+bool Pipeline::run(const Team& team, const Job& job, int64_t step) {
   const Worker worker{team,
                       pointers_.data() + team.index * pointers_per_thread_,
                       &job,
@@ -169,7 +196,7 @@ void Pipeline::run(const Team& team, const Job& job, int64_t step) {
                       job.share.size(),
                       timed_ && team.index == 0};
   if (worker.timed) ++timed_batches_;
-  for (auto pass = passes_.begin() + 1; pass != passes_.end(); ++pass) {
+  for (auto pass = passes_.begin() + 1; pass->kind != StageKind::kCommit; ++pass) {
     const Stopwatch stopwatch(worker.timed ? &pass->seconds : nullptr);
     if (pass->kind == StageKind::kDepthFirst) {
       run_depth_first(*pass, worker);
@@ -177,14 +204,13 @@ void Pipeline::run(const Team& team, const Job& job, int64_t step) {
       run_whole(*pass, worker);
     }
   }
+  return commit(passes_.back(), worker);
 }
 
 std::string Pipeline::describe(bool timed) const {
   std::ostringstream text;
   text << std::fixed << std::setprecision(1) << threads_ << " threads, "
-       << static_cast<double>(workspace_floats() + prepared_layout_.size()) * sizeof(float) /
-              (1 << 20)
-       << " MiB\n";
+       << static_cast<double>(workspace_bytes() + prepared_layout_.size()) / (1 << 20) << " MiB\n";
   const auto add_line = [&](double seconds, const std::string& line) {
     const double microseconds = seconds * 1e6 / static_cast<double>(larger(1, timed_batches_));
     if (timed) text << std::setw(10) << microseconds << " us  ";
@@ -194,6 +220,8 @@ std::string Pipeline::describe(bool timed) const {
     if (pass.launches.empty()) continue;
     if (pass.kind == StageKind::kDepthFirst) {
       add_line(pass.seconds, join_text("depth first, ", pass.chunk_rows, " rows at a time"));
+    } else if (pass.kind == StageKind::kCommit) {
+      add_line(pass.seconds, gate_.empty() ? "at the end" : "if all is finite");
     } else {
       add_line(pass.seconds,
                pass.kind == StageKind::kPrepare ? "when weights change" : "whole batch");

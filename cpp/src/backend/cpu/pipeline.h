@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "backend/cpu/kernels/kernel.h"
+#include "ops/effects.h"
 #include "plan/arena.h"
 
 namespace cnnkit::cpu {
@@ -14,18 +15,18 @@ class Pipeline {
   /// Rewrites `graph` for the CPU's kernels.
   Pipeline(LoweredGraph& graph, int threads, Communicator* communicator);
 
-  int64_t workspace_floats() const;
+  int64_t workspace_bytes() const;
   /// Nothing is kept in the workspace from one batch to the next, so pipelines may share one.
-  void bind(float* workspace);
-  /// Where a root of the graph is after run().
-  const float* address_of(const Value& root) const;
+  void bind(std::byte* workspace);
 
   /// Whether a variable has changed since prepare() last ran.
   bool is_stale() const;
-  void mark_prepared();
+  /// False after a prepare() that may not have finished, as when an index was out of range.
+  void mark_prepared(bool is_prepared);
   /// All of the team calls these. They end with a barrier.
   void prepare(const Team& team);
-  void run(const Team& team, const Job& job, int64_t step);
+  /// Returns false to all, having changed nothing, unless the graph's gate is finite.
+  bool run(const Team& team, const Job& job, int64_t step);
 
   void start_timing() { timed_ = true; }
   std::string describe(bool timed) const;
@@ -33,9 +34,9 @@ class Pipeline {
  private:
   enum class Region : uint8_t { kOutside, kPrepared, kShared, kLocal };
 
-  /// Thread t finds the rows from r on at base + t * thread_stride + r * row_stride.
+  /// Thread t finds the rows from r on at base + t * thread_stride + r * row_stride, in bytes.
   struct Address {
-    float* base = nullptr;
+    std::byte* base = nullptr;
     int64_t thread_stride = 0;
     int64_t row_stride = 0;
   };
@@ -49,7 +50,7 @@ class Pipeline {
   /// A sum of which threads keep several copies. The first copy ends up with the total.
   struct PrivateSum {
     size_t operand;
-    int64_t size;
+    int64_t bytes;
     bool is_float64;
     int copies;
     int64_t copy_stride;
@@ -68,7 +69,7 @@ class Pipeline {
     /// How many of the pass's streams have been touched once this launch has begun.
     size_t streams_begun = 0;
     /// The variable whose gradient this is. It is about to be updated, and no longer read.
-    const Variable* updated = nullptr;
+    std::optional<Variable> updated = {};
     double seconds = 0;
   };
 
@@ -82,18 +83,25 @@ class Pipeline {
     double seconds = 0;
   };
 
+  struct Verdict {
+    Value measure;
+    MeasureLayout layout;
+    const double* address = nullptr;
+  };
+
   struct Worker;
   static constexpr size_t kMaxStreams = 16;
 
   void add_pass(Stage stage, const KernelContext& plan_context);
-  void place_buffers(const Values& roots);
+  void note_updates(const Values& effects);
+  void place_buffers(const Values& gate);
   Buffer place_output(const Pass& pass, Launch& launch, const Value& value, bool stays_in_pass,
                       Range lifetime);
   Buffer buffer_of(const Value& value) const;
   std::optional<Buffer> take_over_input(const Launch& launch, const Value& output, Region region,
                                         Range lifetime, Values& dying);
   void find_streams(Pass& pass);
-  float* base_of(const Buffer& buffer) const;
+  std::byte* base_of(const Buffer& buffer) const;
 
   void launch(Launch& launch, const Worker& worker, Range rows, Range own, Lookahead* lookahead,
               const Team& team) const;
@@ -103,23 +111,24 @@ class Pipeline {
   void clear_sums(const Launch& launch, int thread) const;
   void add_up_sums(const Launch& launch, const Team& team) const;
   void run_whole(Pass& pass, const Worker& worker) const;
+  bool commit(Pass& pass, const Worker& worker) const;
   void run_depth_first(Pass& pass, const Worker& worker) const;
 
   const Routines& routines_;
   int threads_;
   int64_t batch_rows_;
-  std::vector<Assignment> gradients_;
+  std::vector<Verdict> gate_;
   std::vector<Pass> passes_;
   std::unordered_map<Value, Buffer> buffers_;
   ArenaLayout prepared_layout_;
   ArenaLayout shared_layout_;
   ArenaLayout local_layout_;
-  std::shared_ptr<float> prepared_;
-  float* workspace_ = nullptr;
+  std::shared_ptr<std::byte> prepared_;
+  std::byte* workspace_ = nullptr;
   std::vector<std::pair<Variable, uint64_t>> prepared_versions_;
   bool has_prepared_ = false;
   /// Room for each thread to write out a launch's pointers.
-  std::vector<float*> pointers_;
+  std::vector<std::byte*> pointers_;
   size_t pointers_per_thread_ = 0;
   bool timed_ = false;
   int64_t timed_batches_ = 0;

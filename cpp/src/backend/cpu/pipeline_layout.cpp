@@ -7,14 +7,23 @@
 #include "backend/cpu/select.h"
 #include "base/memory.h"
 #include "base/settings.h"
+#include "ops/control.h"
 #include "ops/reduction.h"
 
 namespace cnnkit::cpu {
 namespace {
 
+constexpr int64_t kFloatBytes = sizeof(float);
+
 /// Less work than this is not worth a barrier. It is little, because a thread that works alone
 /// must first fetch what the others computed.
 constexpr double kCyclesWorthSharing = 500;
+
+/// Whether threads that compute it each add into a copy of their own.
+bool is_held_in_parts(const Value& value) {
+  return is_summed(value) || has_trait(value, Trait::kAccumulates) || is_column_sum(value) ||
+         value.attributes().flag("partial");
+}
 
 /// As many rows as keep a step's operands well inside the cache, unless a kernel wants more.
 int64_t chunk_rows_of(const Stage& stage, int64_t batch_rows, int threads) {
@@ -41,16 +50,17 @@ Pipeline::Pipeline(LoweredGraph& graph, int threads, Communicator* communicator)
     : routines_(routines()), threads_(threads), batch_rows_(graph.batch.rows) {
   // Kernels build tables that grow with one row, so a hopeless size is refused before them.
   for (const Value& value : topological_order(graph.roots())) {
-    check_fits_in_memory(size_of(value), has_rows(value) ? batch_rows_ : 1);
+    check_fits_in_memory(bytes_of(value), has_rows(value) ? batch_rows_ : 1);
   }
   select_kernels(graph, routines_, threads);
-  gradients_ = graph.gradients;
+  for (const Value& measure : graph.gate) gate_.push_back({measure, measure_layout(measure)});
   const KernelContext context{routines_, graph.label_classes, communicator};
   for (Stage& stage : schedule(graph, schedule_policy(batch_rows_, threads))) {
     add_pass(std::move(stage), context);
   }
-  place_buffers(graph.roots());
-  prepared_ = allocate_floats(prepared_layout_.size());
+  if (threads > 1) note_updates(graph.effects);
+  place_buffers(graph.gate);
+  prepared_ = allocate_bytes(prepared_layout_.size());
   for (const Launch& launch : passes_[0].launches) {
     for (const Value& value : launch.step.inputs) {
       if (const Variable* variable = value.variable())
@@ -68,25 +78,40 @@ void Pipeline::add_pass(Stage stage, const KernelContext& plan_context) {
   for (Step& step : stage.steps) {
     double cycles = 0;
     for (const Value& node : step.nodes) cycles += estimated_cycles(node);
-    const bool is_small = cycles < kCyclesWorthSharing && is_enabled(Optimization::kFewerThreads);
+    const bool is_small = cycles < kCyclesWorthSharing && !needs_whole_team(step.nodes[0]) &&
+                          is_enabled(Optimization::kFewerThreads);
     Launch launch{.by_rows = works_by_rows(step.nodes[0]),
-                  .alone = !depth_first && (is_small || step.nodes[0].op() == "all_reduce")};
+                  .alone = !depth_first && (is_small || step.nodes[0].is(opcode::all_reduce))};
     KernelContext context = plan_context;
     context.batch_rows = launch.by_rows ? batch_rows_ : 1;
     context.most_rows = launch.by_rows ? pass.chunk_rows : 1;
     context.threads = depth_first || launch.alone ? 1 : threads_;
     context.is_depth_first = depth_first;
     launch.kernel = make_kernel(step, context);
-    for (const auto& [variable, gradient] : gradients_) {
-      if (threads_ > 1 && storage_of(gradient) == step.nodes.back()) launch.updated = &variable;
-    }
     launch.step = std::move(step);
     pass.launches.push_back(std::move(launch));
   }
   passes_.push_back(std::move(pass));
 }
 
-void Pipeline::place_buffers(const Values& roots) {
+void Pipeline::note_updates(const Values& effects) {
+  std::unordered_map<Value, Variable> updated;
+  for (const Value& effect : effects) {
+    if (!effect.is(opcode::update_in_place)) continue;
+    const UpdateOperands operands(effect.attributes());
+    for (int64_t i = 0; i < operands.weights(); ++i) {
+      updated.emplace(storage_of(effect.input(operands.gradient(i))), *effect.input(i).variable());
+    }
+  }
+  for (Pass& pass : passes_) {
+    for (Launch& launch : pass.launches) {
+      const auto found = updated.find(launch.step.nodes.back());
+      if (found != updated.end()) launch.updated = found->second;
+    }
+  }
+}
+
+void Pipeline::place_buffers(const Values& gate) {
   // Time counts launches. Threads drift apart inside a depth-first pass, so a buffer that they
   // share is alive for the whole of any such pass that touches it.
   struct LastUse {
@@ -105,7 +130,7 @@ void Pipeline::place_buffers(const Values& roots) {
       ++time;
     }
   }
-  for (const Value& root : roots) last_uses[storage_of(root)] = {nullptr, time, time};
+  for (const Value& measure : gate) last_uses[measure] = {nullptr, time, time};
 
   time = 0;
   for (Pass& pass : passes_) {
@@ -119,7 +144,8 @@ void Pipeline::place_buffers(const Values& roots) {
         if (last_uses.at(value).time == time) dying.push_back(value);
       }
       for (const Value& value : launch.step.outputs) {
-        const LastUse& use = last_uses.at(value);
+        // A result that nothing reads is written all the same.
+        const LastUse& use = last_uses.try_emplace(value, LastUse{&pass, time, time}).first->second;
         const bool stays = use.pass == &pass;
         const Range lifetime = stays || !depth_first
                                    ? Range{time, stays ? use.time : use.shared_time}
@@ -133,9 +159,10 @@ void Pipeline::place_buffers(const Values& roots) {
       }
       const auto now = static_cast<int>(time++);
       launch.buffers.push_back(
-          {Region::kLocal, local_layout_.add(launch.kernel->scratch_floats, now, now)});
+          {Region::kLocal,
+           local_layout_.add(launch.kernel->scratch_floats * kFloatBytes, now, now)});
       launch.buffers.push_back(
-          {Region::kLocal, local_layout_.add(launch.kernel->state_floats,
+          {Region::kLocal, local_layout_.add(launch.kernel->state_floats * kFloatBytes,
                                              depth_first ? static_cast<int>(start) : now,
                                              depth_first ? static_cast<int>(end) : now)});
       launch.addresses.resize(launch.buffers.size());
@@ -152,18 +179,15 @@ Pipeline::Buffer Pipeline::place_output(const Pass& pass, Launch& launch, const 
   const bool depth_first = pass.kind == StageKind::kDepthFirst;
   const auto first = static_cast<int>(lifetime.begin);
   const auto last = static_cast<int>(lifetime.end);
-  int64_t size = size_of(value);
+  int64_t size = bytes_of(value);
   if (depth_first && stays_in_pass) {
     return {Region::kLocal, local_layout_.add(size / batch_rows_ * pass.chunk_rows, first, last)};
   }
   Address address{.row_stride = has_rows(value) ? size / batch_rows_ : 0};
   const int copies = depth_first ? threads_ : launch.kernel->sum_copies;
-  const bool holds_moments = value.op() == "moment_sums";
-  if (copies > 1 &&
-      (holds_moments || is_column_sum(value) || value.op().ends_with("kernel_gradient") ||
-       value.attributes().flag("partial"))) {
-    launch.sums.push_back(
-        {launch.buffers.size(), size, holds_moments, copies, round_up(size, kLineFloats)});
+  if (copies > 1 && is_held_in_parts(value)) {
+    launch.sums.push_back({launch.buffers.size(), size, value.dtype() == DType::kFloat64, copies,
+                           round_up(size, kLineBytes)});
     size = launch.sums.back().copy_stride * copies;
   }
   if (pass.kind == StageKind::kPrepare && !stays_in_pass) {
@@ -194,18 +218,18 @@ std::optional<Pipeline::Buffer> Pipeline::take_over_input(const Launch& launch, 
 }
 
 Pipeline::Buffer Pipeline::buffer_of(const Value& value) const {
-  if (const Variable* variable = value.variable()) return {.address = {variable->mutable_data()}};
-  // Kernels take every operand as float*, and write only to outputs.
+  if (const Variable* variable = value.variable()) return {.address = {variable->mutable_bytes()}};
+  // Kernels take every operand as writable, and write only to outputs.
   if (const Tensor* elements = value.constant())
-    return {.address = {const_cast<float*>(elements->data())}};
+    return {.address = {const_cast<std::byte*>(elements->bytes().data())}};
   return buffers_.at(value);
 }
 
-int64_t Pipeline::workspace_floats() const {
+int64_t Pipeline::workspace_bytes() const {
   return shared_layout_.size() + local_layout_.size() * threads_;
 }
 
-float* Pipeline::base_of(const Buffer& buffer) const {
+std::byte* Pipeline::base_of(const Buffer& buffer) const {
   switch (buffer.region) {
     case Region::kPrepared:
       return prepared_.get() + prepared_layout_.offset(buffer.index);
@@ -218,7 +242,7 @@ float* Pipeline::base_of(const Buffer& buffer) const {
   }
 }
 
-void Pipeline::bind(float* workspace) {
+void Pipeline::bind(std::byte* workspace) {
   workspace_ = workspace;
   for (Pass& pass : passes_) {
     for (Launch& launch : pass.launches) {
@@ -232,31 +256,30 @@ void Pipeline::bind(float* workspace) {
     }
     if (pass.kind == StageKind::kDepthFirst) find_streams(pass);
   }
+  for (Verdict& verdict : gate_) {
+    verdict.address = reinterpret_cast<const double*>(base_of(buffer_of(verdict.measure)));
+  }
 }
 
 void Pipeline::find_streams(Pass& pass) {
   pass.streams.clear();
-  int64_t chunk_floats = 0;
+  int64_t chunk_bytes = 0;
   for (Launch& launch : pass.launches) {
     for (const Address& address : launch.addresses) {
       const auto is_same = [&address](const Address& other) { return other.base == address.base; };
-      const bool is_large = address.row_stride * pass.chunk_rows >= 64 * kLineFloats;
+      const bool is_large = address.row_stride * pass.chunk_rows >= 64 * kLineBytes;
       if (!is_large || pass.streams.size() == kMaxStreams ||
           std::any_of(pass.streams.begin(), pass.streams.end(), is_same))
         continue;
       pass.streams.push_back(address);
-      chunk_floats += address.row_stride * pass.chunk_rows;
+      chunk_bytes += address.row_stride * pass.chunk_rows;
     }
     launch.streams_begun = pass.streams.size();
   }
   // What overflows the core's own cache lands in the shared one, which is still nearer than memory.
-  if (chunk_floats <= 8 * cache_floats()) return;
+  if (chunk_bytes <= 8 * cache_floats() * kFloatBytes) return;
   pass.streams.clear();
   for (Launch& launch : pass.launches) launch.streams_begun = 0;
-}
-
-const float* Pipeline::address_of(const Value& root) const {
-  return base_of(buffer_of(storage_of(root)));
 }
 
 }  // namespace cnnkit::cpu

@@ -4,17 +4,22 @@
 
 #include "backend/cpu/kernels/tiling.h"
 #include "backend/cpu/machine.h"
+#include "backend/cpu/own_ops.h"
 #include "base/settings.h"
 #include "cnnkit/config.h"
+#include "ops/effects.h"
+#include "ops/indexing.h"
+#include "ops/matmul.h"
 #include "ops/rules.h"
 
 namespace cnnkit::cpu {
 namespace {
 
-bool is_dense(const Value& value) { return value.op().find("dense") != std::string_view::npos; }
+bool is_dense(const Value& value) { return has_trait(value, Trait::kDense); }
+bool is_convolution(const Value& value) { return has_trait(value, Trait::kConvolution); }
 
 int64_t dense_weights(const Value& value) {
-  if (value.op() == "dense_kernel_gradient") return size_of(value);
+  if (value.is(opcode::dense_kernel_gradient)) return size_of(value);
   return value.input(0).shape().back() * value.shape().back();
 }
 
@@ -49,20 +54,15 @@ WeightUse weight_use(const Value& value) {
 }
 
 bool share_kernel(const Value& first, const Value& second) {
-  if (first.op() == "max_pool" && second.op() == "max_pool_index") {
+  if (first.is(opcode::max_pool) && second.is(opcode::max_pool_index)) {
     return first.inputs() == second.inputs() && first.attributes() == second.attributes();
   }
-  return first.op() == "winograd_input_gradient" && second.op() == "winograd_kernel_gradient" &&
+  return first.is(opcode::winograd_input_gradient) && second.is(opcode::winograd_kernel_gradient) &&
          first.input(0) == second.input(1) && has_rows(first) == is_summed(second) &&
          with(first.attributes(), {{"shape", second.shape()}}) == second.attributes();
 }
 
 }  // namespace
-
-bool is_convolution(const Value& value) {
-  return value.op() == "conv" ||
-         (value.attributes().contains("image") && value.inputs().size() > 1);
-}
 
 SchedulePolicy schedule_policy(int64_t batch_rows, int threads) {
   SchedulePolicy policy{.share_kernel = share_kernel};
@@ -70,6 +70,9 @@ SchedulePolicy schedule_policy(int64_t batch_rows, int threads) {
   const bool balances = 4 * round_up(batch_rows, threads) <= 5 * batch_rows;
   if (!balances || !is_enabled(Optimization::kDepthFirst)) return policy;
   policy.is_depth_first = [threads](const Value& value) {
+    // Each thread would own a copy of the whole table. Whole sums are too few to need the copies.
+    if (is_summed(value) && (value.is(opcode::scatter) || !is_floating(value.dtype())))
+      return false;
     if (is_dense(value)) return dense_suits_depth_first(value, threads);
     if (!is_convolution(value)) return true;
     if (value.attributes().contains("slices")) return value.attributes().integer("slices") == 1;
@@ -82,7 +85,7 @@ SchedulePolicy schedule_policy(int64_t batch_rows, int threads) {
 }
 
 bool divides_depth(const Value& value, int threads) {
-  if (value.op() != "dense" || !has_rows(value) || threads == 1 ||
+  if (!value.is(opcode::dense) || !has_rows(value) || threads == 1 ||
       dense_suits_depth_first(value, threads))
     return false;
   const int64_t depth = value.input(0).shape().back();
@@ -106,12 +109,17 @@ int64_t preferred_rows(const Value& value) {
 }
 
 double estimated_cycles(const Value& value) {
-  if (value.inputs().empty() && value.op() != "input") return 0;
+  if (value.inputs().empty() && !value.is(opcode::input)) return 0;
+  if (has_trait(value, Trait::kEffect) || value.is(opcode::update)) {
+    int64_t elements = 0;
+    for (const Value& operand : value.inputs()) elements += size_of(operand);
+    return static_cast<double>(elements) / 8;
+  }
   double cycles = static_cast<double>(size_of(value)) / 8;
   if (!value.inputs().empty())
     cycles = std::max(cycles, static_cast<double>(size_of(value.input(0))) / 8);
   constexpr double kProductsPerCycle = 24;
-  if (is_dense(value) || value.op() == "batch_matmul") {
+  if (is_dense(value) || value.is(opcode::batch_matmul)) {
     const Value& x = value.input(0);
     const auto products =
         static_cast<double>(size_of(x)) * static_cast<double>(larger(16, value.shape().back()));
@@ -124,13 +132,21 @@ double estimated_cycles(const Value& value) {
   return cycles;
 }
 
+bool needs_whole_team(const Value& value) {
+  return value.is(opcode::measure) || value.is(opcode::update_in_place);
+}
+
 int useful_threads(const LoweredGraph& graph) {
   if (!is_enabled(Optimization::kFewerThreads)) return num_threads();
   // Below this much for each thread, barriers and moving data between caches cost more than they
   // save.
   constexpr double kCyclesPerThread = 40'000;
   double cycles = 0;
-  for (const Value& value : topological_order(graph.roots())) cycles += estimated_cycles(value);
+  for (const Value& value : topological_order(graph.roots())) {
+    // More threads also make more copies of the gradients to add, which undoes their gain here.
+    const bool ends_step = has_trait(value, Trait::kEffect) || value.is(opcode::measure);
+    if (!ends_step && !value.is(opcode::result)) cycles += estimated_cycles(value);
+  }
   return static_cast<int>(std::clamp<double>(cycles / kCyclesPerThread, 1, num_threads()));
 }
 

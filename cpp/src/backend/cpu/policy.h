@@ -5,9 +5,6 @@
 
 namespace cnnkit::cpu {
 
-/// A convolution or either of its gradients, before or after its kernel is chosen.
-bool is_convolution(const Value& value);
-
 SchedulePolicy schedule_policy(int64_t batch_rows, int threads);
 
 /// Whether threads should each take part of a "dense" op's inputs, and add their results. They
@@ -19,6 +16,9 @@ int64_t preferred_rows(const Value& value);
 
 /// A rough count of the cycles that one core needs.
 double estimated_cycles(const Value& value);
+
+/// Whether each thread has a part that is its own, however small.
+bool needs_whole_team(const Value& value);
 
 /// As many threads as the graph has work for.
 int useful_threads(const LoweredGraph& graph);

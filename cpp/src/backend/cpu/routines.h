@@ -11,7 +11,7 @@
 #include "ops/functions.h"
 #include "ops/reduction_kinds.h"
 #include "ops/resampling.h"
-#include "train/update_rules.h"
+#include "ops/update_rules.h"
 
 namespace cnnkit::cpu {
 
@@ -171,9 +171,14 @@ struct Windows {
 };
 
 struct WeightUpdate {
+  /// The two may be the same memory.
+  struct State {
+    const float* before;
+    float* after;
+  };
   const float* gradient;
-  float* weights;
-  float* slots[kMaxSlots];
+  State weights;
+  State slots[kMaxSlots];
   int64_t count;
 };
 
@@ -203,6 +208,7 @@ struct Routines {
   void (*repeat)(float* result, const float* source, int64_t first, int64_t count, int64_t repeat,
                  int64_t inner);
 
+  /// Argmax writes int32, and is exact up to a length of 2^24.
   void (*reduce)(const Reduction&, const float* x, float* result);
   /// Adds the sums of each column, and then of its squares, to `sums`.
   void (*add_moments)(const float* x, int64_t rows, int64_t columns, double* sums);

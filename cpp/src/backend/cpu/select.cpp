@@ -7,36 +7,20 @@
 #include "backend/cpu/fold_strides.h"
 #include "backend/cpu/gathering_form.h"
 #include "backend/cpu/kernels/winograd_filter.h"
+#include "backend/cpu/own_ops.h"
 #include "backend/cpu/policy.h"
+#include "base/memory.h"
 #include "base/settings.h"
+#include "graph/rewrite.h"
+#include "ops/effects.h"
+#include "ops/elementwise.h"
+#include "ops/matmul.h"
+#include "ops/normalization.h"
 #include "ops/rules.h"
 #include "plan/passes.h"
-#include "plan/rewrite.h"
 
 namespace cnnkit::cpu {
 namespace {
-
-constexpr Op of_weights(std::string_view name) { return {.name = name, .shape = given_shape}; }
-
-constexpr Op of_rows(std::string_view name) {
-  return {.name = name, .shape = given_shape, .batching = rows_of_first};
-}
-
-constexpr Op of_sums(std::string_view name) {
-  return {.name = name, .shape = given_shape, .batching = summed_over_all};
-}
-
-constexpr Op kPack = of_weights("pack");
-constexpr Op kPackedDense = of_rows("packed_dense");
-constexpr Op kDirectConv = of_rows("direct_conv");
-constexpr Op kDirectInputGradient = of_rows("direct_input_gradient");
-constexpr Op kWinogradFilter = of_weights("winograd_filter");
-
-constexpr Op kWinogradConv = of_rows("winograd_conv");
-constexpr Op kWinogradInputGradient = of_rows("winograd_input_gradient");
-constexpr Op kWinogradKernelGradient = of_sums("winograd_kernel_gradient");
-constexpr Op kMomentSums = of_sums("moment_sums");
-constexpr Op kMomentsFromSums = of_weights("moments_from_sums");
 
 Value make(const Op& op, Values inputs, const Attributes& attributes, const Shape& shape) {
   return make_op(op, std::move(inputs), with(attributes, {{"shape", shape}}));
@@ -51,38 +35,40 @@ Value with_weights(const Op& op, const Value& value, const Value& weights,
 }
 
 Value fuse_epilogue(const Value& value, const Uses& uses) {
-  const bool adds_bias = value.op() == "add" && is_per_channel(value.input(1), value.input(0));
-  if (!adds_bias && value.op() != "relu") return value;
+  const bool adds_bias = value.is(opcode::add) && is_per_channel(value.input(1), value.input(0));
+  if (!adds_bias && !value.is(opcode::relu)) return value;
   const Value& product = value.input(0);
-  if ((product.op() != "conv" && product.op() != "dense") || !uses.is_read_once(product) ||
+  if ((!product.is(opcode::conv) && !product.is(opcode::dense)) || !uses.is_read_once(product) ||
       product.attributes().flag("relu") || product.attributes().flag("partial") ||
       (adds_bias && product.inputs().size() > 2)) {
     return value;
   }
   Values inputs = product.inputs();
   if (adds_bias) inputs.push_back(value.input(1));
-  return make_op(product.op(), std::move(inputs),
+  return make_op(op_of(product), std::move(inputs),
                  with(product.attributes(), {{"relu", adds_bias ? 0 : 1}}));
 }
 
-bool is_transposed(const Value& value) { return value.op() != "conv" && is_forward_product(value); }
+bool is_transposed(const Value& value) {
+  return !value.is(opcode::conv) && is_forward_product(value);
+}
 
 class Selector {
  public:
   Selector(const LoweredGraph& graph, const Routines& routines, int threads)
-      : graph_(graph), routines_(routines), threads_(threads) {
+      : varying_(varying_values(graph)), routines_(routines), threads_(threads) {
     for (const Value& value : topological_order(graph.roots())) {
-      if (value.op() == "conv_input_gradient" && !is_forward_product(value))
+      if (value.is(opcode::conv_input_gradient) && !is_forward_product(value))
         input_gradients_.insert(value.attributes());
-      if (value.op() == "conv_kernel_gradient") kernel_gradients_.insert(value.attributes());
+      if (value.is(opcode::conv_kernel_gradient)) kernel_gradients_.insert(value.attributes());
     }
   }
 
   /// The choices that decide whether bias and ReLU can be fused.
   Value restructure(const Value& value) const {
     if (divides_depth(value, threads_))
-      return make_op("dense", value.inputs(), with(value.attributes(), {{"partial", 1}}));
-    if (!is_convolution(value)) return value;
+      return make_op(opcode::dense, value.inputs(), with(value.attributes(), {{"partial", 1}}));
+    if (!has_trait(value, Trait::kConvolution)) return value;
     const Convolution conv = convolution_of(value);
     const bool folds = can_fold_strides(conv);
     // Winograd's guard watches over "conv" alone, so a transposed convolution must become one.
@@ -103,46 +89,48 @@ class Selector {
   }
 
   Value select(const Value& value) const {
-    if (value.op() == "dense" || value.op() == "dense_input_gradient") return dense(value);
-    if (is_convolution(value)) return convolution(value);
-    if (value.op() != "moments") return value;
-    // Two float64 sums for each channel.
-    const Value sums = make(kMomentSums, value.inputs(), {}, {4, value.shape()[1]});
+    if (value.is(opcode::dense) || value.is(opcode::dense_input_gradient)) return dense(value);
+    if (has_trait(value, Trait::kConvolution)) return convolution(value);
+    if (value.is(opcode::measure)) {
+      // A row for each thread, and no cache line that two of them write.
+      const int64_t stride = round_up(value.shape()[1], kLineBytes / sizeof(double));
+      return make(op_of(value), value.inputs(), value.attributes(), {threads_, stride});
+    }
+    if (!value.is(opcode::moments)) return value;
+    const Value sums = make(opcode::moment_sums, value.inputs(), {}, {2, value.shape()[1]});
     const int64_t count = size_of(value.input(0)) / value.shape()[1];
-    return make(kMomentsFromSums, {sums}, {{"count", count}}, value.shape());
+    return make(opcode::moments_from_sums, {sums}, {{"count", count}}, value.shape());
+  }
+
+  /// Returns `value`, which takes the place of `old`.
+  Value like(const Value& old, Value value) {
+    if (changes(old)) varying_.insert(value);
+    return value;
   }
 
  private:
-  bool changes(const Value& weights) const {
-    const Values sources = topological_order({weights});
-    return std::any_of(sources.begin(), sources.end(), [this](const Value& source) {
-      const std::vector<Variable>& changing = graph_.changing;
-      return has_rows(source) || source.attributes().contains("seed") ||
-             (source.variable() != nullptr &&
-              std::find(changing.begin(), changing.end(), *source.variable()) != changing.end());
-    });
-  }
+  bool changes(const Value& weights) const { return varying_.contains(weights); }
 
   /// Weights that change are left to the kernel.
   Value packed(const Value& weights, const Packing& packing) const {
     return changes(weights)
                ? weights
-               : make(kPack, {weights}, packing.attributes(), {packing.size(routines_)});
+               : make(opcode::pack, {weights}, packing.attributes(), {packing.size(routines_)});
   }
 
   Value dense(const Value& value) const {
     const Value& weights = value.input(1);
     if (!has_rows(value) || changes(weights)) return value;
-    const Packing packing{.matrix = matrix_of(weights.shape(), value.op() != "dense")};
-    return with_weights(kPackedDense, value, packed(weights, packing), value.attributes());
+    const Packing packing{.matrix = matrix_of(weights.shape(), !value.is(opcode::dense))};
+    return with_weights(opcode::packed_dense, value, packed(weights, packing), value.attributes());
   }
 
   ConvolutionWork work_of(const Value& value) const {
-    const bool forward = value.op() == "conv";
+    const bool forward = value.is(opcode::conv);
     const bool kernel_gradient =
         !is_forward_product(value) && kernel_gradients_.contains(value.attributes());
     return {.forward = forward,
-            .input_gradient = value.op() == "conv_input_gradient" ||
+            .input_gradient = value.is(opcode::conv_input_gradient) ||
                               (!forward && input_gradients_.contains(value.attributes())),
             .kernel_gradient = kernel_gradient,
             .weights_change = kernel_gradient || changes(value.input(1)),
@@ -152,10 +140,10 @@ class Selector {
   Value convolution(const Value& value) const {
     const Convolution conv = convolution_of(value);
     if (conv.is_depthwise())
-      return value.op() == "conv_input_gradient" && can_gather(conv) ? gathering_form(value)
-                                                                     : value;
+      return value.is(opcode::conv_input_gradient) && can_gather(conv) ? gathering_form(value)
+                                                                       : value;
     const ConvolutionWork work = work_of(value);
-    const bool sums_kernel = value.op() == "conv_kernel_gradient";
+    const bool sums_kernel = value.is(opcode::conv_kernel_gradient);
     Value weights = value.input(1);
     Attributes attributes = value.attributes();
     if (work.forward)
@@ -165,25 +153,26 @@ class Selector {
     if (!tiling || is_transposed(value)) {
       if (sums_kernel) return value;
       weights = packed(weights, work.forward ? forward_packing(conv) : backward_packing(conv));
-      return with_weights(work.forward ? kDirectConv : kDirectInputGradient, value, weights,
-                          attributes);
+      return with_weights(work.forward ? opcode::direct_conv : opcode::direct_input_gradient, value,
+                          weights, attributes);
     }
 
     attributes = with(attributes, tiling->attributes());
     if (sums_kernel)
-      return make(kWinogradKernelGradient, value.inputs(), attributes, value.shape());
+      return make(opcode::winograd_kernel_gradient, value.inputs(), attributes, value.shape());
     if (!changes(weights)) {
-      weights =
-          make(kWinogradFilter, {weights}, with(attributes, {{"forward", work.forward ? 1 : 0}}),
-               {tiling->slices, FilterTransform(*tiling, work.forward, routines_).slice_floats()});
+      weights = make(
+          opcode::winograd_filter, {weights}, with(attributes, {{"forward", work.forward ? 1 : 0}}),
+          {tiling->slices, FilterTransform(*tiling, work.forward, routines_).slice_floats()});
     }
-    if (!work.forward) return with_weights(kWinogradInputGradient, value, weights, attributes);
+    if (!work.forward)
+      return with_weights(opcode::winograd_input_gradient, value, weights, attributes);
     Values inputs = value.inputs();
     inputs.insert(inputs.begin() + 1, weights);
-    return make(kWinogradConv, std::move(inputs), attributes, value.shape());
+    return make(opcode::winograd_conv, std::move(inputs), attributes, value.shape());
   }
 
-  const LoweredGraph& graph_;
+  std::unordered_set<Value> varying_;
   const Routines& routines_;
   int threads_;
   std::set<Attributes> input_gradients_;
@@ -194,10 +183,11 @@ class Selector {
 
 void select_kernels(LoweredGraph& graph, const Routines& routines, int threads) {
   const auto apply = [&](Value (Selector::*rule)(const Value&) const) {
-    const Selector selector(graph, routines, threads);
+    Selector selector(graph, routines, threads);
     graph.apply([&](const Values& roots) {
-      return rewrite(roots,
-                     [&](const Value& value, const Uses&) { return (selector.*rule)(value); });
+      return map_graph(roots, [&](const Value& old, Values inputs) {
+        return selector.like(old, (selector.*rule)(with_inputs(old, std::move(inputs))));
+      });
     });
   };
   apply(&Selector::restructure);

@@ -11,8 +11,8 @@ GpuInventory gpu_inventory() {
 }
 
 // NOLINTBEGIN(performance-unnecessary-value-param): the real back end keeps the graph.
-std::unique_ptr<Executable> compile_for_cuda(const Computation& /*computation*/,
-                                             LoweredGraph /*graph*/, int /*gpu*/) {
+std::unique_ptr<Executable> compile_for_cuda(LoweredGraph /*graph*/, Communicator* /*communicator*/,
+                                             int /*gpu*/) {
   fail(gpu_inventory().obstacle);
 }
 // NOLINTEND(performance-unnecessary-value-param)

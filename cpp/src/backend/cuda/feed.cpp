@@ -7,7 +7,7 @@
 #include <tuple>
 #include <utility>
 
-#include "backend/cpu/team.h"
+#include "base/threads/team.h"
 #include "cnnkit/config.h"
 #include "cnnkit/error.h"
 

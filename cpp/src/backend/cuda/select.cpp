@@ -2,9 +2,9 @@
 
 #include <algorithm>
 
+#include "graph/rewrite.h"
 #include "ops/layout.h"
 #include "ops/rules.h"
-#include "plan/rewrite.h"
 
 namespace cnnkit::cuda {
 namespace {

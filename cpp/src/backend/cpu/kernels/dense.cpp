@@ -2,6 +2,7 @@
 #include "backend/cpu/kernels/kernel.h"
 #include "backend/cpu/kernels/matrix.h"
 #include "backend/cpu/machine.h"
+#include "ops/matmul.h"
 
 namespace cnnkit::cpu {
 namespace {
@@ -32,7 +33,7 @@ class Dense final : public Kernel {
         has_bias_(node.inputs().size() > 2) {
     const int64_t depth = node.input(0).shape().back();
     const int64_t columns = node.shape().back();
-    const bool transposed = node.op() == "dense_input_gradient";
+    const bool transposed = node.is(opcode::dense_input_gradient);
     const Matrix matrix =
         matrix_of(transposed ? Shape{columns, depth} : Shape{depth, columns}, transposed);
     vectors_per_row_ = size_of(node) / columns / context.batch_rows;
@@ -40,7 +41,7 @@ class Dense final : public Kernel {
     product_.rows = vectors_per_row_ * context.most_rows;
     const bool needs_packing = matrix.column_stride != 1 || is_worth_packing(product_);
     const bool is_called_often = context.is_depth_first || depth * columns < cache_floats() / 16;
-    if (node.op() == "packed_dense" || (needs_packing && is_called_often)) {
+    if (node.is(opcode::packed_dense) || (needs_packing && is_called_often)) {
       weights_.emplace(node.input(1), Packing{matrix}, routines_);
       state_floats = weights_->state_floats();
       product_ = weights_->panels().product(0, nullptr, {}, {}, nullptr, nullptr, {columns});
@@ -157,15 +158,12 @@ class BatchMatmul final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> make_dense(const Step& step, const KernelContext& context) {
-  return std::make_unique<Dense>(step.nodes[0], context);
-}
-
-std::unique_ptr<Kernel> make_dense_kernel_gradient(const Step& step, const KernelContext& context) {
-  return std::make_unique<DenseKernelGradient>(step.nodes[0], context);
-}
-
-std::unique_ptr<Kernel> make_batch_matmul(const Step& step, const KernelContext& context) {
-  return std::make_unique<BatchMatmul>(step.nodes[0], context);
+  const Value& node = step.nodes[0];
+  if (node.is(opcode::dense_kernel_gradient))
+    return std::make_unique<DenseKernelGradient>(node, context);
+  if (has_trait(node, Trait::kDense)) return std::make_unique<Dense>(node, context);
+  if (node.is(opcode::batch_matmul)) return std::make_unique<BatchMatmul>(node, context);
+  return nullptr;
 }
 
 }  // namespace cnnkit::cpu

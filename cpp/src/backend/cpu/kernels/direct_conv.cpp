@@ -17,8 +17,8 @@ class DirectKernel : public Kernel {
         group_channels_(conv_.in_channels / conv_.groups),
         group_filters_(conv_.out_channels / conv_.groups),
         result_size_(patches_.positions() * conv_.out_channels),
-        multiplier_(node, routines_, node.op() != "conv_kernel_gradient",
-                    node.op() == "direct_input_gradient" ? kBfloat16Run : group_channels_),
+        multiplier_(node, routines_, !node.is(opcode::conv_kernel_gradient),
+                    node.is(opcode::direct_input_gradient) ? kBfloat16Run : group_channels_),
         rounding_offset_(round_up(patches_.scratch_floats(), kLineFloats)) {
     scratch_floats = rounding_offset_ + multiplier_.scratch_floats();
   }
@@ -167,16 +167,13 @@ class DirectInputGradient final : public DirectKernel {
 }  // namespace
 
 std::unique_ptr<Kernel> make_direct_conv(const Step& step, const KernelContext& context) {
-  return std::make_unique<DirectConv>(step.nodes[0], context);
-}
-
-std::unique_ptr<Kernel> make_direct_kernel_gradient(const Step& step,
-                                                    const KernelContext& context) {
-  return std::make_unique<DirectKernelGradient>(step.nodes[0], context);
-}
-
-std::unique_ptr<Kernel> make_direct_input_gradient(const Step& step, const KernelContext& context) {
-  return std::make_unique<DirectInputGradient>(step.nodes[0], context);
+  const Value& node = step.nodes[0];
+  if (node.is(opcode::direct_conv)) return std::make_unique<DirectConv>(node, context);
+  if (node.is(opcode::conv_kernel_gradient))
+    return std::make_unique<DirectKernelGradient>(node, context);
+  if (node.is(opcode::direct_input_gradient))
+    return std::make_unique<DirectInputGradient>(node, context);
+  return nullptr;
 }
 
 }  // namespace cnnkit::cpu

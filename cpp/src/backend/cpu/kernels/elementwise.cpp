@@ -4,9 +4,9 @@
 #include <utility>
 
 #include "backend/cpu/kernels/kernel.h"
+#include "backend/cpu/kernels/typed_loops.h"
 #include "base/memory.h"
 #include "base/random.h"
-#include "plan/elementwise_program.h"
 
 namespace cnnkit::cpu {
 namespace {
@@ -15,6 +15,31 @@ constexpr int64_t kBlock = 512;
 /// A shorter period is written out to a whole block once a call; a longer one is walked in place.
 constexpr int64_t kLongPeriod = 256;
 constexpr size_t kMostSlots = 4 * kMaxFusedOps;
+
+using Load = ElementwiseProgram::Load;
+using Instruction = ElementwiseProgram::Instruction;
+
+int64_t floats_for(int64_t count, DType dtype) {
+  return ceil_div(count * bytes_of(held_as(dtype)), sizeof(float));
+}
+
+/// Element `at` of a buffer. Slots are all passed as float*, whatever they hold.
+float* element_of(const Operands& buffers, int index, DType dtype, int64_t at) {
+  return reinterpret_cast<float*>(buffers.as<std::byte>(index) + at * bytes_of(dtype));
+}
+
+bool is_read_in_place(const Load& load) {
+  return load.repetition.is_plain() && load.dtype != DType::kBool;
+}
+
+bool is_written_in_place(const Instruction& instruction) {
+  return instruction.output >= 0 && instruction.dtype != DType::kBool;
+}
+
+bool is_short(const Load& load) {
+  return load.dtype == DType::kFloat32 && load.repetition.periodic &&
+         load.repetition.inner < kLongPeriod;
+}
 
 class Elementwise final : public Kernel {
  public:
@@ -27,11 +52,17 @@ class Elementwise final : public Kernel {
 
     const int64_t block = smaller(kBlock, row_size_ * context.most_rows);
     for (const auto& load : program_.loads) {
-      const Repetition& repetition = load.repetition;
-      const int64_t phases = is_short(repetition) ? repetition.inner : 0;
-      places_.push_back(repetition.is_plain() ? 0 : reserve(block + phases));
+      const int64_t phases = is_short(load) ? load.repetition.inner : 0;
+      spreaders_.push_back(spreader(load.dtype));
+      places_.push_back(is_read_in_place(load) ? 0
+                                               : reserve(floats_for(block + phases, load.dtype)));
     }
-    assign_registers(block);
+    DType widest = DType::kFloat32;
+    for (const Instruction& instruction : program_.instructions) {
+      loops_.push_back(typed_loop(instruction));
+      if (instruction.dtype == DType::kInt64) widest = DType::kInt64;
+    }
+    assign_registers(floats_for(block, widest));
     for (const auto& sum : program_.sums) {
       total_places_.push_back(state_floats / 2);
       if (sum.columns < kLongPeriod) state_floats += 2 * sum.columns;
@@ -52,22 +83,28 @@ class Elementwise final : public Kernel {
 
       size_t slot = 0;
       for (const auto& load : program_.loads) {
-        slots[slot] = fetch(load, call, call.scratch + places_[slot], at, count);
+        slots[slot] = fetch(load, spreaders_[slot], call, call.scratch + places_[slot], at, count);
         ++slot;
       }
-      for (const auto& instruction : program_.instructions) {
-        float* result = instruction.output >= 0 ? call.outputs[instruction.output] + at
-                                                : call.scratch + places_[slot];
+      const TypedLoop* loop = loops_.data();
+      for (const Instruction& instruction : program_.instructions) {
+        float* result = is_written_in_place(instruction)
+                            ? element_of(call.outputs, instruction.output, instruction.dtype, at)
+                            : call.scratch + places_[slot];
         const auto& [a, b, c] = instruction.operands;
-        if (instruction.function < Function::kDropout) {
+        if (*loop != nullptr) {
+          (*loop)(result, slots[a], slots[b], slots[c], count);
+        } else if (instruction.function < Function::kDropout) {
           routines_.map[static_cast<int>(instruction.function)](result, slots[a], slots[b],
                                                                 slots[c], count);
         } else {
-          const int64_t row = by_rows_ ? call.job->share.begin + call.first_row : 0;
-          const uint64_t key = random_key(instruction.seed, call.job->random_step + call.step);
-          routines_.draw(result, slots[a], count, row * row_size_ + at, key, instruction.rate);
+          draw(instruction, call, slots[a], result, at, count);
+        }
+        if (instruction.output >= 0 && !is_written_in_place(instruction)) {
+          store_bools_(result, call.outputs.as<bool>(instruction.output) + at, count);
         }
         slots[slot++] = result;
+        ++loop;
       }
       for (size_t i = 0; i < program_.sums.size(); ++i) {
         add_to_columns(i, call, slots[program_.sums[i].operand], at, count);
@@ -83,7 +120,7 @@ class Elementwise final : public Kernel {
     for (size_t slot = 0; slot < program_.loads.size(); ++slot) {
       const auto& load = program_.loads[slot];
       if (load.input != input) continue;
-      if (!load.repetition.is_plain() ||
+      if (!is_read_in_place(load) || writer == instructions.end() || load.dtype != writer->dtype ||
           std::cmp_greater(last_reader_[slot], writer - instructions.begin()))
         return false;
     }
@@ -91,10 +128,6 @@ class Elementwise final : public Kernel {
   }
 
  private:
-  static bool is_short(const Repetition& repetition) {
-    return repetition.periodic && repetition.inner < kLongPeriod;
-  }
-
   /// Where element `at` falls in a period. Most periods are powers of two, and division is slow.
   static int64_t phase(int64_t at, int64_t period) {
     if ((period & (period - 1)) == 0) return at & (period - 1);
@@ -122,25 +155,32 @@ class Elementwise final : public Kernel {
     }
     for (const auto& sum : program_.sums) last_reader_[sum.operand] = instructions.size();
     std::vector<int64_t> idle;
-    for (size_t i = 0; i < instructions.size(); ++i) {
+    const auto release_operands = [&](size_t i) {
       for (size_t earlier = 0; earlier < i; ++earlier) {
-        const bool ends = last_reader_[loads + earlier] == i && instructions[earlier].output < 0;
+        const bool ends =
+            last_reader_[loads + earlier] == i && !is_written_in_place(instructions[earlier]);
         if (ends) idle.push_back(places_[loads + earlier]);
       }
-      if (instructions[i].output >= 0) {
+    };
+    for (size_t i = 0; i < instructions.size(); ++i) {
+      // A result of another width would overrun its operand.
+      const bool may_overwrite = loops_[i] == nullptr;
+      if (may_overwrite) release_operands(i);
+      if (is_written_in_place(instructions[i])) {
         places_.push_back(0);
-        continue;
+      } else {
+        if (idle.empty()) idle.push_back(reserve(block));
+        places_.push_back(idle.back());
+        idle.pop_back();
       }
-      if (idle.empty()) idle.push_back(reserve(block));
-      places_.push_back(idle.back());
-      idle.pop_back();
+      if (!may_overwrite) release_operands(i);
     }
   }
 
   void begin(const Call& call, Range own, int64_t block) const {
     for (size_t slot = 0; slot < program_.loads.size(); ++slot) {
-      const auto& [input, repetition] = program_.loads[slot];
-      if (!is_short(repetition)) continue;
+      if (!is_short(program_.loads[slot])) continue;
+      const auto& [input, repetition, dtype] = program_.loads[slot];
       const int64_t length = block + (own.end > block ? repetition.inner - 1 : 0);
       routines_.repeat(call.scratch + places_[slot], call.inputs[input], 0, length, length + 1,
                        repetition.inner);
@@ -153,20 +193,37 @@ class Elementwise final : public Kernel {
     }
   }
 
-  const float* fetch(const ElementwiseProgram::Load& load, const Call& call, float* place,
-                     int64_t at, int64_t count) const {
+  const float* fetch(const Load& load, Spreader spread, const Call& call, float* place, int64_t at,
+                     int64_t count) const {
     const Repetition& repetition = load.repetition;
     const float* source = call.inputs[load.input];
-    if (repetition.is_plain()) return source + at;
+    if (is_read_in_place(load)) return element_of(call.inputs, load.input, load.dtype, at);
+    if (load.dtype != DType::kFloat32) {
+      spread(place, source, at, count, repetition);
+      return place;
+    }
     if (!repetition.periodic) {
       routines_.repeat(place, source, at, count, repetition.repeat, repetition.inner);
       return place;
     }
     const int64_t start = phase(at, repetition.inner);
-    if (is_short(repetition)) return place + start;
+    if (is_short(load)) return place + start;
     if (start + count <= repetition.inner) return source + start;
     routines_.repeat(place, source, start, count, kBlock, repetition.inner);
     return place;
+  }
+
+  void draw(const Instruction& instruction, const Call& call, const float* x, float* result,
+            int64_t at, int64_t count) const {
+    const int64_t first = (by_rows_ ? call.job->share.begin + call.first_row : 0) * row_size_ + at;
+    const uint64_t key = random_key(instruction.seed, call.job->random_step + call.step);
+    const Interleaving& held = instruction.interleaving;
+    if (held.parts == 1) return routines_.draw(result, x, count, first, key, instruction.rate);
+    for (int64_t done = 0, run = 0; done < count; done += run) {
+      run = smaller(count - done, held.block - (first + done) % held.block);
+      routines_.draw(result + done, x != nullptr ? x + done : x, run, held.true_place(first + done),
+                     key, instruction.rate);
+    }
   }
 
   void add(float* sums, const float* values, int64_t count) const {
@@ -204,6 +261,11 @@ class Elementwise final : public Kernel {
   int64_t row_size_;
   bool by_rows_;
 
+  /// For each load, and for each instruction.
+  std::vector<Spreader> spreaders_;
+  std::vector<TypedLoop> loops_;
+  Converter store_bools_ = converter(DType::kFloat32, DType::kBool);
+
   /// For each slot, the last instruction that reads it. Sums come after all of them.
   std::vector<size_t> last_reader_;
   /// Offsets in the scratch, for each slot and for each sum.
@@ -216,6 +278,7 @@ class Elementwise final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> make_elementwise(const Step& step, const KernelContext& context) {
+  if (!is_elementwise(step)) return nullptr;
   return std::make_unique<Elementwise>(step, context);
 }
 

@@ -2,6 +2,7 @@
 #include <algorithm>
 
 #include "backend/cpu/kernels/kernel.h"
+#include "ops/image.h"
 
 namespace cnnkit::cpu {
 namespace {
@@ -11,7 +12,7 @@ class Resample final : public Kernel {
   Resample(const Value& node, const KernelContext& context)
       : routines_(context.routines),
         row_(resampling_of(node)),
-        is_forward_(node.op() == "resample") {
+        is_forward_(node.is(opcode::resample)) {
     row_.samples /= context.batch_rows;
   }
 
@@ -44,7 +45,10 @@ class Resample final : public Kernel {
 }  // namespace
 
 std::unique_ptr<Kernel> make_resample(const Step& step, const KernelContext& context) {
-  return std::make_unique<Resample>(step.nodes[0], context);
+  const Value& node = step.nodes[0];
+  if (node.is(opcode::resample) || node.is(opcode::resample_gradient))
+    return std::make_unique<Resample>(node, context);
+  return nullptr;
 }
 
 }  // namespace cnnkit::cpu

@@ -3,9 +3,10 @@
 
 #include <memory>
 
+#include "backend/cpu/own_ops.h"
 #include "backend/cpu/routines.h"
-#include "backend/cpu/team.h"
 #include "backend/executable.h"
+#include "base/threads/team.h"
 #include "plan/schedule.h"
 
 namespace cnnkit::cpu {
@@ -23,10 +24,21 @@ struct KernelContext {
   bool is_depth_first = false;
 };
 
+/// The addresses of a call's inputs, or of its outputs.
+struct Operands {
+  std::byte* const* addresses;
+
+  template <class T>
+  T* as(size_t index) const {
+    return reinterpret_cast<T*>(addresses[index]);
+  }
+  float* operator[](size_t index) const { return as<float>(index); }
+};
+
 /// Every thread of the team makes the same call, and takes its own share of the work.
 struct Call {
-  float* const* inputs;
-  float* const* outputs;
+  Operands inputs;
+  Operands outputs;
   float* scratch;
   /// Like the scratch, but it keeps its contents from the first call of a batch to the last.
   float* state;
@@ -65,11 +77,9 @@ using KernelFactory = std::unique_ptr<Kernel>(const Step& step, const KernelCont
 /// Picks among the others.
 KernelFactory make_kernel;
 
-KernelFactory make_elementwise, make_reduce, make_moment_sums, make_moments_from_sums;
-KernelFactory make_gather, make_output, make_all_reduce, make_layout_change, make_pack;
-KernelFactory make_dense, make_dense_kernel_gradient, make_batch_matmul;
-KernelFactory make_direct_conv, make_direct_input_gradient, make_direct_kernel_gradient;
-KernelFactory make_winograd_conv, make_winograd_gradients, make_winograd_filter;
-KernelFactory make_pool, make_depthwise, make_resample;
+// One for each file in kernels/. Each returns null for a step that is not its own.
+KernelFactory make_dense, make_direct_conv, make_effect, make_elementwise, make_indexing,
+    make_movement, make_pack, make_per_channel, make_reduction, make_resample, make_winograd_conv,
+    make_winograd_filter;
 
 }  // namespace cnnkit::cpu

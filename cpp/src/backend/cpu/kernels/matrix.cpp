@@ -92,7 +92,7 @@ PackedWeights::PackedWeights(const Value& weights, const Packing& packing, const
     : routines_(routines),
       packing_(packing),
       panels_(packing.matrix.depth, packing.matrix.columns, routines),
-      is_prepared_(weights.op() == "pack") {}
+      is_prepared_(weights.is(opcode::pack)) {}
 
 const float* PackedWeights::of(const Call& call) const {
   if (is_prepared_) return call.inputs[1];
@@ -215,7 +215,9 @@ void multiply_and_pack(const Product& product, int64_t column_stride, float* scr
 }
 
 std::unique_ptr<Kernel> make_pack(const Step& step, const KernelContext& context) {
-  return std::make_unique<Pack>(step.nodes[0], context.routines);
+  const Value& node = step.nodes[0];
+  if (node.is(opcode::pack)) return std::make_unique<Pack>(node, context.routines);
+  return nullptr;
 }
 
 }  // namespace cnnkit::cpu

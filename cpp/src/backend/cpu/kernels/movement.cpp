@@ -1,57 +1,61 @@
 // Kernels that only move data: in from the caller, out again, between ranks and between layouts.
 #include <algorithm>
+#include <cstring>
 
 #include "backend/cpu/kernels/kernel.h"
-#include "base/check.h"
+#include "base/conversion.h"
 #include "base/memory.h"
+#include "ops/control.h"
 #include "ops/layout.h"
 
 namespace cnnkit::cpu {
 namespace {
 
-class Gather final : public Kernel {
+class Input final : public Kernel {
  public:
-  Gather(const Value& node, const KernelContext& context)
+  Input(const Value& node, const KernelContext& context)
       : index_(node.attributes().integer("index")),
         row_size_(size_of(node) / context.batch_rows),
-        classes_(context.label_classes[index_]) {}
+        classes_(context.label_classes[index_]),
+        dtype_(node.dtype()) {}
 
   void run(const Call& call) const override {
     const Range own = call.team.share(call.rows);
     RowSelection rows = call.job->rows_of(call.step);
     rows.first += call.first_row + own.begin;
     rows.count = own.size();
-    float* target = call.outputs[0] + own.begin * row_size_;
-    gather_rows(call.job->arrays[index_], rows, target);
-    if (classes_ > 0) check_gathered_labels(target, rows, row_size_, classes_);
+    std::byte* target = call.outputs.as<std::byte>(0) + own.begin * row_size_ * bytes_of(dtype_);
+    gather_rows(call.job->arrays[index_], rows, dtype_, target);
+    if (classes_ > 0) check_gathered_labels(target, dtype_, rows, row_size_, classes_);
   }
 
  private:
   int64_t index_;
   int64_t row_size_;
   int64_t classes_;
+  DType dtype_;
 };
 
 class Output final : public Kernel {
  public:
   Output(const Value& node, const KernelContext& context)
       : index_(node.attributes().integer("index")),
-        row_size_(size_of(node) / context.batch_rows),
+        row_bytes_(bytes_of(node) / context.batch_rows),
         by_rows_(has_rows(node)) {}
 
   void run(const Call& call) const override {
     const Job& job = *call.job;
     const int64_t batch_start = job.position + call.step * job.batch_rows;
-    const int64_t offset = by_rows_ ? (batch_start + job.share.begin + call.first_row) * row_size_
-                                    : batch_start * (row_size_ / job.batch_rows);
-    const Range own = call.team.share(row_size_ * call.rows, kLineFloats);
-    std::copy_n(call.inputs[0] + own.begin, own.size(),
-                job.result->outputs[index_].data() + offset + own.begin);
+    const int64_t offset = by_rows_ ? (batch_start + job.share.begin + call.first_row) * row_bytes_
+                                    : batch_start * (row_bytes_ / job.batch_rows);
+    const Range own = call.team.share(row_bytes_ * call.rows, kLineBytes);
+    std::copy_n(call.inputs.as<std::byte>(0) + own.begin, own.size(),
+                job.result->outputs[index_].bytes().data() + offset + own.begin);
   }
 
  private:
   int64_t index_;
-  int64_t row_size_;
+  int64_t row_bytes_;
   bool by_rows_;
 };
 
@@ -70,6 +74,7 @@ class AllReduce final : public Kernel {
   int64_t size_;
 };
 
+template <class T>
 class Rearrange final : public Kernel {
  public:
   Rearrange(LayoutChange change, const Value& node, const KernelContext& context)
@@ -82,18 +87,21 @@ class Rearrange final : public Kernel {
   void run(const Call& call) const override {
     if (change_.fill) {
       const Range own = call.team.share(row_size_ * call.rows, kLineFloats);
-      std::fill_n(call.outputs[0] + own.begin, own.size(), *change_.fill);
+      T fill;
+      std::memcpy(&fill, change_.fill->bytes().data(), sizeof(T));
+      std::fill_n(call.outputs.as<T>(0) + own.begin, own.size(), fill);
       call.team.wait();
     }
     for (const StridedCopy& copy : change_.copies) {
       copy_axis(copy, 0, call.team.share(copy.extents[0] * call.rows),
-                call.inputs[copy.input] + copy.source_offset, call.outputs[0] + copy.target_offset);
+                call.inputs.as<T>(copy.input) + copy.source_offset,
+                call.outputs.as<T>(0) + copy.target_offset);
     }
   }
 
  private:
-  void copy_axis(const StridedCopy& copy, size_t axis, Range range, const float* source,
-                 float* target) const {
+  void copy_axis(const StridedCopy& copy, size_t axis, Range range, const T* source,
+                 T* target) const {
     const int64_t from = copy.source_strides[axis];
     const int64_t to = copy.target_strides[axis];
     source += range.begin * from;
@@ -110,12 +118,13 @@ class Rearrange final : public Kernel {
     }
   }
 
-  void copy_line(const float* source, int64_t from, float* target, int64_t to,
-                 int64_t count) const {
-    if (from == 1 && to == 1) {
+  void copy_line(const T* source, int64_t from, T* target, int64_t to, int64_t count) const {
+    if (from != 1 || to != 1) {
+      for (int64_t i = 0; i < count; ++i) target[i * to] = source[i * from];
+    } else if constexpr (std::is_same_v<T, float>) {
       routines_.map[static_cast<int>(Function::kCopy)](target, source, nullptr, nullptr, count);
     } else {
-      for (int64_t i = 0; i < count; ++i) target[i * to] = source[i * from];
+      std::copy_n(source, count, target);
     }
   }
 
@@ -126,22 +135,16 @@ class Rearrange final : public Kernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_gather(const Step& step, const KernelContext& context) {
-  return std::make_unique<Gather>(step.nodes[0], context);
-}
-
-std::unique_ptr<Kernel> make_output(const Step& step, const KernelContext& context) {
-  return std::make_unique<Output>(step.nodes[0], context);
-}
-
-std::unique_ptr<Kernel> make_all_reduce(const Step& step, const KernelContext& context) {
-  return std::make_unique<AllReduce>(step.nodes[0], context);
-}
-
-std::unique_ptr<Kernel> make_layout_change(const Step& step, const KernelContext& context) {
-  std::optional<LayoutChange> change = layout_change_of(step.nodes[0]);
-  if (!change) fail("the CPU has no kernel for '", step.nodes[0].op(), "'");
-  return std::make_unique<Rearrange>(std::move(*change), step.nodes[0], context);
+std::unique_ptr<Kernel> make_movement(const Step& step, const KernelContext& context) {
+  const Value& node = step.nodes[0];
+  if (node.is(opcode::input)) return std::make_unique<Input>(node, context);
+  if (node.is(opcode::output)) return std::make_unique<Output>(node, context);
+  if (node.is(opcode::all_reduce)) return std::make_unique<AllReduce>(node, context);
+  std::optional<LayoutChange> change = layout_change_of(node);
+  if (!change) return nullptr;
+  return with_bits_type(node.dtype(), [&]<class T>() -> std::unique_ptr<Kernel> {
+    return std::make_unique<Rearrange<T>>(*change, node, context);
+  });
 }
 
 }  // namespace cnnkit::cpu

@@ -55,6 +55,10 @@ class PerChannelKernel : public Kernel {
   }
 };
 
+bool averages(const Value& node) {
+  return node.is(opcode::average_pool) || node.is(opcode::average_pool_gradient);
+}
+
 /// One over the number of real cells in each window, for each position of `samples` images.
 std::vector<float> averaging_scales(const Window& window, int64_t samples) {
   std::vector<float> scales(samples, 1.0F);
@@ -76,10 +80,11 @@ class Pool final : public PerChannelKernel {
  public:
   Pool(const Step& step, const Pooling& pool, const KernelContext& context)
       : PerChannelKernel(pool.window, pool.channels, pool.samples, context),
-        averages_(step.nodes[0].op().starts_with("average")),
-        is_gradient_(step.nodes[0].op().ends_with("gradient")),
-        index_output_(step.nodes.back().op() == "max_pool_index" ? std::ssize(step.nodes) - 1
-                                                                 : -1) {
+        averages_(averages(step.nodes[0])),
+        is_gradient_(step.nodes[0].is(opcode::max_pool_gradient) ||
+                     step.nodes[0].is(opcode::average_pool_gradient)),
+        index_output_(step.nodes.back().is(opcode::max_pool_index) ? std::ssize(step.nodes) - 1
+                                                                   : -1) {
     if (averages_) scales_ = averaging_scales(pool.window, patches_.samples_together());
     for (const WindowAxis& axis : pool.window.axes) {
       overlaps_ |= axis.stride < axis.size;
@@ -119,8 +124,8 @@ class Depthwise final : public PerChannelKernel {
  public:
   Depthwise(const Value& node, const Convolution& conv, const KernelContext& context)
       : PerChannelKernel(conv.window, conv.in_channels, conv.samples, context),
-        is_forward_(node.op() == "conv"),
-        sums_kernel_(node.op() == "conv_kernel_gradient"),
+        is_forward_(node.is(opcode::conv)),
+        sums_kernel_(node.is(opcode::conv_kernel_gradient)),
         has_bias_(node.inputs().size() > 2),
         relu_(node.attributes().flag("relu")) {
     sum_copies = context.threads;
@@ -156,12 +161,14 @@ class Depthwise final : public PerChannelKernel {
 
 }  // namespace
 
-std::unique_ptr<Kernel> make_pool(const Step& step, const KernelContext& context) {
-  return std::make_unique<Pool>(step, pooling_of(step.nodes[0]), context);
-}
-
-std::unique_ptr<Kernel> make_depthwise(const Step& step, const KernelContext& context) {
-  return std::make_unique<Depthwise>(step.nodes[0], convolution_of(step.nodes[0]), context);
+std::unique_ptr<Kernel> make_per_channel(const Step& step, const KernelContext& context) {
+  const Value& node = step.nodes[0];
+  if (node.is(opcode::max_pool) || node.is(opcode::max_pool_index) ||
+      node.is(opcode::max_pool_gradient) || averages(node))
+    return std::make_unique<Pool>(step, pooling_of(node), context);
+  if (has_trait(node, Trait::kConvolution) && convolution_of(node).is_depthwise())
+    return std::make_unique<Depthwise>(node, convolution_of(node), context);
+  return nullptr;
 }
 
 }  // namespace cnnkit::cpu

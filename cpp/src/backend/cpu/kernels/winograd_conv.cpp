@@ -28,7 +28,7 @@ class WinogradKernel : public Kernel {
         image_(tiling_, Side::kImage, strips_.width(), routines_),
         output_(tiling_, Side::kOutput, strips_.width(), routines_),
         samples_per_row_(tiling_.conv.samples / context.batch_rows),
-        is_prepared_(node.input(1).op() == "winograd_filter"),
+        is_prepared_(node.input(1).is(opcode::winograd_filter)),
         slicers_(smaller(tiling_.slices, context.threads)),
         groups_(context.threads / slicers_) {
     const int64_t most_strips = strips_.per_sample() * samples_per_row_ * context.most_rows;
@@ -184,8 +184,8 @@ class WinogradGradients final : public WinogradKernel {
       : WinogradKernel(step.nodes[0], context, false),
         gradient_panel_(panel_width(tiling_.conv.out_channels, routines_)),
         gradient_stride_(filter_.gradient_stride()),
-        wants_image_(step.nodes.front().op() == "winograd_input_gradient"),
-        wants_filter_(step.nodes.back().op() == "winograd_kernel_gradient"),
+        wants_image_(step.nodes.front().is(opcode::winograd_input_gradient)),
+        wants_filter_(step.nodes.back().is(opcode::winograd_kernel_gradient)),
         sums_offset_(wants_image_ && !is_prepared_ ? filter_.slice_floats() : 0) {
     state_floats = sums_offset_ + (wants_filter_ ? tiling_.points * gradient_stride_ : 0);
     sum_copies = static_cast<int>(groups_);
@@ -302,11 +302,11 @@ class WinogradGradients final : public WinogradKernel {
 }  // namespace
 
 std::unique_ptr<Kernel> make_winograd_conv(const Step& step, const KernelContext& context) {
-  return std::make_unique<WinogradConv>(step.nodes[0], context);
-}
-
-std::unique_ptr<Kernel> make_winograd_gradients(const Step& step, const KernelContext& context) {
-  return std::make_unique<WinogradGradients>(step, context);
+  const Value& node = step.nodes[0];
+  if (node.is(opcode::winograd_conv)) return std::make_unique<WinogradConv>(node, context);
+  if (node.is(opcode::winograd_input_gradient) || node.is(opcode::winograd_kernel_gradient))
+    return std::make_unique<WinogradGradients>(step, context);
+  return nullptr;
 }
 
 }  // namespace cnnkit::cpu

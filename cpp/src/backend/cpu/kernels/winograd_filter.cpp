@@ -116,7 +116,10 @@ void FilterTransform::gradient_to_taps(float* points, int64_t slice, float* kern
 }
 
 std::unique_ptr<Kernel> make_winograd_filter(const Step& step, const KernelContext& context) {
-  return std::make_unique<WinogradFilter>(step.nodes[0], context.routines);
+  const Value& node = step.nodes[0];
+  if (node.is(opcode::winograd_filter))
+    return std::make_unique<WinogradFilter>(node, context.routines);
+  return nullptr;
 }
 
 }  // namespace cnnkit::cpu

@@ -64,14 +64,15 @@ void update(const UpdateSettings& shared_settings, const UpdateFactors& shared_f
   const UpdateFactors factors = shared_factors;
   const WeightUpdate arrays = shared_arrays;
   for (int64_t i = 0; i < arrays.count; i += kLanes) {
-    Vector weight = load(arrays.weights + i);
+    Vector weight = load(arrays.weights.before + i);
     Vector slots[kMaxSlots] = {};
     CNNKIT_UNROLL
-    for (int s = 0; s < kSlots; ++s) slots[s] = load(arrays.slots[s] + i);
+    for (int s = 0; s < kSlots; ++s) slots[s] = load(arrays.slots[s].before + i);
     update_weight<Math, kUpdate>(settings, factors, load(arrays.gradient + i), weight, slots);
-    store_first(arrays.weights + i, weight, arrays.count - i);
+    store_first(arrays.weights.after + i, weight, arrays.count - i);
     CNNKIT_UNROLL
-    for (int s = 0; s < kSlots; ++s) store_first(arrays.slots[s] + i, slots[s], arrays.count - i);
+    for (int s = 0; s < kSlots; ++s)
+      store_first(arrays.slots[s].after + i, slots[s], arrays.count - i);
   }
 }
 

@@ -75,7 +75,9 @@ void argmax(const Reduction& shape, const float* x, float* result) {
           __builtin_convertvector(lane_numbers() + static_cast<int32_t>(at), Vector);
       first = values == largest ? index : (values != values ? index : first);
     }
-    result[row] = fold_lanes(first, [](Vector a, Vector b) { return a < b ? a : b; });
+    const auto place =
+        static_cast<int32_t>(fold_lanes(first, [](Vector a, Vector b) { return a < b ? a : b; }));
+    __builtin_memcpy(result + row, &place, sizeof(place));
   }
 }
 

@@ -102,7 +102,7 @@ CNNKIT_KERNEL void with_constant(int number, const Visit& visit) {
   }
 }
 
-/// The `Math` of ops/functions.h and train/update_rules.h for one float.
+/// The `Math` of ops/functions.h and ops/update_rules.h for one float.
 struct ScalarMath {
   using Real = float;
   CNNKIT_SHARED static float splat(float x) { return x; }

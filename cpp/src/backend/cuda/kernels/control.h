@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/cuda/kernels/basics.h"
-#include "train/update_rules.h"
+#include "ops/update_rules.h"
 
 namespace cnnkit::cuda {
 

@@ -1,4 +1,4 @@
-#include "backend/cpu/cgroup.h"
+#include "base/threads/cgroup.h"
 
 #include <charconv>
 #include <fstream>

@@ -1,14 +1,14 @@
-#include "backend/cpu/thread_count.h"
+#include "base/threads/thread_count.h"
 
 #include <algorithm>
 #include <atomic>
 #include <charconv>
 
-#include "backend/cpu/affinity.h"
-#include "backend/cpu/cgroup.h"
 #include "base/check.h"
 #include "base/fork.h"
 #include "base/settings.h"
+#include "base/threads/affinity.h"
+#include "base/threads/cgroup.h"
 #include "cnnkit/config.h"
 
 namespace cnnkit {

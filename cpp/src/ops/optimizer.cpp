@@ -4,7 +4,7 @@
 #include <limits>
 
 #include "base/check.h"
-#include "train/update_rules.h"
+#include "ops/update_rules.h"
 
 namespace cnnkit {
 namespace {

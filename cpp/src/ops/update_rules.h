@@ -64,12 +64,14 @@ struct UpdateFactors {
   float moment_weight;  ///< Nadam's
   float gradient_weight;
   float second_correction;
+  float momentum_product;  ///< Nadam's, with this step
 };
 
-/// `iterations` counts earlier steps. Advances Nadam's `momentum_product`.
+/// `iterations` counts earlier steps. `momentum_product` is that of the last of them.
 CNNKIT_SHARED UpdateFactors factors_of_step(const UpdateSettings& settings, float rate,
-                                            int64_t iterations, float& momentum_product) {
-  UpdateFactors factors = {rate, settings.weight_decay * rate, {1.0F, 1.0F}, 0.0F, 0.0F, 1.0F};
+                                            int64_t iterations, float momentum_product) {
+  UpdateFactors factors = {
+      rate, settings.weight_decay * rate, {1.0F, 1.0F}, 0.0F, 0.0F, 1.0F, momentum_product};
   if (settings.update < Update::kAdam) return factors;
   const auto step = static_cast<float>(iterations + 1);
   const float first_filled = 1.0F - powf(settings.first_decay, step);
@@ -77,7 +79,7 @@ CNNKIT_SHARED UpdateFactors factors_of_step(const UpdateSettings& settings, floa
   if (settings.update == Update::kNadam) {
     const float now = settings.first_decay * (1.0F - 0.5F * powf(0.96F, step));
     const float next = settings.first_decay * (1.0F - 0.5F * powf(0.96F, step + 1.0F));
-    momentum_product *= now;
+    factors.momentum_product = momentum_product *= now;
     factors.moment_weight = next / (1.0F - momentum_product * next);
     factors.gradient_weight = (1.0F - now) / (1.0F - momentum_product);
     factors.second_correction = 1.0F / second_filled;

@@ -1,4 +1,4 @@
-#include "backend/cpu/affinity.h"
+#include "base/threads/affinity.h"
 
 #ifdef __linux__
 #include <dlfcn.h>

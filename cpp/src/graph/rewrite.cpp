@@ -1,6 +1,6 @@
-#include "plan/rewrite.h"
+#include "graph/rewrite.h"
 
-#include <bit>
+#include <algorithm>
 #include <cstring>
 #include <unordered_set>
 
@@ -30,7 +30,9 @@ struct ExpressionHash {
     if (const Variable* variable = value.variable())
       hash += std::hash<const void*>{}(variable->id());
     if (const Tensor* elements = value.constant())
-      hash += std::bit_cast<uint32_t>(*elements->data());
+      hash +=
+          std::hash<std::string_view>{}({reinterpret_cast<const char*>(elements->bytes().data()),
+                                         std::min<size_t>(elements->bytes().size(), 8)});
     return hash;
   }
 };
@@ -39,12 +41,13 @@ struct SameExpression {
   bool operator()(const Value& first, const Value& second) const {
     const Node& a = *first.node();
     const Node& b = *second.node();
-    if (a.op != b.op || a.inputs != b.inputs || a.shape != b.shape || a.batching != b.batching ||
-        a.variable != b.variable || a.attributes != b.attributes) {
+    if (a.op != b.op || a.inputs != b.inputs || a.shape != b.shape || a.dtype != b.dtype ||
+        a.target != b.target || a.batching != b.batching || a.variable != b.variable ||
+        a.attributes != b.attributes) {
       return false;
     }
     return !a.constant || !b.constant ||
-           std::memcmp(a.constant->data(), b.constant->data(), a.constant->values().size_bytes()) ==
+           std::memcmp(a.constant->bytes().data(), b.constant->bytes().data(), bytes_of(first)) ==
                0;
   }
 };

@@ -1,4 +1,4 @@
-#include "backend/cpu/team.h"
+#include "base/threads/team.h"
 
 #include <chrono>
 #include <condition_variable>
@@ -14,11 +14,11 @@
 #include <xmmintrin.h>
 #endif
 
-#include "backend/cpu/affinity.h"
 #include "base/check.h"
 #include "base/fork.h"
 #include "base/per_thread.h"
 #include "base/settings.h"
+#include "base/threads/affinity.h"
 
 namespace cnnkit::cpu {
 namespace {

@@ -1,0 +1,24 @@
+// The loops of an elementwise pass over dtypes other than float32.
+#pragma once
+
+#include "base/conversion.h"
+#include "plan/elementwise_program.h"
+
+namespace cnnkit::cpu {
+
+/// Inside a pass, a bool is a float that is 0 or 1, so that masks cost the float loops nothing.
+inline DType held_as(DType dtype) { return dtype == DType::kBool ? DType::kFloat32 : dtype; }
+
+/// Operands and result are as they are held.
+using TypedLoop = void (*)(void* result, const void* a, const void* b, const void* c,
+                           int64_t count);
+
+/// Null where the instruction's loop is one of Routines::map, or a draw.
+TypedLoop typed_loop(const ElementwiseProgram::Instruction& instruction);
+
+/// Writes elements first .. first + count of an operand as they are held.
+using Spreader = void (*)(void* held, const void* stored, int64_t first, int64_t count,
+                          const Repetition& repetition);
+Spreader spreader(DType dtype);
+
+}  // namespace cnnkit::cpu

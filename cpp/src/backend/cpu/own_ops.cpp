@@ -1,0 +1,32 @@
+#include "backend/cpu/own_ops.h"
+
+#include "graph/typing.h"
+#include "ops/rules.h"
+
+namespace cnnkit::opcode {
+namespace {
+
+constexpr Op own(std::string_view name, decltype(Op::batching) batching = nullptr,
+                 Trait traits = {}, decltype(Op::typing) typing = fixed_type<DType::kFloat32>) {
+  return {
+      .name = name, .traits = traits, .typing = typing, .shape = given_shape, .batching = batching};
+}
+
+}  // namespace
+
+constinit const Op pack = own("pack");
+constinit const Op packed_dense = own("packed_dense", rows_of_first, Trait::kDense);
+constinit const Op direct_conv = own("direct_conv", rows_of_first, Trait::kConvolution);
+constinit const Op direct_input_gradient =
+    own("direct_input_gradient", rows_of_first, Trait::kConvolution);
+constinit const Op winograd_filter = own("winograd_filter");
+constinit const Op winograd_conv = own("winograd_conv", rows_of_first, Trait::kConvolution);
+constinit const Op winograd_input_gradient =
+    own("winograd_input_gradient", rows_of_first, Trait::kConvolution);
+constinit const Op winograd_kernel_gradient =
+    own("winograd_kernel_gradient", summed_over_all, Trait::kConvolution | Trait::kAccumulates);
+constinit const Op moment_sums =
+    own("moment_sums", summed_over_all, Trait::kAccumulates, fixed_type<DType::kFloat64>);
+constinit const Op moments_from_sums = own("moments_from_sums");
+
+}  // namespace cnnkit::opcode

@@ -1,0 +1,126 @@
+// Gives every value its concrete shape, and takes out the ops that direct the planner.
+#include <algorithm>
+#include <unordered_set>
+
+#include "graph/rewrite.h"
+#include "ops/control.h"
+#include "ops/effects.h"
+#include "ops/layout.h"
+#include "ops/logits.h"
+#include "ops/reduction.h"
+#include "ops/rules.h"
+#include "plan/passes.h"
+#include "plan/stacking.h"
+
+namespace cnnkit {
+namespace {
+
+Values choose_mode(const Values& roots, bool training) {
+  return map_graph(roots, [training](const Value& old, Values inputs) {
+    return old.is(opcode::if_training) ? inputs[training ? 0 : 1]
+                                       : with_inputs(old, std::move(inputs));
+  });
+}
+
+class Specializer {
+ public:
+  Specializer(const Values& inputs, const std::vector<Shape>& shapes, BatchSize batch)
+      : found{.label_classes = Integers(shapes.size())},
+        inputs_(inputs),
+        shapes_(shapes),
+        batch_(batch) {}
+
+  Findings found;
+  Stacking stacking;
+
+  Values operator()(const Values& roots) {
+    for (const Value& value : topological_order(roots)) {
+      if (!value.is(opcode::gradients)) continue;
+      for (const Value& source : std::span(value.inputs()).subspan(1)) {
+        if (source.variable() == nullptr && !source.is(opcode::input)) watched_.insert(source);
+      }
+    }
+    return map_graph(roots, [this](const Value& old, Values operands) {
+      Value value = specialize(old, std::move(operands));
+      // A graph that names its batch size holds for that size only.
+      if (has_rows(value) && old.shape()[0] != kUnknown) found.names_batch_size = true;
+      if (!watched_.contains(old)) return value;
+      return stacking.held_like(value, make_op(opcode::identity, {value}));
+    });
+  }
+
+ private:
+  Value specialize(const Value& old, Values operands) {
+    if (old.is(opcode::input)) return bind(old);
+    if (const Variable* variable = old.variable()) {
+      return readers_.try_emplace(variable->id(), old).first->second;
+    }
+    if (old.is(opcode::with_update)) {
+      record_update(*operands[1].variable(), stacking.in_true_order(operands[2]));
+      return operands[0];
+    }
+    if (old.is(opcode::one_hot)) note_labels(operands[0], old.shape().back());
+    if (old.is(opcode::extent) && has_rows(operands[0])) found.names_batch_size = true;
+    const Value value = stacking.rebuild(old, std::move(operands));
+    const Op& rules = op_of(value);
+    if (rules.lower == nullptr || rules.gradient != nullptr) return value;
+    return stacking.held_like(value, rules.lower(value));
+  }
+
+  Value bind(const Value& placeholder) const {
+    const auto index = std::find(inputs_.begin(), inputs_.end(), placeholder) - inputs_.begin();
+    check(index < std::ssize(inputs_), "the graph reads the input '",
+          placeholder.attributes().text("name"), "', which is not among its inputs");
+    return batch_input(shapes_[index], placeholder.dtype(), batch_, index);
+  }
+
+  void note_labels(const Value& indices, int64_t classes) {
+    const Value labels = before_rearranging(indices);
+    if (!labels.is(opcode::input)) return;
+    int64_t& limit = found.label_classes[labels.attributes().integer("index")];
+    limit = limit == 0 ? classes : std::min(limit, classes);
+  }
+
+  Assignment* pending_update(const Variable& variable) {
+    const auto update = std::ranges::find(found.statistics, variable, &Assignment::variable);
+    return update == found.statistics.end() ? nullptr : &*update;
+  }
+
+  /// A layer that is called twice updates twice, the second time from the first's result.
+  void record_update(const Variable& variable, const Value& value) {
+    Assignment* earlier = pending_update(variable);
+    if (earlier == nullptr) {
+      found.statistics.push_back({variable, value});
+      return;
+    }
+    earlier->value = map_graph({value}, [this](const Value& part, Values inputs) {
+      // An optimizer's update happens once, so it may not be copied.
+      if (part.is(opcode::apply_gradients)) return part;
+      const Assignment* update = part.variable() ? pending_update(*part.variable()) : nullptr;
+      return update != nullptr ? update->value : with_inputs(part, std::move(inputs));
+    })[0];
+  }
+
+  const Values& inputs_;
+  const std::vector<Shape>& shapes_;
+  BatchSize batch_;
+  std::unordered_map<const void*, Value> readers_;
+  /// What gradients are taken with respect to, apart from leaves, which no pass removes.
+  std::unordered_set<Value> watched_;
+};
+
+}  // namespace
+
+Findings specialize(Computation& step, const std::vector<Shape>& shapes, BatchSize batch) {
+  rewrite_roots(step, [&step](const Values& roots) { return choose_mode(roots, step.training); });
+  Specializer specializer(step.inputs, shapes, batch);
+  rewrite_roots(step, std::ref(specializer));
+  for (Values* values : {&step.outputs, &step.totals}) {
+    for (Value& value : *values) value = specializer.stacking.in_true_order(value);
+  }
+  for (auto& [variable, value] : step.assignments)
+    value = specializer.stacking.in_true_order(value);
+  return std::move(specializer.found);
+}
+
+}  // namespace cnnkit
