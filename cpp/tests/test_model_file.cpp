@@ -23,12 +23,20 @@ std::string contents(const fs::path& path) {
 /// 2 * pad(conv(x, kernel) + bias), which has every kind of record and option.
 std::string version_1() { return contents(CNNKIT_TESTS_FOLDER "/version1.cnnkit"); }
 
+/// From version 1: a = (x < 1) + (x < 2), b = argmax(x) - 0.5, and the gradient of x * x.
+std::string version_1_masks() { return contents(CNNKIT_TESTS_FOLDER "/version1_masks.cnnkit"); }
+
+/// Of int32 ids: a = gather(table, ids) + 2^53 in int64, and b = the last of two splits of
+/// where(mask, bfloat16(ids), uint8 7).
+std::string version_2() { return contents(CNNKIT_TESTS_FOLDER "/version2.cnnkit"); }
+
 /// Decodes a file with a right checksum, the input x of shape (None, 2), and then `rest`.
 void decode_crafted(const std::function<void(io::Writer&)>& rest) {
   std::string file(io::kHeaderBytes, '\0');
   io::Writer writer(file);
   writer.number(1);
   writer.text("x");
+  writer.dtype(DType::kFloat32);
   writer.integers({kUnknown, 2});
   rest(writer);
   io::seal(file);
@@ -53,6 +61,7 @@ void decode_empty_constant(const Shape& shape) {
   decode_crafted([&](io::Writer& writer) {
     writer.number(1);
     writer.number(static_cast<uint64_t>(io::Record::kConstant));
+    writer.dtype(DType::kFloat32);
     writer.integers(shape);
   });
 }
@@ -65,6 +74,32 @@ TEST(a_version_1_file_loads) {
   EXPECT(model.graph().output_names == std::vector<std::string>{"y"});
   EXPECT(model.graph().trainable_variables.size() == 1);
   EXPECT(model.graph().trainable_variables[0].name() == "kernel");
+}
+
+TEST(comparisons_and_argmax_of_version_1_stay_floats) {
+  const ModelGraph graph = decode_model(version_1_masks());
+  for (const Value& output : graph.outputs) EXPECT(output.dtype() == DType::kFloat32);
+  const float x[] = {0, 3, 1.5};
+  const float counts[] = {2, 0, 1};
+  const float slopes[] = {0, 6, 3};
+  const std::vector<Tensor> found = Model(graph).predict_all(ArrayView(x, {1, 3}));
+  EXPECT(same_bits(found[0], Tensor({1, 3}, counts)));
+  EXPECT(same_bits(found[1], Tensor({1}, 0.5F)));
+  EXPECT(same_bits(found[2], Tensor({1, 3}, slopes)));
+}
+
+TEST(a_version_2_file_keeps_its_dtypes) {
+  const ModelGraph graph = decode_model(version_2());
+  const int32_t ids[] = {2, 0};
+  const ArrayView arrays[] = {ArrayView(ids, {1, 2})};
+  const Program program({.inputs = graph.inputs, .outputs = graph.outputs, .keeps_dtypes = true});
+  const std::vector<Tensor> found = program.run(arrays).outputs;
+  EXPECT(found[0].int64s()[0] == (int64_t{1} << 53) + 5);
+  EXPECT(found[0].int64s()[1] == (int64_t{1} << 53) + 1);
+  EXPECT(found[1].dtype() == DType::kBfloat16);
+  EXPECT(same_bits(found[1].as(DType::kFloat32), Tensor({1, 1}, 7.0F)));
+  EXPECT_ERROR("holds int64, not float32", found[0].data());
+  EXPECT(encode_model(graph) == version_2());
 }
 
 TEST(a_loaded_model_predicts_and_trains_as_the_saved_one) {
@@ -99,18 +134,19 @@ TEST(a_long_chain_needs_no_deep_stack) {
 }
 
 TEST(every_truncation_is_refused) {
-  const std::string file = version_1();
-  for (size_t size = 0; size < file.size(); ++size) {
-    std::string start = file.substr(0, size);
-    EXPECT_ERROR("truncated", decode_model(start));
-    if (size < io::kHeaderBytes) continue;
-    io::seal(start);
-    EXPECT_ERROR("not valid: it declares", decode_model(start));
+  for (const std::string& file : {version_1(), version_2()}) {
+    for (size_t size = 0; size < file.size(); ++size) {
+      std::string start = file.substr(0, size);
+      EXPECT_ERROR("truncated", decode_model(start));
+      if (size < io::kHeaderBytes) continue;
+      io::seal(start, file[8]);
+      EXPECT_ERROR("not valid: it declares", decode_model(start));
+    }
   }
 }
 
 TEST(every_flipped_bit_is_refused) {
-  const std::string file = version_1();
+  const std::string file = version_2();
   for (size_t bit = 0; bit < 8 * file.size(); ++bit) {
     std::string damaged = file;
     damaged[bit / 8] = static_cast<char>(damaged[bit / 8] ^ (1 << (bit % 8)));
@@ -142,6 +178,15 @@ TEST(a_right_checksum_earns_no_trust) {
   EXPECT_ERROR("declares 4000000000000 more bytes", decode_empty_constant({1000000, 1000000}));
   EXPECT_ERROR("2^48", decode_empty_constant({int64_t{1} << 40, int64_t{1} << 40}));
   EXPECT_ERROR("cannot have the shape", decode_empty_constant({kUnknown}));
+  const auto constant_of = [](uint64_t dtype, uint64_t element) {
+    decode_crafted([=](io::Writer& writer) {
+      writer.number(1);
+      writer.number(static_cast<uint64_t>(io::Record::kConstant));
+      for (const uint64_t field : {dtype, uint64_t{0}, element}) writer.number(field);
+    });
+  };
+  EXPECT_ERROR("unknown dtype 6", constant_of(6, 0));
+  EXPECT_ERROR("neither 0 nor 1", constant_of(0, 2));
   EXPECT_ERROR("at most 1000000", decode_crafted([](io::Writer& writer) { writer.number(~0ULL); }));
 }
 

@@ -1,6 +1,7 @@
 // The attribute "bfloat16" must reach exactly the products that stem from an op that has it.
 #include "harness.h"
 #include "plan/lower.h"
+#include "train/shorthand.h"
 
 namespace cnnkit::testing {
 namespace {
@@ -25,8 +26,9 @@ TEST(gradients_and_rewritten_products_keep_the_attribute) {
       if (weight != nullptr && weight->shape().size() > 1) step.variables.push_back(*weight);
     }
     int products = 0;
-    for (const Value& value : topological_order(lower(step, {{4, 6, 6, 2}}, {4, 4}).roots())) {
-      if (!value.op().starts_with("conv") && !value.op().starts_with("dense")) continue;
+    for (const Value& value :
+         topological_order(lower(spelt_out(step), {{4, 6, 6, 2}}, {4, 4}).roots())) {
+      if (!has_trait(value, Trait::kConvolution | Trait::kDense)) continue;
       EXPECT_THAT(value.attributes().flag("bfloat16") == bfloat16, std::string(value.op()));
       ++products;
     }

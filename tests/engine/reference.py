@@ -50,6 +50,24 @@ def broadcast(x, like=None, shape=None):
     return np.broadcast_to(x, [like.shape[i] if n == -1 else n for i, n in enumerate(shape)])
 
 
+def gather(x, indices, axis, batch_axes=0):
+    if not batch_axes:
+        return np.asarray(np.take(x, indices, axis))
+    return np.stack(
+        [gather(*pair, axis - 1, batch_axes - 1) for pair in zip(x, indices, strict=True)]
+    )
+
+
+def scatter(updates, indices, size, axis, batch_axes=0):
+    if batch_axes:
+        pairs = zip(updates, indices, strict=True)
+        return np.stack([scatter(*pair, size, axis - 1, batch_axes - 1) for pair in pairs])
+    shape = (*updates.shape[:axis], size, *updates.shape[axis + indices.ndim :])
+    table = np.zeros(shape, updates.dtype)
+    np.add.at(table, (*[slice(None)] * axis, indices), updates)
+    return table
+
+
 def moments(x):
     rows = x.reshape(-1, x.shape[-1])
     return np.stack([rows.mean(0), rows.var(0)])

@@ -59,4 +59,4 @@ def test_the_header_is_as_documented(name_length):
     x = _core.input([None, 3], "x" * name_length)
     data = _core.encode_model([x], [_core.apply("relu", [x])], ["y"], [])
     body = data[24:]
-    assert struct.unpack("<8sIIQ", data[:24]) == (b"\x89CNNKIT\n", 1, zlib.crc32(body), len(body))
+    assert struct.unpack("<8sIIQ", data[:24]) == (b"\x89CNNKIT\n", 2, zlib.crc32(body), len(body))

@@ -65,10 +65,10 @@ void check_size(uint64_t file_bytes) {
 
 }  // namespace
 
-void seal(std::string& file) {
+void seal(std::string& file, uint32_t version) {
   check_size(file.size());
   const std::string_view body = std::string_view(file).substr(kHeaderBytes);
-  const Header header{kSignature, kFormatVersion, crc32(body), body.size()};
+  const Header header{kSignature, version, crc32(body), body.size()};
   std::memcpy(file.data(), &header, sizeof(header));
 }
 

@@ -12,7 +12,7 @@ inline constexpr size_t kHeaderBytes = 24;
 inline constexpr uint64_t kMaxFileBytes = uint64_t{16} << 30U;
 
 /// Fills in the first kHeaderBytes of `file`, to match the rest.
-void seal(std::string& file);
+void seal(std::string& file, uint32_t version = kFormatVersion);
 
 /// All the checks that need only the start of a file and its size.
 void check_header(std::string_view start, uint64_t file_bytes);

@@ -19,7 +19,7 @@ bool is_small(const ModelGraph& graph, const std::vector<Shape>& shapes) {
   std::map<const Node*, Value> concrete;
   for (size_t i = 0; i < shapes.size(); ++i) {
     if (element_count(shapes[i]) > kMostElements) return false;
-    concrete[graph.inputs[i].node()] = input(shapes[i]);
+    concrete[graph.inputs[i].node()] = input(shapes[i], "x", graph.inputs[i].dtype());
   }
   const Values values = topological_order(graph.outputs);
   for (const Value& value : values) {
@@ -28,7 +28,9 @@ bool is_small(const ModelGraph& graph, const std::vector<Shape>& shapes) {
     const Value again =
         operands.empty() ? value : apply_op(value.op(), operands, value.attributes());
     const Value& kept = concrete.emplace(value.node(), again).first->second;
-    if (element_count(kept.shape()) > kMostElements) return false;
+    for (const Value& result : kept.results()) {
+      if (element_count(result.shape()) > kMostElements) return false;
+    }
     for (const auto* option : {"window", "strides", "dilations", "pads"}) {
       const Integers extents = value.attributes().integers(option, Integers{});
       if (std::any_of(extents.begin(), extents.end(), [](int64_t n) { return n > 32; }))
@@ -75,7 +77,7 @@ extern "C" int LLVMFuzzerTestOneInput(const uint8_t* data, size_t size) {
   }
   if (size < io::kHeaderBytes) return 0;
   // No mutation would get past the checksum, so it is set right.
-  io::seal(file);
+  io::seal(file, file[8] == 1 ? 1 : io::kFormatVersion);
   ModelGraph graph;
   try {
     graph = decode_model(file);
