@@ -207,6 +207,7 @@ class TestStackedBatches:
         loss = op("mean", op("square", op("subtract", scores, noisy)), axes=[0])
         of_kernel, of_fake, of_both = _core.gradients(loss, [_core.read(kernel), fake, both])
         outputs = [loss, of_kernel, op("sum", op("square", of_fake), axes=[0])]
+        outputs.append(total(op("slice", scores, axis=0, start=1, parts=2)))
         if communicator is None:
             rows = len(arrays[0])
             outputs += [scores, of_both, *op("split", scores, sizes=[rows, rows], axis=0).results]
@@ -225,7 +226,7 @@ class TestStackedBatches:
     def test_on_ranks(self, rng):
         arrays = [normal(rng, 7, 5, 6, 2) for _ in range(2)]
         for found, _ in on_ranks(3, lambda group: self.results(arrays, True, group)):
-            for pair in zip(found, self.results(arrays, False)[0][:3], strict=True):
+            for pair in zip(found, self.results(arrays, False)[0][:4], strict=True):
                 assert_close(*pair, 1e-4)
 
 

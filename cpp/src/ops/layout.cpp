@@ -130,11 +130,15 @@ struct Slice {
     check(step != 0 && step > -INT32_MAX && step < INT32_MAX, "a slice cannot step by ", step);
     const int64_t extent = shape[axis];
     if (extent == kUnknown) return;
+    const int64_t parts = attributes.integer("parts", extent);
+    check(parts > 0 && extent % parts == 0, "axis ", axis, " of ", shape, " has no ", parts,
+          " equal parts");
     const int64_t low = step > 0 ? 0 : -1;
     const int64_t high = low + extent;
     const auto bound = [&](std::string_view name, int64_t absent) {
       if (!attributes.contains(name)) return absent;
-      const int64_t index = attributes.integer(name);
+      const int64_t index =
+          std::clamp(attributes.integer(name), -parts - 1, parts) * (extent / parts);
       return std::clamp(index < 0 ? index + extent : index, low, high);
     };
     start = bound("start", step > 0 ? low : high);
@@ -318,7 +322,7 @@ constexpr Op kOps[] = {
      .batching = transpose_batching,
      .gradient = transpose_gradient},
     {.name = "slice",
-     .options = "axis start stop step",
+     .options = "axis start stop step parts",
      .typing = common_type,
      .shape = slice_shape,
      .batching = along_axis_batching,
