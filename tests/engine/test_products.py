@@ -26,7 +26,8 @@ def test_dense():
 def test_wide_dense(cpu, rng, rows, inner, outer, trains):
     operands = [normal(rng, rows, inner)], [normal(rng, inner, outer)]
     plan = check_op("dense", *operands, trains, dense_gradients)
-    cpu.expect(plan, " dense (" if trains else " packed_dense (")
+    partial = "partial_" if "partial sums" in plan else ""
+    cpu.expect(plan, f" {partial}dense (" if trains or partial else " packed_dense (")
 
 
 @pytest.mark.parametrize("trains", [True, False])

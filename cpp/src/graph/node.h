@@ -3,6 +3,7 @@
 
 #include "cnnkit/graph.h"
 #include "graph/op.h"
+#include "graph/parameters.h"
 
 namespace cnnkit {
 
@@ -11,8 +12,6 @@ struct BatchSize {
   int64_t rows = 0;
   int64_t rows_of_all_ranks = 0;
 };
-
-struct UpdateTarget;
 
 struct Node {
   const Op* op = nullptr;
@@ -27,8 +26,7 @@ struct Node {
   std::optional<Variable> variable = {};
   /// Empty unless the op has several.
   std::vector<ResultType> results = {};
-  /// Of an "apply_gradients".
-  std::shared_ptr<const UpdateTarget> target = {};
+  Parameters parameters = {};
   /// graph_clock() when it was made.
   uint64_t serial = 0;
 
@@ -47,8 +45,7 @@ Value make_value(Node node);
 
 /// apply_op for the planner: it accepts internal ops too.
 Value make_op(std::string_view op, Values inputs, Attributes attributes = {});
-Value make_op(const Op& op, Values inputs, Attributes attributes = {},
-              std::shared_ptr<const UpdateTarget> target = {});
+Value make_op(const Op& op, Values inputs, Attributes attributes = {}, Parameters parameters = {});
 
 /// A value whose results() are these.
 Value make_tuple(Values results);
@@ -78,6 +75,7 @@ inline const void* identity_of(const Value& value) {
   return value.variable() != nullptr ? value.variable()->id() : value.node();
 }
 inline const Op& op_of(const Value& value) { return *value.node()->op; }
+inline const Parameters& parameters_of(const Value& value) { return value.node()->parameters; }
 inline bool has_trait(const Value& value, Trait trait) { return op_of(value).has(trait); }
 /// Whether the op reads only the shape of the input numbered `index`.
 bool reads_only_shape(const Value& value, size_t index);

@@ -42,7 +42,7 @@ struct SameExpression {
     const Node& a = *first.node();
     const Node& b = *second.node();
     if (a.op != b.op || a.inputs != b.inputs || a.shape != b.shape || a.dtype != b.dtype ||
-        a.target != b.target || a.batching != b.batching || a.variable != b.variable ||
+        a.parameters != b.parameters || a.batching != b.batching || a.variable != b.variable ||
         a.attributes != b.attributes) {
       return false;
     }

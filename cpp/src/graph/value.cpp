@@ -146,8 +146,7 @@ Value outline_of(const Value& like) {
   return make_value(std::move(node));
 }
 
-Value make_op(const Op& op, Values inputs, Attributes attributes,
-              std::shared_ptr<const UpdateTarget> target) {
+Value make_op(const Op& op, Values inputs, Attributes attributes, Parameters parameters) {
   const DType dtype = (op.typing != nullptr ? op.typing : floating_type)(inputs, attributes);
   const bool is_rounded = dtype == DType::kBfloat16 && !op.has(Trait::kConverts) &&
                           std::ranges::count(inputs, dtype, &Value::dtype) == 0;
@@ -157,7 +156,7 @@ Value make_op(const Op& op, Values inputs, Attributes attributes,
   if (op.define != nullptr) return finished(op.define(inputs, attributes));
 
   Node node{&op, std::move(inputs), std::move(attributes)};
-  node.target = std::move(target);
+  node.parameters = std::move(parameters);
   if (op.results != nullptr) {
     node.results = op.results(node.inputs, node.attributes);
     node.shape = node.results[0].shape;
@@ -200,7 +199,7 @@ Value apply_op(std::string_view op, Values inputs, Attributes attributes) {
 Value with_inputs(const Value& value, Values inputs) {
   if (inputs == value.inputs()) return value;
   if (value.is(opcode::result)) return result_of(inputs[0], value.attributes().integer("index"));
-  return make_op(op_of(value), std::move(inputs), value.attributes(), value.node()->target);
+  return make_op(op_of(value), std::move(inputs), value.attributes(), parameters_of(value));
 }
 
 bool reads_only_shape(const Value& value, size_t index) {

@@ -85,9 +85,8 @@ Value apply_gradients(std::shared_ptr<Optimizer> optimizer, std::vector<Variable
   Values inputs = values;
   inputs.insert(inputs.end(), gradients.begin(), gradients.end());
   check_single_results(inputs, "an update");
-  return make_op(
-      opcode::apply_gradients, std::move(inputs), {},
-      std::make_shared<UpdateTarget>(UpdateTarget{std::move(optimizer), std::move(variables)}));
+  return make_op(opcode::apply_gradients, std::move(inputs), {},
+                 Parameters::of(UpdateTarget{std::move(optimizer), std::move(variables)}));
 }
 
 }  // namespace cnnkit

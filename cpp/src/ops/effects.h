@@ -13,6 +13,10 @@ struct UpdateTarget {
   std::vector<Variable> variables;
 };
 
+inline const UpdateTarget& update_target(const Value& update) {
+  return parameters_of(update).get<UpdateTarget>();
+}
+
 namespace opcode {
 /// (weights..., gradients...), as the caller's graph has it. The planner replaces it by a
 /// "measure" and an "update" or "update_in_place".

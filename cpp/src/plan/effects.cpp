@@ -73,14 +73,14 @@ class Sequencer {
   void find_final_updates() {
     std::unordered_map<const void*, int> writers;
     for (const Value& update : step_.updates) {
-      for (const Variable& variable : update.node()->target->variables) ++writers[variable.id()];
+      for (const Variable& variable : update_target(update).variables) ++writers[variable.id()];
     }
     std::erase_if(step_.assignments, [&writers](const Assignment& assignment) {
       return is_implied(assignment) && writers[assignment.variable.id()] == 1;
     });
     for (const Assignment& assignment : step_.assignments) ++writers[assignment.variable.id()];
     for (const Value& update : step_.updates) {
-      const std::vector<Variable>& variables = update.node()->target->variables;
+      const std::vector<Variable>& variables = update_target(update).variables;
       bool is_alone = true;
       for (size_t i = 0; i < variables.size(); ++i) {
         is_alone &=
@@ -100,7 +100,7 @@ class Sequencer {
     const Value& value = assignment.value;
     if (!value.is(opcode::result) || !value.input(0).is(opcode::apply_gradients)) return false;
     const int64_t index = value.attributes().integer("index");
-    return value.input(0).node()->target->variables[index] == assignment.variable;
+    return update_target(value.input(0)).variables[index] == assignment.variable;
   }
 
   /// Returns a tuple of the new weights. Updates come in their order, since they are the first
@@ -108,7 +108,7 @@ class Sequencer {
   Value update(const Value& applied, const Values& inputs) {
     check(turn_ < std::ssize(step_.updates) && step_.updates[turn_] == applied,
           "the graph reads the result of an update that is not among its earlier updates");
-    const auto& [optimizer, variables] = *applied.node()->target;
+    const auto& [optimizer, variables] = update_target(applied);
     const Update rule = update_settings(optimizer->options).update;
     Values weights(inputs.begin(), inputs.begin() + std::ssize(variables));
     std::vector<size_t> connected;

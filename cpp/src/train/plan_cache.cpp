@@ -80,9 +80,9 @@ class Structure {
       std::visit([this](const auto& held) { put(held); }, option);
     }
     if (node.variable) put_variable(*node.variable);
-    if (node.target) {
-      put(node.target->optimizer.get());
-      for (const Variable& variable : node.target->variables) put_variable(variable);
+    if (const auto* target = node.parameters.find<UpdateTarget>()) {
+      put(target->optimizer.get());
+      for (const Variable& variable : target->variables) put_variable(variable);
     }
     if (is_data(value)) data.push_back(value);
     if (node.constant)

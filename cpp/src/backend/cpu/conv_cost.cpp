@@ -126,16 +126,17 @@ std::pair<int64_t, double> rank_of(const ConvolutionMethod& method) {
 }
 
 /// Every choice of a tile shape for each axis. None if Winograd does not apply.
-std::vector<Integers> tile_shape_choices(const Convolution& conv) {
+std::vector<std::array<int, 3>> tile_shape_choices(const Convolution& conv) {
   if (conv.groups > 1 || !is_enabled(Optimization::kWinograd)) return {};
-  std::vector<Integers> choices = {{}};
-  for (const WindowAxis& axis : conv.window.axes) {
+  std::vector<std::array<int, 3>> choices(1);
+  for (size_t i = 0; i < 3; ++i) {
+    const WindowAxis& axis = conv.window.axes[i];
     if (axis.stride > 1 || axis.span() > axis.size) return {};
     if (axis.pad_before >= axis.size || axis.pad_after >= axis.size) return {};
-    std::vector<Integers> longer;
+    std::vector<std::array<int, 3>> longer;
     for (int shape = 0; shape < kTileShapeCount; ++shape) {
       if (kTileShapes[shape].taps != axis.size) continue;
-      for (const Integers& choice : choices) longer.emplace_back(choice).push_back(shape);
+      for (const auto& choice : choices) longer.emplace_back(choice)[i] = shape;
     }
     choices = std::move(longer);
   }
@@ -167,10 +168,10 @@ ConvolutionMethod cheapest_method(const Convolution& conv, const ConvolutionWork
   const int64_t sliced_channels = work.forward ? conv.out_channels : conv.in_channels;
   const int64_t most_slices =
       conv.window.rank == 3 ? 1 : smaller(work.threads, ceil_div(sliced_channels, routines.lanes));
-  for (const Integers& shapes : tile_shape_choices(conv)) {
+  for (const auto& shapes : tile_shape_choices(conv)) {
     for (int64_t slices = 1; slices <= most_slices; ++slices) {
       if (work.threads % slices != 0) continue;
-      const Tiling tiling(conv, shapes, slices);
+      const Tiling tiling(conv, {shapes, slices});
       const int64_t copies = work.weights_change ? work.threads / slices : 1;
       const double filter_floats =
           real(tiling.points * copies) * real(conv.in_channels * conv.out_channels);

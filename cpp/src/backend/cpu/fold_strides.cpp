@@ -3,6 +3,7 @@
 #include <algorithm>
 
 #include "backend/cpu/gathering_form.h"
+#include "backend/cpu/own_ops.h"
 #include "base/arithmetic.h"
 #include "ops/layout.h"
 #include "ops/rules.h"
@@ -115,19 +116,19 @@ Value fold_strides(const Value& value) {
   const Folding image(conv, value.attributes().integers("image", first.shape()), true);
   const Folding kernel(conv, value.attributes().integers("kernel", second.shape()), false);
   Attributes attributes = explicit_padding(with_strides_folded(conv).window);
-  if (is_forward_product(value)) {
-    const auto& [depth, height, width] = conv.window.axes;
-    attributes["unfolded_size"] = Integers{depth.size, height.size, width.size};
-    attributes["unfolded_strides"] = Integers{depth.stride, height.stride, width.stride};
-  }
+  const auto& [depth, height, width] = conv.window.axes;
+  const Parameters origin = Parameters::of(KernelOrigin{
+      .unfolded = std::array<KernelOrigin::Axis, 3>{
+          {{depth.size, depth.stride}, {height.size, height.stride}, {width.size, width.stride}}}});
   if (value.is(opcode::conv))
-    return make_op(opcode::conv, {image.fold(first), kernel.fold(second)}, attributes);
+    return make_op(opcode::conv, {image.fold(first), kernel.fold(second)}, attributes, origin);
   attributes =
       with(attributes, {{"image", image.folded_shape()}, {"kernel", kernel.folded_shape()}});
   if (value.is(opcode::conv_kernel_gradient))
     return kernel.unfold(make_op(op_of(value), {image.fold(first), second}, attributes));
-  const Value gradient = make_op(op_of(value), {first, kernel.fold(second)}, attributes);
-  return image.unfold(is_forward_product(value) ? gathering_form(gradient) : gradient);
+  const Values inputs = {first, kernel.fold(second)};
+  if (!is_forward_product(value)) return image.unfold(make_op(op_of(value), inputs, attributes));
+  return image.unfold(gathering_form(make_op(op_of(value), inputs, attributes, origin)));
 }
 
 }  // namespace cnnkit::cpu

@@ -12,8 +12,7 @@ bool can_fold_strides(const Convolution& conv);
 Convolution with_strides_folded(const Convolution& conv);
 
 /// Rewrites a "conv" or one of its gradients. A stride that does not divide the kernel leaves gaps
-/// in the folded one. So a forward product keeps "unfolded_size" and "unfolded_strides", by which
-/// the Winograd kernel's guard knows its true windows.
+/// in the folded one. So a forward product keeps its true window in a KernelOrigin.
 Value fold_strides(const Value& value);
 
 }  // namespace cnnkit::cpu

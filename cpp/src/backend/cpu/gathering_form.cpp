@@ -2,6 +2,7 @@
 
 #include <algorithm>
 
+#include "backend/cpu/own_ops.h"
 #include "ops/layout.h"
 #include "ops/rules.h"
 
@@ -36,8 +37,10 @@ Value gathering_form(const Value& gradient) {
   Attributes attributes = with(gradient.attributes(), explicit_padding(conv.window));
   attributes.erase("image");
   attributes.erase("kernel");
-  return make_op(opcode::conv, {gradient.input(0), ops::reshape(taps, shape)},
-                 with(attributes, {{"flipped", 1}}));
+  KernelOrigin origin = origin_of(gradient);
+  origin.is_flipped = true;
+  return make_op(opcode::conv, {gradient.input(0), ops::reshape(taps, shape)}, attributes,
+                 Parameters::of(origin));
 }
 
 }  // namespace cnnkit::cpu

@@ -9,8 +9,8 @@ namespace cnnkit::cpu {
 bool can_gather(const Convolution& conv);
 Convolution gathering_form(const Convolution& conv);
 
-/// Rewrites a "conv_input_gradient" that is depthwise or has one group, as a "conv" marked
-/// "flipped".
+/// Rewrites a "conv_input_gradient" that is depthwise or has one group, as a "conv" whose
+/// KernelOrigin says that it is flipped.
 Value gathering_form(const Value& gradient);
 
 }  // namespace cnnkit::cpu

@@ -16,6 +16,8 @@ constexpr Op own(std::string_view name, decltype(Op::batching) batching = nullpt
 
 constinit const Op pack = own("pack");
 constinit const Op packed_dense = own("packed_dense", rows_of_first, Trait::kDense);
+constinit const Op partial_dense =
+    own("partial_dense", rows_of_first, Trait::kDense | Trait::kAccumulates);
 constinit const Op direct_conv = own("direct_conv", rows_of_first, Trait::kConvolution);
 constinit const Op direct_input_gradient =
     own("direct_input_gradient", rows_of_first, Trait::kConvolution);

@@ -1,12 +1,46 @@
 // The ops that only the CPU has. Whoever makes one gives its shape, as the attribute "shape".
 #pragma once
 
-#include "graph/op.h"
+#include <array>
+
+#include "graph/node.h"
 
 namespace cnnkit::opcode {
 
 extern const Op pack, packed_dense, direct_conv, direct_input_gradient;
+/// A "dense" of which each thread takes part of the depth. Its weights may be packed.
+extern const Op partial_dense;
 extern const Op winograd_filter, winograd_conv, winograd_input_gradient, winograd_kernel_gradient;
 extern const Op moment_sums, moments_from_sums;
 
 }  // namespace cnnkit::opcode
+
+namespace cnnkit::cpu {
+
+/// A Winograd convolution or one of its gradients.
+inline bool is_winograd(const Value& value) {
+  return value.is(opcode::winograd_conv) || value.is(opcode::winograd_input_gradient) ||
+         value.is(opcode::winograd_kernel_gradient);
+}
+
+/// The parameters of a convolution whose kernel the CPU has rearranged. By them, Winograd's guard
+/// knows the true windows.
+struct KernelOrigin {
+  struct Axis {
+    int64_t size;
+    int64_t stride;
+    bool operator==(const Axis&) const = default;
+  };
+  /// The window before its strides were folded, if they were.
+  std::optional<std::array<Axis, 3>> unfolded = {};
+  bool is_flipped = false;
+
+  bool operator==(const KernelOrigin&) const = default;
+};
+
+inline KernelOrigin origin_of(const Value& convolution) {
+  const auto* origin = parameters_of(convolution).find<KernelOrigin>();
+  return origin != nullptr ? *origin : KernelOrigin{};
+}
+
+}  // namespace cnnkit::cpu

@@ -21,8 +21,7 @@ constexpr double kCyclesWorthSharing = 500;
 
 /// Whether threads that compute it each add into a copy of their own.
 bool is_held_in_parts(const Value& value) {
-  return is_summed(value) || has_trait(value, Trait::kAccumulates) || is_column_sum(value) ||
-         value.attributes().flag("partial");
+  return is_summed(value) || has_trait(value, Trait::kAccumulates) || is_column_sum(value);
 }
 
 /// As many rows as keep a step's operands well inside the cache, unless a kernel wants more.

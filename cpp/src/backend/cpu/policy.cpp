@@ -47,8 +47,7 @@ struct WeightUse {
 WeightUse weight_use(const Value& value) {
   const Convolution conv = convolution_of(value);
   const int64_t pairs = conv.in_channels * conv.out_channels / conv.groups;
-  if (!value.attributes().contains("tile_shapes"))
-    return {pairs * conv.window.taps(), conv.window.positions()};
+  if (!is_winograd(value)) return {pairs * conv.window.taps(), conv.window.positions()};
   const Tiling tiling(value);
   return {pairs * tiling.points, tiling.tiles_per_sample};
 }
@@ -59,6 +58,7 @@ bool share_kernel(const Value& first, const Value& second) {
   }
   return first.is(opcode::winograd_input_gradient) && second.is(opcode::winograd_kernel_gradient) &&
          first.input(0) == second.input(1) && has_rows(first) == is_summed(second) &&
+         parameters_of(first) == parameters_of(second) &&
          with(first.attributes(), {{"shape", second.shape()}}) == second.attributes();
 }
 
@@ -75,7 +75,7 @@ SchedulePolicy schedule_policy(int64_t batch_rows, int threads) {
       return false;
     if (is_dense(value)) return dense_suits_depth_first(value, threads);
     if (!is_convolution(value)) return true;
-    if (value.attributes().contains("slices")) return value.attributes().integer("slices") == 1;
+    if (is_winograd(value)) return Tiling(value).slices == 1;
     const WeightUse use = weight_use(value);
     const int64_t uses = use.uses_per_sample * convolution_of(value).samples;
     return use.weights <= cache_floats() / 4 ||
@@ -103,8 +103,7 @@ int64_t preferred_rows(const Value& value) {
     return ceil_div(uses_for(dense_weights(value)), dense_vectors_per_row(value));
   if (!is_convolution(value)) return 1;
   const WeightUse use = weight_use(value);
-  if (value.attributes().contains("slices"))
-    return larger(1, Tiling(value).tiles_per_chunk() / use.uses_per_sample);
+  if (is_winograd(value)) return larger(1, Tiling(value).tiles_per_chunk() / use.uses_per_sample);
   return ceil_div(larger(uses_for(use.weights), 24), use.uses_per_sample);
 }
 

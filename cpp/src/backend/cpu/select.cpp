@@ -22,16 +22,18 @@
 namespace cnnkit::cpu {
 namespace {
 
-Value make(const Op& op, Values inputs, const Attributes& attributes, const Shape& shape) {
-  return make_op(op, std::move(inputs), with(attributes, {{"shape", shape}}));
+Value make(const Op& op, Values inputs, const Attributes& attributes, const Shape& shape,
+           Parameters parameters = {}) {
+  return make_op(op, std::move(inputs), with(attributes, {{"shape", shape}}),
+                 std::move(parameters));
 }
 
 /// The same op and operands under another name, reading `weights` as its second input.
 Value with_weights(const Op& op, const Value& value, const Value& weights,
-                   const Attributes& attributes) {
+                   const Attributes& attributes, Parameters parameters = {}) {
   Values inputs = value.inputs();
   inputs[1] = weights;
-  return make(op, std::move(inputs), attributes, value.shape());
+  return make(op, std::move(inputs), attributes, value.shape(), std::move(parameters));
 }
 
 Value fuse_epilogue(const Value& value, const Uses& uses) {
@@ -39,14 +41,13 @@ Value fuse_epilogue(const Value& value, const Uses& uses) {
   if (!adds_bias && !value.is(opcode::relu)) return value;
   const Value& product = value.input(0);
   if ((!product.is(opcode::conv) && !product.is(opcode::dense)) || !uses.is_read_once(product) ||
-      product.attributes().flag("relu") || product.attributes().flag("partial") ||
-      (adds_bias && product.inputs().size() > 2)) {
+      product.attributes().flag("relu") || (adds_bias && product.inputs().size() > 2)) {
     return value;
   }
   Values inputs = product.inputs();
   if (adds_bias) inputs.push_back(value.input(1));
   return make_op(op_of(product), std::move(inputs),
-                 with(product.attributes(), {{"relu", adds_bias ? 0 : 1}}));
+                 with(product.attributes(), {{"relu", adds_bias ? 0 : 1}}), parameters_of(product));
 }
 
 bool is_transposed(const Value& value) {
@@ -67,7 +68,7 @@ class Selector {
   /// The choices that decide whether bias and ReLU can be fused.
   Value restructure(const Value& value) const {
     if (divides_depth(value, threads_))
-      return make_op(opcode::dense, value.inputs(), with(value.attributes(), {{"partial", 1}}));
+      return make(opcode::partial_dense, value.inputs(), value.attributes(), value.shape());
     if (!has_trait(value, Trait::kConvolution)) return value;
     const Convolution conv = convolution_of(value);
     const bool folds = can_fold_strides(conv);
@@ -89,7 +90,8 @@ class Selector {
   }
 
   Value select(const Value& value) const {
-    if (value.is(opcode::dense) || value.is(opcode::dense_input_gradient)) return dense(value);
+    if (has_trait(value, Trait::kDense) && !value.is(opcode::dense_kernel_gradient))
+      return dense(value);
     if (has_trait(value, Trait::kConvolution)) return convolution(value);
     if (value.is(opcode::measure)) {
       // A row for each thread, and no cache line that two of them write.
@@ -113,16 +115,18 @@ class Selector {
 
   /// Weights that change are left to the kernel.
   Value packed(const Value& weights, const Packing& packing) const {
-    return changes(weights)
-               ? weights
-               : make(opcode::pack, {weights}, packing.attributes(), {packing.size(routines_)});
+    return changes(weights) ? weights
+                            : make(opcode::pack, {weights}, {}, {packing.size(routines_)},
+                                   Parameters::of(packing));
   }
 
   Value dense(const Value& value) const {
     const Value& weights = value.input(1);
     if (!has_rows(value) || changes(weights)) return value;
-    const Packing packing{.matrix = matrix_of(weights.shape(), !value.is(opcode::dense))};
-    return with_weights(opcode::packed_dense, value, packed(weights, packing), value.attributes());
+    const Packing packing{.matrix =
+                              matrix_of(weights.shape(), value.is(opcode::dense_input_gradient))};
+    const Op& op = value.is(opcode::partial_dense) ? opcode::partial_dense : opcode::packed_dense;
+    return with_weights(op, value, packed(weights, packing), value.attributes());
   }
 
   ConvolutionWork work_of(const Value& value) const {
@@ -157,19 +161,21 @@ class Selector {
                           weights, attributes);
     }
 
-    attributes = with(attributes, tiling->attributes());
+    const auto parameters = Parameters::of(WinogradParameters{tiling->choice(), origin_of(value)});
     if (sums_kernel)
-      return make(opcode::winograd_kernel_gradient, value.inputs(), attributes, value.shape());
+      return make(opcode::winograd_kernel_gradient, value.inputs(), attributes, value.shape(),
+                  parameters);
     if (!changes(weights)) {
-      weights = make(
-          opcode::winograd_filter, {weights}, with(attributes, {{"forward", work.forward ? 1 : 0}}),
-          {tiling->slices, FilterTransform(*tiling, work.forward, routines_).slice_floats()});
+      weights =
+          make(opcode::winograd_filter, {weights}, {},
+               {tiling->slices, FilterTransform(*tiling, work.forward, routines_).slice_floats()},
+               Parameters::of(FilterParameters{tiling->choice(), work.forward}));
     }
     if (!work.forward)
-      return with_weights(opcode::winograd_input_gradient, value, weights, attributes);
+      return with_weights(opcode::winograd_input_gradient, value, weights, attributes, parameters);
     Values inputs = value.inputs();
     inputs.insert(inputs.begin() + 1, weights);
-    return make(opcode::winograd_conv, std::move(inputs), attributes, value.shape());
+    return make(opcode::winograd_conv, std::move(inputs), attributes, value.shape(), parameters);
   }
 
   std::unordered_set<Value> varying_;

@@ -41,7 +41,7 @@ class Dense final : public Kernel {
     product_.rows = vectors_per_row_ * context.most_rows;
     const bool needs_packing = matrix.column_stride != 1 || is_worth_packing(product_);
     const bool is_called_often = context.is_depth_first || depth * columns < cache_floats() / 16;
-    if (node.is(opcode::packed_dense) || (needs_packing && is_called_often)) {
+    if (node.input(1).is(opcode::pack) || (needs_packing && is_called_often)) {
       weights_.emplace(node.input(1), Packing{matrix}, routines_);
       state_floats = weights_->state_floats();
       product_ = weights_->panels().product(0, nullptr, {}, {}, nullptr, nullptr, {columns});
@@ -50,7 +50,7 @@ class Dense final : public Kernel {
       scratch_floats = multiply_and_pack_scratch(routines_);
     }
     scratch_floats = larger(scratch_floats, multiply_.scratch_floats());
-    if (node.attributes().flag("partial")) {
+    if (node.is(opcode::partial_dense)) {
       sum_copies = context.threads;
       details = "in partial sums";
     }

@@ -36,7 +36,7 @@ Product panels_of(Product product, Range panels) {
 class Pack final : public Kernel {
  public:
   Pack(const Value& node, const Routines& routines)
-      : weights_(node, Packing::from(node.attributes()), routines) {}
+      : weights_(node, parameters_of(node).get<Packing>(), routines) {}
 
   void run(const Call& call) const override {
     weights_.pack(call.inputs[0], {0, weights_.panels().count()}, call.outputs[0], call.team);
@@ -56,17 +56,6 @@ Matrix matrix_of(const Shape& shape, bool transposed) {
 int64_t panel_width(int64_t columns, const Routines& routines) {
   const int64_t vectors = ceil_div(columns, routines.lanes);
   return ceil_div(vectors, ceil_div(vectors, routines.panel_vectors)) * routines.lanes;
-}
-
-Packing Packing::from(const Attributes& attributes) {
-  const Integers n = attributes.integers("packing");
-  return {{n[0], n[1], n[2], n[3]}, n[4], n[5], n[6], n[7]};
-}
-
-Attributes Packing::attributes() const {
-  return {
-      {"packing", Integers{matrix.depth, matrix.columns, matrix.depth_stride, matrix.column_stride,
-                           groups, group_stride, segments, segment_stride}}};
 }
 
 Packing forward_packing(const Convolution& conv) {

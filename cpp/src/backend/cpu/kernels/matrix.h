@@ -12,6 +12,8 @@ struct Matrix {
   int64_t columns;
   int64_t depth_stride;
   int64_t column_stride;
+
+  bool operator==(const Matrix&) const = default;
 };
 
 Matrix matrix_of(const Shape& shape, bool transposed);
@@ -38,6 +40,7 @@ struct Panels {
 };
 
 /// Equal matrices within one kernel, packed one after another: for each segment, for each group.
+/// The parameters of a "pack".
 struct Packing {
   Matrix matrix;
   int64_t groups = 1;
@@ -45,8 +48,7 @@ struct Packing {
   int64_t segments = 1;
   int64_t segment_stride = 0;
 
-  static Packing from(const Attributes& attributes);
-  Attributes attributes() const;
+  bool operator==(const Packing&) const = default;
   int64_t size(const Routines& routines) const {
     return Panels(matrix.depth, matrix.columns, routines).size() * groups * segments;
   }

@@ -10,11 +10,11 @@ namespace cnnkit::cpu {
 
 int64_t spread_stride(int64_t floats) { return (ceil_div(floats, kLineFloats) | 1) * kLineFloats; }
 
-Tiling::Tiling(const Convolution& convolution, const Integers& tile_shapes, int64_t slice_count)
-    : conv(convolution), slices(slice_count) {
+Tiling::Tiling(const Convolution& convolution, const TileChoice& choice)
+    : conv(convolution), slices(choice.slices) {
   for (size_t i = 0; i < axes.size(); ++i) {
-    const auto [outputs, taps] = kTileShapes[tile_shapes[i]];
-    axes[i] = {static_cast<int>(tile_shapes[i]), outputs, taps, outputs + taps - 1,
+    const auto [outputs, taps] = kTileShapes[choice.shapes[i]];
+    axes[i] = {choice.shapes[i], outputs, taps, outputs + taps - 1,
                ceil_div(conv.window.axes[i].positions, outputs)};
     points *= axes[i].points;
     tiles_per_sample *= axes[i].tiles;
@@ -22,13 +22,7 @@ Tiling::Tiling(const Convolution& convolution, const Integers& tile_shapes, int6
 }
 
 Tiling::Tiling(const Value& value)
-    : Tiling(convolution_of(value), value.attributes().integers("tile_shapes"),
-             value.attributes().integer("slices")) {}
-
-Attributes Tiling::attributes() const {
-  return {{"tile_shapes", Integers{axes[0].shape, axes[1].shape, axes[2].shape}},
-          {"slices", slices}};
-}
+    : Tiling(convolution_of(value), parameters_of(value).get<WinogradParameters>().tiles) {}
 
 int64_t Tiling::tiles_per_chunk() const {
   const int64_t in = round_up(conv.in_channels, kLineFloats);

@@ -1,6 +1,7 @@
 // How a convolution is cut into Winograd tiles, and shared among threads.
 #pragma once
 
+#include "backend/cpu/own_ops.h"
 #include "backend/cpu/routines.h"
 #include "ops/window.h"
 
@@ -14,6 +15,23 @@ struct TileAxis {
   int64_t tiles;
 };
 
+/// The part of a tiling that is chosen. The rest follows from the convolution.
+struct TileChoice {
+  /// For each axis, a number in kTileShapes.
+  std::array<int, 3> shapes;
+  int64_t slices;
+
+  bool operator==(const TileChoice&) const = default;
+};
+
+/// The parameters of a Winograd convolution, and of its gradients.
+struct WinogradParameters {
+  TileChoice tiles;
+  KernelOrigin origin;
+
+  bool operator==(const WinogradParameters&) const = default;
+};
+
 struct Tiling {
   Convolution conv;
   std::array<TileAxis, 3> axes;
@@ -23,10 +41,10 @@ struct Tiling {
   /// the filter. Threads that share a slice divide the tiles.
   int64_t slices;
 
-  Tiling(const Convolution& convolution, const Integers& tile_shapes, int64_t slice_count);
-  /// Of one of the Winograd ops.
+  Tiling(const Convolution& convolution, const TileChoice& choice);
+  /// Of an op that is_winograd().
   explicit Tiling(const Value& value);
-  Attributes attributes() const;
+  TileChoice choice() const { return {{axes[0].shape, axes[1].shape, axes[2].shape}, slices}; }
 
   /// Few enough for the transformed tiles to stay in the cache, unless the filter does not fit
   /// there, and so must be fetched for each chunk.

@@ -8,12 +8,21 @@ constexpr int64_t kPackedRows = 16;
 /// The floats of each line that are transformed together, so that the passes between stay in L1.
 constexpr int64_t kPieceFloats = 128;
 
+/// The transform is the same for any image, so this takes one that is a single window.
+FilterTransform transform_of(const Value& node, const Routines& routines) {
+  const auto& [tiles, is_forward] = parameters_of(node).get<FilterParameters>();
+  const Shape& kernel = node.input(0).shape();
+  Shape image(kernel.begin(), kernel.end() - 1);
+  image.insert(image.begin(), 1);
+  const Window window(image, {kernel.begin(), kernel.end() - 2}, {});
+  return {Tiling({window, 1, image.back(), kernel.back(), 1}, tiles), is_forward, routines};
+}
+
 /// Transforms a filter that does not change, once, for all threads.
 class WinogradFilter final : public Kernel {
  public:
   WinogradFilter(const Value& node, const Routines& routines)
-      : filter_(Tiling(node), node.attributes().flag("forward"), routines),
-        slices_(node.shape()[0]) {
+      : filter_(transform_of(node, routines)), slices_(node.shape()[0]) {
     scratch_floats = filter_.scratch_floats();
   }
 

@@ -7,6 +7,14 @@
 
 namespace cnnkit::cpu {
 
+/// The parameters of a "winograd_filter". They name no image, so that all sizes share the result.
+struct FilterParameters {
+  TileChoice tiles;
+  bool is_forward;
+
+  bool operator==(const FilterParameters&) const = default;
+};
+
 class FilterTransform {
  public:
   /// The forward pass slices the output channels. The backward pass, whose matrices are

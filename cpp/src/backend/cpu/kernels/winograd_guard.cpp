@@ -41,7 +41,7 @@ WinogradGuard::WinogradGuard(const Value& node, const Tiling& tiling, int64_t st
       depth_(tiling.conv.window.taps() * tiling.conv.in_channels),
       patch_stride_(spread_stride(depth_ + 1)),
       most_patches_(std::clamp<int64_t>(cache_floats() / 4 / patch_stride_, 6, kMostPatches)) {
-  find_gaps(node.attributes());
+  find_gaps(parameters_of(node).get<WinogradParameters>().origin);
   describe_survey(strip_width);
   suspects_offset_ = (kSurveyMaps + 2) * survey_.map_stride;
   const int64_t suspects = chunk_strips * (survey_.map_floats + 1);
@@ -51,27 +51,27 @@ WinogradGuard::WinogradGuard(const Value& node, const Tiling& tiling, int64_t st
 
 /// A folded kernel has a block of channels for each pixel of a stride: input channels or, if it is
 /// flipped, filters. On an axis that the stride does not divide, the last tap lacks some blocks.
-void WinogradGuard::find_gaps(const Attributes& attributes) {
+void WinogradGuard::find_gaps(const KernelOrigin& origin) {
   const Convolution& conv = tiling_.conv;
   const auto& [depth, height, width] = tiling_.axes;
-  const Integers size =
-      attributes.integers("unfolded_size", Integers{depth.taps, height.taps, width.taps});
-  const Integers strides = attributes.integers("unfolded_strides", Integers{1, 1, 1});
-  const bool flipped = attributes.flag("flipped");
+  const auto axes = origin.unfolded.value_or(
+      std::array<KernelOrigin::Axis, 3>{{{depth.taps, 1}, {height.taps, 1}, {width.taps, 1}}});
+  const bool flipped = origin.is_flipped;
   for (size_t i = 0; i < 3; ++i) {
-    const int64_t whole = size[i] / strides[i];
+    const int64_t whole = axes[i].size / axes[i].stride;
     const int64_t taps = tiling_.axes[i].taps;
     survey_.axes[i].taps = flipped ? Range{taps - whole, taps} : Range{0, whole};
     has_gaps_ |= whole < taps;
   }
   const auto is_gap = [&](int64_t tap, int64_t block) {
     if (flipped) tap = conv.window.taps() - 1 - tap;
-    for (int i = 2; i >= 0; tap /= tiling_.axes[i].taps, block /= strides[i], --i) {
-      if (tap % tiling_.axes[i].taps * strides[i] + block % strides[i] >= size[i]) return true;
+    for (int i = 2; i >= 0; tap /= tiling_.axes[i].taps, block /= axes[i].stride, --i) {
+      if (tap % tiling_.axes[i].taps * axes[i].stride + block % axes[i].stride >= axes[i].size)
+        return true;
     }
     return false;
   };
-  const int64_t blocks = strides[0] * strides[1] * strides[2];
+  const int64_t blocks = axes[0].stride * axes[1].stride * axes[2].stride;
   const int64_t parts = flipped && has_gaps_ ? blocks : 1;
   const int64_t run = conv.in_channels / (flipped ? 1 : blocks);
   for (int64_t part = 0; part < parts; ++part) {

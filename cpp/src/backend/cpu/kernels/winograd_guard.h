@@ -74,7 +74,7 @@ class WinogradGuard {
   };
 
   void describe_survey(int64_t strip_width);
-  void find_gaps(const Attributes& attributes);
+  void find_gaps(const KernelOrigin& origin);
 
   const Routines& routines_;
   const Tiling& tiling_;
