@@ -15,6 +15,8 @@ if TYPE_CHECKING:
     from cnnkit.models import Model as Model
     from cnnkit.models import Sequential as Sequential
     from cnnkit.ops import Variable as Variable
+    from cnnkit.ops.function import function as function
+    from cnnkit.ops.tape import GradientTape as GradientTape
     from cnnkit.regularizers import Regularizer as Regularizer
 
 _SUBMODULES = (
@@ -44,6 +46,7 @@ _SUBMODULES = (
 )
 _HOME_OF = {
     "DTypePolicy": "mixed_precision",
+    "GradientTape": "ops.tape",
     "Initializer": "initializers",
     "Input": "layers",
     "InputSpec": "layers",
@@ -55,6 +58,7 @@ _HOME_OF = {
     "Regularizer": "regularizers",
     "Sequential": "models",
     "Variable": "ops",
+    "function": "ops.function",
 }
 __all__ = [*_SUBMODULES, *_HOME_OF]
 

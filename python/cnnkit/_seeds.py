@@ -51,6 +51,10 @@ class Source:
         self._visits[generator] += 1
         return self._visits[generator]
 
+    def standing_seed(self) -> int:
+        """A seed of 32 bits that drawing leaves as it is, for ops whose numbers vary by step."""
+        return mix(self._seed) % 2**32
+
     def branch(self, number: int | None = None, *, for_worker: bool = False) -> "Source":
         """A source apart from this one. Without a `number`, also apart from all earlier ones."""
         path = mix(self.path, next(self.branches) if number is None else number)

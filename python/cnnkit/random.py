@@ -1,14 +1,14 @@
-"""Random tensors. In a layer's `call` they are drawn afresh at each step."""
+"""Random tensors. In a trace they are drawn afresh at each step."""
 
 from typing import Any
 
-from cnnkit import ops
+from cnnkit import _core, ops
 from cnnkit._arguments import check_float32, check_number, check_seed
 from cnnkit._configurable import Configurable
 from cnnkit._seeds import current_source, derive_seed, draw_seed
 from cnnkit.ops.operation import operation
 from cnnkit.ops.scope import current_scope
-from cnnkit.ops.tensor import Tensor, apply, evaluate, to_tensor
+from cnnkit.ops.tensor import Tensor, apply, to_tensor
 
 __all__ = ["SeedGenerator", "dropout", "normal", "randint", "uniform"]
 
@@ -30,9 +30,10 @@ class SeedGenerator(Configurable):
         Each trace starts the stream again, since the engine varies the numbers by step.
         """
         scope = current_scope()
-        if scope and not scope.eager:
-            scope.seeds_drawn[self] += 1
-            return derive_seed(self.seed, scope.seeds_drawn[self])
+        if scope:
+            scope.record.seeds_drawn[self] += 1
+            if not scope.record.needs_new_seeds:
+                return derive_seed(self.seed, scope.record.seeds_drawn[self])
         if self._home == self._surroundings():
             self._drawn += 1
             return derive_seed(self.seed, self._drawn)
@@ -56,6 +57,10 @@ def _op_seed(seed: Seed) -> int:
     scope = current_scope()
     if seed is None and scope and scope.layers:
         seed = scope.layers[-1]._seed_generator
+    elif seed is None and scope and scope.step and not scope.step.needs_new_seeds:
+        if scope.step.seeds is None:
+            scope.step.seeds = SeedGenerator(current_source().standing_seed())
+        return scope.step.seeds.next()
     return (seed if isinstance(seed, SeedGenerator) else SeedGenerator(seed)).next()
 
 
@@ -64,7 +69,7 @@ def _draw(op: str, shape: Any, dtype: Any, seed: Seed) -> Tensor:
     values = apply(op, ops.zeros(shape), seed=_op_seed(seed))
     if isinstance(seed, int) and None not in values.shape:
         # As in Keras, a plain integer gives the same numbers every time.
-        return to_tensor(evaluate(values))
+        return to_tensor(_core.evaluate([values.value])[0])
     return values
 
 

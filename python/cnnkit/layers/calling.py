@@ -2,19 +2,38 @@
 
 import contextlib
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import Any, Protocol
 
 import numpy as np
 
 from cnnkit import _tree, ops
 from cnnkit._configurable import parameter_names
 from cnnkit.data.stored import is_sparse_matrix
-from cnnkit.ops.operation import Node, is_graph_tensor, is_symbolic
+from cnnkit.layers.container import Container, all_layers
+from cnnkit.ops import lazy
+from cnnkit.ops.operation import has_numbers
 from cnnkit.ops.scope import Scope, current_scope, not_tracing, tracing
-from cnnkit.ops.tensor import Tensor, apply, evaluate, placeholder, to_tensor, with_dtype
+from cnnkit.ops.tensor import Node, Tensor, astype, is_graph_tensor, placeholder, to_tensor
 
-if TYPE_CHECKING:
-    from cnnkit.layers.layer import Layer
+
+class Callee(Protocol):
+    """What a call needs of a layer."""
+
+    name: str
+    built: bool
+    autocast: bool
+    input_spec: Any
+    activity_regularizer: Any
+    _caller: Any
+    _nodes: list[Node]
+    _own_weights: list[ops.Weight]
+
+    def build(self, *args: Any, **kwargs: Any) -> None: ...
+    def call(self, *args: Any, **kwargs: Any) -> Any: ...
+    def add_loss(self, loss: Any) -> None: ...
+    def _set_caller(self, caller: Any) -> None: ...
+    def _finish_build(self, shapes: dict[str, Any]) -> None: ...
+    def _remember_penalties(self, owners: list[Any], penalties: list[Any]) -> None: ...
 
 
 def shapes_of(nest: Any) -> Any:
@@ -43,7 +62,7 @@ def data_as_arrays(inputs: Any) -> Any:
 
 
 @contextlib.contextmanager
-def naming_errors(layer: "Layer", shapes: Any) -> Iterator[None]:
+def naming_errors(layer: Callee, shapes: Any) -> Iterator[None]:
     """Starts the message of an error with the innermost layer that met it."""
     try:
         yield
@@ -55,7 +74,7 @@ def naming_errors(layer: "Layer", shapes: Any) -> Iterator[None]:
         raise
 
 
-def check_input_spec(layer: "Layer", shapes: Any) -> None:
+def check_input_spec(layer: Callee, shapes: Any) -> None:
     """Raises unless the shapes fit the layer's `input_spec`."""
     if layer.input_spec is None:
         return
@@ -67,38 +86,42 @@ def check_input_spec(layer: "Layer", shapes: Any) -> None:
             spec.check(shape)
 
 
-def invoke(layer: "Layer", args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
+def invoke(layer: Callee, args: tuple[Any, ...], kwargs: dict[str, Any]) -> Any:
     """Calls a layer within a trace, on the tensors of a Functional graph, or on arrays."""
     if not args:
         first = next(iter(parameter_names(type(layer).call)), "inputs")
         if first not in kwargs:
             raise TypeError(f"Layer {layer.name!r} was called without its `{first}`.")
         args = (kwargs.pop(first),)
-    if hasattr(args[0], "_flatten_layers"):
+    if isinstance(args[0], Container):
         raise TypeError(
             f"Layer {layer.name!r} takes tensors, but got the layer {args[0].name!r}. Use the "
             "result of calling that one, as in `x = Dense(8)(x)`, or its `output`."
         )
     args = (data_as_arrays(args[0]), *args[1:])
-    outer = current_scope()
-    if outer:
-        return _trace(layer, outer, args, kwargs)
-
+    if current_scope():
+        return _trace(layer, args, kwargs)[0]
     leaves = _tree.flatten((args, kwargs))
-    eager = not any(map(is_symbolic, leaves))
-    with tracing(eager=eager) as scope:
-        outputs = _trace(layer, scope, args, kwargs)
-    if eager:
-        outputs, penalties = evaluate((outputs, [penalty for _, penalty in scope.penalties]))
-        layer._remember_penalties([owner for owner, _ in scope.penalties], penalties)
+    if has_numbers(leaves):
+        outputs, penalties = lazy.run(_trace, layer, args, kwargs)
+        layer._remember_penalties([each[0] for each in penalties], [each[1] for each in penalties])
         return outputs
+    with tracing():
+        outputs, _ = _trace(layer, args, kwargs)
     if any(map(is_graph_tensor, leaves)):
         layer._nodes.append(Node(layer, args, kwargs, outputs))
         return layer._nodes[-1].outputs
     return outputs
 
 
-def _trace(layer: "Layer", scope: Scope, args: Any, kwargs: dict[str, Any]) -> Any:
+def _trace(layer: Callee, args: Any, kwargs: dict[str, Any]) -> tuple[Any, list[Any]]:
+    """The layer's outputs, and the trace's penalties so far, each after its layer."""
+    scope: Any = current_scope()
+    scope.record.parts[id(layer)] = layer
+    if scope.penalties and not scope.layers:
+        # As in Keras, `losses` are those of the latest call.
+        inside = _layers_in(layer)
+        scope.penalties = [each for each in scope.penalties if each[0] not in inside]
     names = parameter_names(type(layer).call)
     enclosing_mode = scope.training
     if scope.layers and layer._caller is None and layer not in scope.layers:
@@ -107,6 +130,8 @@ def _trace(layer: "Layer", scope: Scope, args: Any, kwargs: dict[str, Any]) -> A
     try:
         with naming_errors(layer, shapes_of(args[0])):
             args, kwargs = _tree.map_structure(_array_as_tensor, (list(args), kwargs))
+            if layer.autocast:
+                args[0] = _tree.map_structure(_as_float32, args[0])
             _settle_mode(scope, names, args, kwargs)
             if "mask" not in names and kwargs.get("mask", 0) is None:
                 del kwargs["mask"]
@@ -130,7 +155,16 @@ def _trace(layer: "Layer", scope: Scope, args: Any, kwargs: dict[str, Any]) -> A
         scope.layers.pop()
         scope.training = enclosing_mode
     scope.results.setdefault(id(layer), []).append(outputs)
-    return outputs
+    return outputs, scope.penalties
+
+
+def _layers_in(layer: Any) -> set[Container]:
+    return set(all_layers(layer))
+
+
+def _as_float32(leaf: Any) -> Any:
+    is_narrow = isinstance(leaf, Tensor) and leaf.dtype == "bfloat16"
+    return astype(leaf, "float32") if is_narrow else leaf
 
 
 def _call_shapes(names: Any, args: list[Any], kwargs: dict[str, Any]) -> dict[str, Any]:
@@ -144,7 +178,7 @@ def _call_shapes(names: Any, args: list[Any], kwargs: dict[str, Any]) -> dict[st
 
 
 def _array_as_tensor(leaf: Any) -> Any:
-    return to_tensor(leaf) if isinstance(leaf, np.ndarray) else leaf
+    return to_tensor(leaf) if isinstance(leaf, np.ndarray | lazy.Lazy) else leaf
 
 
 def _output_as_tensor(leaf: Any) -> Any:
@@ -163,7 +197,7 @@ def _settle_mode(scope: Scope, names: Any, args: list[Any], kwargs: dict[str, An
         kwargs["training"] = scope.training
 
 
-def _build(layer: "Layer", arguments: dict[str, Any], inputs: Any) -> None:
+def _build(layer: Callee, arguments: dict[str, Any], inputs: Any) -> None:
     names = [name for name in parameter_names(type(layer).build) if name != "**"]
     if len(names) > 1:
         # As in Keras, `build(self, a_shape, b_shape)` gets the shapes of `call`'s `a` and `b`.
@@ -174,10 +208,10 @@ def _build(layer: "Layer", arguments: dict[str, Any], inputs: Any) -> None:
         layer.build(*[shapes_of(inputs)][: len(names)])
 
 
-def _check_ownership(outermost: "Layer", scope: Scope) -> None:
+def _check_ownership(outermost: Callee, scope: Scope) -> None:
     """A layer that is made anew in each `call` would keep its first weights for ever."""
     newcomers, scope.newly_built = scope.newly_built, []
-    owned = set(outermost._flatten_layers()) if newcomers else set()
+    owned = _layers_in(outermost) if newcomers else set()
     for layer in newcomers:
         if layer not in owned:
             raise ValueError(
@@ -187,7 +221,7 @@ def _check_ownership(outermost: "Layer", scope: Scope) -> None:
             )
 
 
-def _penalize_activity(layer: "Layer", outputs: Any) -> None:
+def _penalize_activity(layer: Callee, outputs: Any) -> None:
     if layer.activity_regularizer is None:
         return
     for output in _tree.flatten(outputs):
@@ -197,16 +231,9 @@ def _penalize_activity(layer: "Layer", outputs: Any) -> None:
 
 def _carry_updates(scope: Scope, outputs: Any) -> Any:
     """Ties the pending assignments to the outputs, since a graph is what its outputs reach."""
-    if not scope.pending:
+    if scope.step or len(scope.layers) > 1 or not scope.record.has_effects:
         return outputs
-    weights, scope.pending = list(scope.pending.values()), {}
-
-    def carry(output: Any) -> Any:
-        if not isinstance(output, Tensor):
-            return output
-        carrier = output
-        for weight in weights:
-            carrier = apply("with_update", carrier, Tensor(weight._value), weight)
-        return with_dtype(carrier, output.dtype)
-
-    return _tree.map_structure(carry, outputs)
+    return _tree.map_structure(
+        lambda each: Tensor(scope.record.carried(each.value)) if isinstance(each, Tensor) else each,
+        outputs,
+    )

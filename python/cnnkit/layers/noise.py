@@ -46,7 +46,7 @@ class Dropout(RandomLayer):
         self.rate = _check_rate(rate)
         self.noise_shape = None if noise_shape is None else check_shape(noise_shape, "noise_shape")
 
-    def call(self, inputs: Any, training: bool | None = False) -> Any:
+    def call(self, inputs: ops.Tensor, training: bool | None = False) -> ops.Tensor:
         dropped = random.dropout(inputs, self.rate, self.noise_shape, self.seed_generator)
         return dropped if training else inputs
 
@@ -105,7 +105,7 @@ class GaussianNoise(RandomLayer):
         super().__init__(seed, **kwargs)
         self.stddev = check_number(stddev, "stddev", low=0)
 
-    def call(self, inputs: Any, training: bool | None = False) -> Any:
+    def call(self, inputs: ops.Tensor, training: bool | None = False) -> ops.Tensor:
         if not training:
             return inputs
         return inputs + random.normal(ops.shape(inputs), 0, self.stddev, seed=self.seed_generator)
@@ -118,7 +118,7 @@ class GaussianDropout(RandomLayer):
         super().__init__(seed, **kwargs)
         self.rate = _check_rate(rate)
 
-    def call(self, inputs: Any, training: bool | None = False) -> Any:
+    def call(self, inputs: ops.Tensor, training: bool | None = False) -> ops.Tensor:
         if not training:
             return inputs
         stddev = math.sqrt(self.rate / (1 - self.rate))

@@ -9,7 +9,7 @@ from cnnkit import ops
 from cnnkit._arguments import check_integer, check_number, to_axes, to_axis
 from cnnkit.layers.dense import WeightedLayer
 from cnnkit.layers.input_spec import InputSpec, known_extent
-from cnnkit.ops.tensor import Shape, apply
+from cnnkit.ops.tensor import Shape, Tensor, apply, apply_all
 from cnnkit.ops.weight import Weight
 
 
@@ -95,20 +95,23 @@ class BatchNormalization(WeightedLayer):
     def _hidden_weights(self) -> list[Weight]:
         return [self._filled] if self.built else []
 
-    def call(self, inputs: Any, training: bool | None = None) -> Any:
+    def call(self, inputs: Tensor, training: bool | None = None) -> Tensor:
         channels = self.moving_mean.shape
-        outputs = apply(
-            "batch_normalization",
-            ops.moveaxis(inputs, self.axis, -1),
+        statistics = (self.moving_mean, self.moving_variance, self._filled)
+        operands = (
+            ops.moveaxis(ops.cast(inputs, "float32"), self.axis, -1),
             np.ones(channels) if self.gamma is None else self.gamma,
             np.zeros(channels) if self.beta is None else self.beta,
-            self.moving_mean,
-            self.moving_variance,
-            self._filled,
-            momentum=float(self.momentum),
-            epsilon=float(self.epsilon),
-            training=int(bool(training) and self.trainable),
+            *statistics,
         )
+        options = {"momentum": float(self.momentum), "epsilon": float(self.epsilon)}
+        if training and self.trainable:
+            outputs, *tracked = apply_all("normalize_and_track", *operands, **options)
+            for weight, value in zip(statistics, tracked, strict=True):
+                # Not the averages' own `assign`, which would end their bias correction.
+                Weight.assign(weight, value)
+        else:
+            outputs = apply("batch_normalization", *operands, **options)
         return ops.moveaxis(outputs, -1, self.axis)
 
 
@@ -155,8 +158,8 @@ class LayerNormalization(WeightedLayer):
             ndim=len(input_shape), axes=dict(zip(sized, shape, strict=True))
         )
 
-    def call(self, inputs: Any) -> Any:
-        axes = self.axis
+    def call(self, inputs: Tensor) -> Tensor:
+        axes, inputs = self.axis, ops.cast(inputs, "float32")
         outputs = apply("layer_normalization", inputs, axes=axes, epsilon=float(self.epsilon))
         if self.gamma is not None:
             outputs = outputs * along_axes(self.gamma, axes, inputs.ndim)

@@ -59,8 +59,7 @@ class Metric(Configurable):
         It reads as `dtype`, and is held as float32. `aggregation` is a hint for other engines.
         """
         initializer = "zeros" if initializer is None else initializer
-        variable = Weight(initializer, shape, trainable=False, name=name)
-        variable.dtype = _dtype_name(dtype)
+        variable = Weight(initializer, shape, dtype, trainable=False, name=name)
         self._variables.append(variable)
         return variable
 
@@ -153,7 +152,7 @@ class EngineMetric(Metric):
                 f"{type(self).__name__} keeps state, so it cannot be used inside a function or "
                 "layer that is traced. Pass the metric itself to `compile`."
             )
-        with tracing(eager=True):
+        with tracing():
             measurement = measure()
         totals, samples = evaluate(measurement)
         flat = [np.array(total, np.float64).ravel() for total in totals]

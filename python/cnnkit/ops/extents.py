@@ -19,7 +19,7 @@ class Extent(Tensor):
         self.source, self.axis = source, axis
         axes = list(range(source.ndim))
         ones = apply("broadcast", 1, source, shape=_along(axis, source.ndim))
-        super().__init__(apply("sum", ones, axes=axes).value, "int32")
+        super().__init__(apply("sum", ones, axes=axes).value)
 
     def zeros_along(self, position: int, rank: int) -> Tensor:
         """Zeros with this extent at `position`, and 1 on every other axis."""

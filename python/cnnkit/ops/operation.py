@@ -1,17 +1,16 @@
 """How one function serves traces, arrays and Functional graphs."""
 
-import copy
 import functools
 import inspect
-import itertools
 from collections.abc import Callable
 from typing import Any
 
 from cnnkit import _tree
 from cnnkit._naming import unique_name
 from cnnkit.config import resolve_data_format
-from cnnkit.ops.scope import current_scope, tracing
-from cnnkit.ops.tensor import Tensor, evaluate
+from cnnkit.ops.lazy import Lazy, run
+from cnnkit.ops.scope import current_scope, current_tapes, tracing
+from cnnkit.ops.tensor import PUBLIC_OPS, Node, Tensor, is_graph_tensor
 from cnnkit.ops.weight import Weight
 
 Function = Callable[..., Any]
@@ -19,38 +18,15 @@ Function = Callable[..., Any]
 #: The ops that a Functional config may name, by Keras's class name for each.
 OPERATIONS: dict[str, Any] = {}
 
-_serials = itertools.count()
 
-
-def is_graph_tensor(item: Any) -> bool:
-    """Whether `item` descends from an `Input`."""
-    return isinstance(item, Tensor) and item.node is not None
-
-
-def is_symbolic(item: Any) -> bool:
-    """Whether `item` is a tensor without stored numbers."""
-    return isinstance(item, Tensor) and not isinstance(item, Weight)
-
-
-class Node:
-    """One call of a layer or op in a Functional graph."""
-
-    def __init__(self, operation: Any, args: Any, kwargs: dict[str, Any], outputs: Any) -> None:
-        self.operation = operation
-        # Copies, since callers go on to change the lists that they passed.
-        self.args, self.kwargs = _tree.map_structure(lambda leaf: leaf, (tuple(args), kwargs))
-        self.inputs = [each for each in _tree.flatten((args, kwargs)) if is_graph_tensor(each)]
-        self.outputs = _tree.map_structure(self._adopt, outputs)
-        #: A node is always made after those that it reads, so this gives an order to run them in.
-        self.serial = next(_serials)
-
-    def _adopt(self, output: Any) -> Any:
-        if not isinstance(output, Tensor):
-            return output
-        # A copy, since a layer may hand back its own input.
-        tensor = copy.copy(output._read())
-        tensor.node = self
-        return tensor
+def has_numbers(leaves: list[Any]) -> bool:
+    """Whether a call on these arguments, outside any trace, is one on arrays."""
+    if current_tapes():
+        # A layer may have kept a tensor from its `call`, which the tape can compute.
+        return not any(map(is_graph_tensor, leaves))
+    return not any(
+        isinstance(each, Tensor) and not isinstance(each, Weight | Lazy) for each in leaves
+    )
 
 
 class Operation:
@@ -90,8 +66,8 @@ def operation(
 ) -> Callable[[Function], Function]:
     """A decorator for a function from tensors to tensors.
 
-    In a trace the function runs as written. On arrays and weights, its result is computed. On the
-    tensors of a Functional graph, the call is recorded.
+    In a trace the function runs as written. On arrays and weights, its result is computed, which
+    a tape puts off. On the tensors of a Functional graph, the call is recorded.
 
     Args:
         operands: How many of the first parameters are data rather than options.
@@ -106,17 +82,17 @@ def operation(
             leaves = _tree.flatten((args, kwargs))
             if any(map(is_graph_tensor, leaves)):
                 return _record(wrapper, operands, args, kwargs)
-            eager = not any(map(is_symbolic, leaves))
-            with tracing(eager=eager):
-                outputs = function(*args, **kwargs)
-            return evaluate(outputs) if eager else outputs
+            if has_numbers(leaves):
+                return run(function, *args, **kwargs)
+            with tracing():
+                return function(*args, **kwargs)
 
         wrapper: Any = functools.wraps(function)(call)
         wrapper.__name__ = name or function.__name__
         wrapper.class_name = wrapper.__name__.title().replace("_", "")
         wrapper.keras_module = f"keras.src.ops.{module}"
         if function.__module__.startswith(("cnnkit.ops.", "cnnkit.random")):
-            OPERATIONS[wrapper.class_name] = wrapper
+            OPERATIONS[wrapper.class_name] = PUBLIC_OPS[wrapper.__name__] = wrapper
         return wrapper
 
     return decorate

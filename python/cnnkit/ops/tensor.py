@@ -1,36 +1,41 @@
 """Symbolic tensors, and their passage to and from the engine."""
 
+import copy
+import itertools
 from collections.abc import Callable, Iterator, Sequence
-from typing import TYPE_CHECKING, Any
+from typing import Any, TypeAlias
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cnnkit import _core, _tree, ops
-from cnnkit.ops.scope import REHEARSED_ROWS, current_scope
-
-if TYPE_CHECKING:
-    from cnnkit.ops.operation import Node
+from cnnkit import _core, _tree
+from cnnkit._dtypes import as_array, number_dtype, promoted, standardize_dtype
+from cnnkit.ops.scope import REHEARSED_ROWS, current_record, current_scope, watched_node
 
 Shape = tuple[int | None, ...]
 
+#: The public ops by name, as `operation` declares them. Operators find theirs here.
+PUBLIC_OPS: dict[str, Callable[..., Any]] = {}
+
 _PRODUCTS = ("dense", "conv", "conv_transpose")
 _CHANGING_OPS = ("input", "variable", "dropout", "random_uniform")
+#: The ops whose first operand has no bearing on the dtype of the others.
+_FIRST_STANDS_APART = ("where", "gather", "scatter", "broadcast")
+
+_serials = itertools.count()
 
 
-def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], Any]:
+def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], "Tensor"]:
     def method(self: Any, other: Any) -> Any:
         if other is None or isinstance(other, str):
             return NotImplemented
-        return getattr(ops, name)(*((other, self) if reflected else (self, other)))
+        return PUBLIC_OPS[name](*((other, self) if reflected else (self, other)))
 
     return method
 
 
 class Tensor:
-    """A value that the engine will compute later. It has a shape and operators, but no numbers.
-
-    The engine holds every tensor as float32; `dtype` says what the numbers stand for.
-    """
+    """A value that the engine will compute later. It has a shape, a dtype and operators."""
 
     # Makes `array * tensor` reach __rmul__.
     __array_priority__ = 100
@@ -38,9 +43,8 @@ class Tensor:
     #: The call that made this tensor, if it is part of a Functional graph.
     node: "Node | None" = None
 
-    def __init__(self, value: _core.Value, dtype: str = "float32") -> None:
+    def __init__(self, value: _core.Value) -> None:
         self._value = value
-        self.dtype = dtype
 
     @property
     def value(self) -> _core.Value:
@@ -57,6 +61,11 @@ class Tensor:
         return self._value.shape
 
     @property
+    def dtype(self) -> str:
+        """The type of the elements."""
+        return self._value.dtype
+
+    @property
     def ndim(self) -> int:
         """The number of axes."""
         return len(self.shape)
@@ -66,20 +75,23 @@ class Tensor:
         """The name of the layer or op that made this tensor."""
         return self.node.operation.name if self.node else self._value.op
 
-    def numpy(self) -> Any:
+    def numpy(self) -> NDArray[Any]:
         """The numbers of a tensor that is computed from constants alone."""
         return self._known_values()
 
-    def _known_values(self) -> Any:
-        if any(each.op in _CHANGING_OPS for each in _core.topological_order([self._read().value])):
+    def _known_values(self) -> NDArray[Any]:
+        value, step = self._read().value, current_record()
+        if step and step.has_numbers:
+            return step.peek(value)
+        if any(each.op in _CHANGING_OPS for each in _core.topological_order([value])):
             raise TypeError(
                 f"A symbolic tensor (shape {self.shape}) has no value yet: layers and losses are "
                 "traced once and run later by the engine. Use `ops.where` or `ops.cond` in place "
                 "of a Python `if`, and `cnnkit.ops` in place of NumPy or `math`."
             )
-        return np.asarray(evaluate(self))
+        return _core.evaluate([value])[0]
 
-    def __array__(self, dtype: Any = None, copy: bool | None = None) -> Any:
+    def __array__(self, dtype: Any = None, copy: bool | None = None) -> NDArray[Any]:
         return np.asarray(self._known_values(), dtype=dtype)
 
     def __bool__(self) -> bool:
@@ -98,26 +110,26 @@ class Tensor:
             )
         return self.shape[0]
 
-    def __iter__(self) -> Iterator[Any]:
+    def __iter__(self) -> Iterator["Tensor"]:
         return (self[index] for index in range(len(self)))
 
-    def __getitem__(self, key: Any) -> Any:
-        return ops.get_item(self, key)
+    def __getitem__(self, key: Any) -> "Tensor":
+        return PUBLIC_OPS["get_item"](self, key)
 
     def __repr__(self) -> str:
         return f"<Tensor shape={self.shape}, dtype={self.dtype}, name={self.name}>"
 
-    def __neg__(self) -> Any:
-        return ops.negative(self)
+    def __neg__(self) -> "Tensor":
+        return PUBLIC_OPS["negative"](self)
 
-    def __pos__(self) -> Any:
+    def __pos__(self) -> "Tensor":
         return self
 
-    def __abs__(self) -> Any:
-        return ops.absolute(self)
+    def __abs__(self) -> "Tensor":
+        return PUBLIC_OPS["absolute"](self)
 
-    def __invert__(self) -> Any:
-        return ops.logical_not(self)
+    def __invert__(self) -> "Tensor":
+        return PUBLIC_OPS["logical_not"](self)
 
     __add__, __radd__ = _operator("add"), _operator("add", True)
     __sub__, __rsub__ = _operator("subtract"), _operator("subtract", True)
@@ -132,14 +144,43 @@ class Tensor:
     __xor__ = __rxor__ = _operator("logical_xor")
     __lt__, __le__ = _operator("less"), _operator("less_equal")
     __gt__, __ge__ = _operator("greater"), _operator("greater_equal")
-    __eq__, __ne__ = _operator("equal"), _operator("not_equal")
+    __eq__, __ne__ = _operator("equal"), _operator("not_equal")  # type: ignore[assignment]
     __hash__ = object.__hash__
+
+
+TensorLike: TypeAlias = Tensor | NDArray[Any] | np.generic | float | Sequence[Any]
+
+
+def is_graph_tensor(item: Any) -> bool:
+    """Whether `item` descends from an `Input`."""
+    return isinstance(item, Tensor) and item.node is not None
+
+
+class Node:
+    """One call of a layer or op in a Functional graph."""
+
+    def __init__(self, operation: Any, args: Any, kwargs: dict[str, Any], outputs: Any) -> None:
+        self.operation = operation
+        # Copies, since callers go on to change the lists that they passed.
+        self.args, self.kwargs = _tree.map_structure(lambda leaf: leaf, (tuple(args), kwargs))
+        self.inputs = [each for each in _tree.flatten((args, kwargs)) if is_graph_tensor(each)]
+        self.outputs = _tree.map_structure(self._adopt, outputs)
+        #: A node is always made after those that it reads, so this gives an order to run them in.
+        self.serial = next(_serials)
+
+    def _adopt(self, output: Any) -> Any:
+        if not isinstance(output, Tensor):
+            return output
+        # A copy, since a layer may hand back its own input.
+        tensor = copy.copy(output._read())
+        tensor.node = self
+        return tensor
 
 
 class Array(np.ndarray[Any, Any]):
     """The result of a call on arrays: a NumPy array that also has a Keras tensor's `numpy()`."""
 
-    def numpy(self) -> Any:
+    def numpy(self) -> NDArray[Any]:
         """The same numbers as a plain array."""
         return np.asarray(self)
 
@@ -151,22 +192,65 @@ class Array(np.ndarray[Any, Any]):
         return repr(self.numpy())
 
 
-def to_tensor(x: Any) -> Tensor:
-    """`x` if it is a tensor, a weight as it now stands, and anything else as a constant."""
+def _array_operator(name: str) -> Callable[..., Any]:
+    plain, recorded = getattr(np.ndarray, name), getattr(Tensor, name)
+
+    def method(self: Array, *others: Any) -> Any:
+        step = current_record()
+        if step and any(id(each) in step.watched for each in (self, *others)):
+            return recorded(self, *others)
+        result = plain(self, *others)
+        return result.view(Array) if type(result) is np.ndarray else result
+
+    return method
+
+
+for _name in ("add", "sub", "mul", "truediv", "pow", "matmul", "mod"):
+    setattr(Array, f"__{_name}__", _array_operator(f"__{_name}__"))
+    setattr(Array, f"__r{_name}__", _array_operator(f"__r{_name}__"))
+for _name in ("__neg__", "__abs__", "__getitem__"):
+    setattr(Array, _name, _array_operator(_name))
+
+
+def to_tensor(x: Any, dtype: str | None = None) -> Tensor:
+    """`x` if it is a tensor, a weight as it now stands, and anything else as a constant.
+
+    Args:
+        dtype: That of a new constant, if not the numbers' own. A tensor keeps its dtype.
+    """
     if isinstance(x, Tensor):
         return x._read()
-    if isinstance(x, list | tuple) and any(isinstance(each, Tensor) for each in _tree.flatten(x)):
-        return to_tensor(ops.stack(list(x)))
-    array = np.asarray(x)
-    if array.dtype.kind not in "biuf":
-        raise TypeError(f"Expected a tensor or an array of real numbers, but got {x!r:.80}.")
-    dtype = {"b": "bool", "f": "float32"}.get(array.dtype.kind, "int32")
-    return Tensor(_core.constant(array.astype(np.float32, copy=False)), dtype)
+    step = current_record()
+    if isinstance(x, list | tuple) and any(
+        isinstance(each, Tensor) or (step and id(each) in step.watched) for each in _tree.flatten(x)
+    ):
+        return to_tensor(PUBLIC_OPS["stack"](list(x)))
+    array, own = as_array(x)
+    if step and isinstance(x, np.ndarray | np.generic):
+        return Tensor(watched_node(x) or step.constant(array, dtype or own))
+    return Tensor(_core.constant(array, dtype or own))
 
 
-def placeholder(shape: Sequence[int | None], name: str = "input") -> Tensor:
+def _is_number(x: object) -> bool:
+    return isinstance(x, int | float) and not isinstance(x, np.generic)
+
+
+def to_operands(*operands: Any) -> list[Tensor]:
+    """Tensors, among which a Python number takes the dtype of the others if that can hold it."""
+    found: list[Any] = [each if _is_number(each) else to_tensor(each) for each in operands]
+    tensors = [each for each in found if isinstance(each, Tensor)]
+    if len(tensors) == len(found):
+        return tensors
+    beside = promoted(["bool", *(each.dtype for each in tensors)])
+    return [
+        each if isinstance(each, Tensor) else to_tensor(each, number_dtype(each, beside))
+        for each in found
+    ]
+
+
+def placeholder(shape: Sequence[int | None], name: str = "input", dtype: Any = None) -> Tensor:
     """A tensor that stands for data."""
-    return Tensor(_core.input(shape, name))
+    return Tensor(_core.input(shape, name, standardize_dtype(dtype)))
 
 
 def apply(op: str, *inputs: Any, **attributes: Any) -> Tensor:
@@ -177,7 +261,10 @@ def apply(op: str, *inputs: Any, **attributes: Any) -> Tensor:
     scope = current_scope()
     if op in _PRODUCTS and scope and scope.layers and scope.layers[-1]._rounds_products():
         attributes.setdefault("bfloat16", 1)
-    operands = [to_tensor(each) for each in inputs]
+    if op in _FIRST_STANDS_APART:
+        operands = [to_tensor(inputs[0]), *to_operands(*inputs[1:])]
+    else:
+        operands = to_operands(*inputs)
     given = {name: each for name, each in attributes.items() if each is not None}
     result = Tensor(_core.apply(op, [each.value for each in operands], **given))
     if scope and scope.rehearsal and result.shape.count(REHEARSED_ROWS) > 1:
@@ -186,14 +273,23 @@ def apply(op: str, *inputs: Any, **attributes: Any) -> Tensor:
     return result
 
 
+def apply_all(op: str, *inputs: Any, **attributes: Any) -> list[Tensor]:
+    """Each result of an op that has several."""
+    return [*map(Tensor, apply(op, *inputs, **attributes).value.results)]
+
+
+def astype(x: Any, dtype: str) -> Tensor:
+    """`x` in one of the engine's dtypes."""
+    tensor = to_tensor(x, dtype)
+    return tensor if tensor.dtype == dtype else apply("cast", tensor, dtype=dtype)
+
+
 def with_dtype(x: Tensor, dtype: str) -> Tensor:
-    """The same numbers, taken to stand for `dtype`."""
-    return Tensor(x._read().value, dtype)
+    return astype(x, standardize_dtype(dtype))
 
 
-def to_result(values: Any, tensor: Tensor) -> Array:
-    """The engine's float32 `values` for `tensor`, as users get them."""
-    return values.astype(tensor.dtype, copy=False).view(Array)
+def to_result(values: NDArray[Any], tensor: Tensor) -> Array:
+    return values.view(Array)
 
 
 def evaluate(nest: Any) -> Any:
@@ -201,5 +297,5 @@ def evaluate(nest: Any) -> Any:
     tensors = [leaf._read() for leaf in _tree.flatten(nest) if isinstance(leaf, Tensor)]
     arrays = iter(_core.evaluate([tensor.value for tensor in tensors]) if tensors else ())
     return _tree.map_structure(
-        lambda leaf: to_result(next(arrays), leaf) if isinstance(leaf, Tensor) else leaf, nest
+        lambda leaf: next(arrays).view(Array) if isinstance(leaf, Tensor) else leaf, nest
     )

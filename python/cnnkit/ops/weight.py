@@ -8,13 +8,17 @@ from contextvars import ContextVar
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
-from cnnkit import _core, ops
-from cnnkit._arguments import check_float32, check_integer
+from cnnkit import _core
+from cnnkit._arguments import check_integer
 from cnnkit._context import setting
+from cnnkit._dtypes import as_array, standardize_dtype
 from cnnkit._naming import unique_name
-from cnnkit.ops.scope import current_scope, freezing_changed, not_tracing, structure_changed
-from cnnkit.ops.tensor import Array, Tensor, to_tensor
+from cnnkit.ops.dependencies import freezing_changed, structure_changed
+from cnnkit.ops.scope import current_scope, current_tapes, not_tracing
+from cnnkit.ops.step import settle, unsettled
+from cnnkit.ops.tensor import Array, Tensor, apply, astype
 from cnnkit.serialization import resolve
 
 _elements_left: ContextVar[float] = ContextVar("elements_left", default=math.inf)
@@ -39,10 +43,11 @@ def _make_room(elements: int) -> None:
 class Weight(Tensor):
     """A layer's stored tensor, which Keras calls `Variable`.
 
-    Inside a layer's `call` it is symbolic. Elsewhere it acts as the array that it holds.
+    In a trace it is symbolic. Elsewhere it acts as the array that it holds.
 
     Args:
         initializer: The first values, or an initializer (or its name) together with `shape`.
+        dtype: By default that of the first values, or float32 with an initializer.
         trainable: Whether `fit` changes it.
     """
 
@@ -54,17 +59,21 @@ class Weight(Tensor):
         trainable: bool = True,
         name: str | None = None,
     ) -> None:
-        check_float32(dtype)
         self._name = name or unique_name("Variable")
         #: The name, after those of the layers that hold this weight.
         self.path = self._name
-        self.variable = _core.Variable(self._first_values(initializer, shape), self._name)
-        super().__init__(_core.read(self.variable))
+        values, dtype = self._first_values(initializer, shape, dtype)
+        self._variable = _core.Variable(values, self._name, dtype)
+        super().__init__(_core.read(self._variable))
+        if scope := current_scope():
+            scope.made_weights = True
         self._trainable = bool(trainable)
         self.regularizer: Callable[[Any], Any] | None = None
         self.constraint: Callable[[Any], Any] | None = None
 
-    def _first_values(self, initializer: Any, shape: Sequence[int] | None) -> Any:
+    def _first_values(
+        self, initializer: Any, shape: Sequence[int] | None, dtype: Any
+    ) -> tuple[NDArray[Any], str]:
         extents = None
         if shape is not None:
             extents = tuple(check_integer(each, f"shape of {self._name}") for each in shape)
@@ -77,19 +86,25 @@ class Weight(Tensor):
         if callable(initializer) or isinstance(initializer, str | dict):
             if extents is None:
                 raise ValueError(f"Weight {self._name!r} needs a `shape` for its initializer.")
+            dtype = standardize_dtype(dtype)
             with not_tracing():
                 initializer = resolve(initializer, "initializers")(extents, dtype="float32")
-        values = np.asarray(initializer, dtype=np.float32)
+        elif isinstance(initializer, Tensor) and (scope := current_scope()):
+            # Such as `zeros_like(kernel)`, which needs no data although it reads a weight.
+            node = initializer._read().value
+            if all(each.op != "input" for each in _core.topological_order([node])):
+                initializer = scope.record.peek(node)
+        values, own = as_array(initializer)
         if extents is not None and values.shape != extents:
             raise ValueError(
                 f"Weight {self._name!r} has shape {extents}, but its initializer gave "
                 f"{values.shape}."
             )
-        return values
+        return values, own if dtype is None else standardize_dtype(dtype)
 
     def __setattr__(self, name: str, value: Any) -> None:
         if name in ("regularizer", "constraint") and vars(self).get(name, value) is not value:
-            structure_changed()
+            structure_changed(self)
         super().__setattr__(name, value)
 
     @property
@@ -100,19 +115,28 @@ class Weight(Tensor):
     @property
     def shape(self) -> tuple[int, ...]:
         """The extents."""
-        return self.variable.shape
+        return self._variable.shape
+
+    @property
+    def variable(self) -> _core.Variable:
+        """The engine's variable, with every change made that a tape had put off."""
+        if unsettled:
+            settle(self)
+        return self._variable
 
     @property
     def value(self) -> Any:
         """As in Keras, what the weight holds: a tensor in a trace, and elsewhere an array."""
-        return self._read() if current_scope() else self.numpy().view(Array)
+        if current_scope():
+            return self._read()
+        return self if current_tapes() else self.numpy().view(Array)
 
     def _read(self) -> Tensor:
         scope = current_scope()
         if not scope:
-            return Tensor(self._value, self.dtype)
-        scope.weights[self.variable.id] = self
-        return Tensor(scope.assigned.get(id(self), self._value), self.dtype)
+            return Tensor(self._value)
+        scope.weights[self._variable.id] = self
+        return Tensor(scope.record.read(self))
 
     @property
     def trainable(self) -> bool:
@@ -123,36 +147,41 @@ class Weight(Tensor):
     def trainable(self, trainable: bool) -> None:
         if bool(trainable) != self._trainable:
             self._trainable = bool(trainable)
-            freezing_changed()
+            freezing_changed(self)
 
-    def numpy(self) -> Any:
+    def numpy(self) -> NDArray[Any]:
         """A copy of the numbers."""
-        return self.variable.numpy().astype(self.dtype, copy=False)
+        return self.variable.numpy()
 
-    def _known_values(self) -> Any:
+    def _known_values(self) -> NDArray[Any]:
         return super()._known_values() if current_scope() else self.numpy()
 
     def assign(self, values: Any) -> None:
-        """Replaces the numbers: at once or, inside a layer's `call`, at the end of each step."""
+        """Replaces the numbers: at once or, in a trace, each time that the step runs."""
         scope = current_scope()
-        if scope and not scope.layers and not scope.rehearsal:
+        if scope and not (scope.step or scope.layers or scope.rehearsal):
             raise ValueError(f"Weight {self.path!r} can be assigned in a layer, but not in a loss.")
-        new = to_tensor(values) if scope else np.asarray(values, dtype=np.float32)
+        new = astype(values, self.dtype) if scope else as_array(values)[0]
         if new.shape != self.shape:
             raise ValueError(f"Weight {self.path!r} has shape {self.shape}, but got {new.shape}.")
         if isinstance(new, np.ndarray):
             self.variable.assign(new)
         elif scope:
-            scope.assigned[id(self)] = new.value
-            scope.pending[id(self)] = self
+            scope.record.assign(self, new.value)
 
     def assign_add(self, values: Any) -> None:
         """Adds `values` to the numbers."""
-        self.assign(ops.add(self, values))
+        self.assign(self._combined("add", values))
 
     def assign_sub(self, values: Any) -> None:
         """Takes `values` from the numbers."""
-        self.assign(ops.subtract(self, values))
+        self.assign(self._combined("subtract", values))
+
+    def _combined(self, op: str, values: Any) -> Tensor | NDArray[Any]:
+        if current_scope():
+            return apply(op, self, values)
+        own = self.numpy()
+        return getattr(np, op)(own, as_array(values)[0].astype(own.dtype, copy=False))
 
     def __repr__(self) -> str:
         return f"<Weight path={self.path}, shape={self.shape}, trainable={self.trainable}>"

@@ -5,14 +5,20 @@ from collections.abc import Callable, Iterable, Sequence
 from typing import Any, ClassVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cnnkit import _core
 from cnnkit._arguments import check_number, suggestion
 from cnnkit._configurable import Configurable
 from cnnkit._warnings import warn
-from cnnkit.ops.scope import structure_changed
+from cnnkit.ops import lazy
+from cnnkit.ops.dependencies import structure_changed
+from cnnkit.ops.scope import current_scope, not_tracing
+from cnnkit.ops.step import Step
+from cnnkit.ops.tensor import Tensor, astype
 from cnnkit.ops.weight import Weight
-from cnnkit.optimizers import schedules
+from cnnkit.optimizers.counter import StepCounter
+from cnnkit.optimizers.schedules import LearningRateSchedule, deserialize
 from cnnkit.serialization import is_built_in, serialize_keras_object
 
 _LIMITS = ("weight_decay", "clipnorm", "clipvalue", "global_clipnorm")
@@ -20,8 +26,8 @@ _FRACTIONS = ("momentum", "rho", "beta_1", "beta_2")
 _FLAGS = ("nesterov", "centered", "amsgrad")
 # Each of these, unless it is 0, adds to the state that a weight has.
 _SWITCHES = ("momentum", "centered", "amsgrad")
-# Hints for other engines, found in older files, and what means nothing without `use_ema`.
-_HINTS = ("jit_compile", "is_legacy_optimizer", "ema_momentum", "ema_overwrite_frequency")
+# A hint for other engines, and what means nothing without `use_ema`.
+_HINTS = ("jit_compile", "ema_momentum", "ema_overwrite_frequency")
 
 
 class Rate(float):
@@ -57,7 +63,8 @@ class Optimizer(Configurable):
         decay: Divides the rate by 1 + decay x steps.
     """
 
-    _rule: ClassVar[str] = ""
+    #: The name of the engine's update rule.
+    rule: ClassVar[str] = ""
     _default_rate: ClassVar[float] = 0.001
     _neutral_options: ClassVar = {
         "use_ema": False,
@@ -67,7 +74,7 @@ class Optimizer(Configurable):
 
     def __init__(self, learning_rate: Any, options: dict[str, Any], **shared: Any) -> None:
         name = type(self).__name__
-        if not self._rule or hasattr(self, "update_step"):
+        if not self.rule or hasattr(self, "update_step"):
             raise NotImplementedError(
                 f"{name}: update rules run in the engine, so a new one cannot be written in Python."
             )
@@ -88,12 +95,13 @@ class Optimizer(Configurable):
         self._options = _checked({**{limit: shared.get(limit) for limit in _LIMITS}, **options})
         #: The engine's optimizer, which holds the step count and each weight's state.
         self.engine = self._engine_with(self._options)
-        #: The weights that have state, which they keep while frozen.
-        self._built_for: set[Weight] = set()
+        #: The weights that have state, in the order that they got it. They keep it while frozen.
+        self.built_for: dict[Weight, None] = {}
         self._undecayed_weights: list[Weight] = []
         self._undecayed_patterns: list[str] = []
         self._schedule: Any = None
-        self.learning_rate = learning_rate
+        with not_tracing():
+            self.learning_rate = learning_rate
 
     def _default_name(self) -> str:
         return type(self).__name__.lower()
@@ -109,7 +117,7 @@ class Optimizer(Configurable):
             super().__setattr__(name, value)
             return
         options = _checked({**self._options, name: value})
-        if self._built_for and name in _SWITCHES and bool(value) != bool(self._options[name]):
+        if self.built_for and name in _SWITCHES and bool(value) != bool(self._options[name]):
             raise AttributeError(
                 f"{type(self).__name__}: `{name}` cannot be switched on or off once the optimizer "
                 "has its state. Compile with a new one."
@@ -121,17 +129,32 @@ class Optimizer(Configurable):
 
     def _engine_with(self, options: dict[str, Any]) -> _core.Optimizer:
         return _core.Optimizer(
-            self._rule, **{key: float(each or 0) for key, each in options.items()}
+            self.rule, **{key: float(each or 0) for key, each in options.items()}
         )
 
-    @property
-    def iterations(self) -> Count:
-        """The number of steps taken."""
-        return Count(self.engine.iterations)
+    def _counter(self) -> StepCounter | None:
+        """In a step that runs many times, the count and the rate must be tensors."""
+        step = _repeated_step()
+        if step and self not in step.counters:
+            step.counters[self] = StepCounter(self, step)
+        return step.counters[self] if step else None
 
     @property
-    def learning_rate(self) -> Rate:
-        """The rate of the next step, before `decay`. It can be set, unless it is a schedule."""
+    def iterations(self) -> Any:
+        """The number of updates made: an integer, or in a traced step a tensor."""
+        counter = self._counter()
+        return counter.iterations() if counter else Count(self.engine.iterations)
+
+    @property
+    def learning_rate(self) -> Any:
+        """The rate of the next update, before `decay`: a float, or in a traced step a tensor.
+
+        It can be set, unless it is a schedule.
+        """
+        if counter := self._counter():
+            tensor = counter.rate()
+            vars(tensor)["assign"] = lambda value: setattr(self, "learning_rate", value)
+            return tensor
         scheduled = self._schedule is not None
         rate = Rate(self._scheduled(1)[0] if scheduled else self.engine.learning_rate)
         rate.assign = lambda value: setattr(self, "learning_rate", value)
@@ -139,9 +162,16 @@ class Optimizer(Configurable):
 
     @learning_rate.setter
     def learning_rate(self, rate: Any) -> None:
+        if _repeated_step():
+            raise TypeError(
+                "The learning rate cannot be set in a traced step, whose Python code runs only "
+                "once. Give the optimizer a schedule, or set the rate in a callback or your loop."
+            )
         if isinstance(rate, dict):
-            rate = schedules.deserialize(rate)
+            rate = deserialize(rate)
         if callable(rate):
+            if self._schedule is None:
+                structure_changed(self)
             self._schedule = rate
             return
         self._check_rate_is_settable()
@@ -157,15 +187,16 @@ class Optimizer(Configurable):
                 "by a callback. Give the optimizer a number, or leave the rate to the schedule."
             )
 
-    def _scheduled(self, count: int) -> Any:
+    @not_tracing()
+    def _scheduled(self, count: int) -> NDArray[Any]:
         steps = range(self.engine.iterations, self.engine.iterations + count)
-        if not isinstance(self._schedule, schedules.LearningRateSchedule):
+        if not isinstance(self._schedule, LearningRateSchedule):
             return np.full(count, float(self._schedule()))
         if is_built_in(type(self._schedule).__call__):
             return self._schedule(np.arange(steps.start, steps.stop))
         return np.array([float(self._schedule(np.int64(step))) for step in steps])
 
-    def _rates(self, count: int) -> Any:
+    def _rates(self, count: int) -> NDArray[np.float32] | None:
         """The rate of each of the next `count` steps, or None if it is constant."""
         if self._schedule is None and not self.decay:
             return None
@@ -191,7 +222,53 @@ class Optimizer(Configurable):
         """Spares these weights, and those whose names match one of the patterns `var_names`."""
         self._undecayed_weights = list(var_list or ())
         self._undecayed_patterns = list(var_names or ())
-        structure_changed()
+        structure_changed(self)
+        lazy.forget_plans(list(self.built_for))
+
+    def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Weight]]) -> None:
+        """Updates each weight by the gradient that is paired with it. See `apply`."""
+        pairs = list(grads_and_vars)
+        self.apply([pair[0] for pair in pairs], [pair[1] for pair in pairs])
+
+    def apply(
+        self, grads: Iterable[Any], trainable_variables: Iterable[Weight] | None = None
+    ) -> None:
+        """Updates the weights once, and then applies their constraints.
+
+        A weight whose gradient is None is left alone. If a gradient, the loss behind it or an
+        update is not finite, the whole step changes nothing and raises `FloatingPointError`.
+
+        Args:
+            trainable_variables: By default, those that `build` was given.
+        """
+        gradients = list(grads)
+        weights = list(self.built_for if trainable_variables is None else trainable_variables)
+        if gradients:
+            _check_pairs(gradients, weights)
+            self.build(weights)
+            lazy.run(self._update, gradients, weights)
+
+    def _update(self, gradients: list[Any], weights: list[Weight]) -> None:
+        scope: Any = current_scope()
+        sums: dict[Weight, Tensor] = {}
+        for gradient, weight in zip(gradients, weights, strict=True):
+            if gradient is not None:
+                term = astype(gradient, "float32")
+                if len(term.shape) != len(weight.shape) or any(
+                    pair[0] not in (None, pair[1])
+                    for pair in zip(term.shape, weight.shape, strict=True)
+                ):
+                    raise ValueError(
+                        f"Weight {weight.path!r} has shape {weight.shape}, but its gradient has "
+                        f"{term.shape}. Pass the same list of weights as to `tape.gradient`."
+                    )
+                sums[weight] = sums[weight] + term if weight in sums else term
+        scope.record.update(self, list(sums), [each.value for each in sums.values()])
+        if self in scope.record.counters:
+            scope.record.counters[self].advance()
+        for weight in sums:
+            if weight.constraint is not None:
+                weight.assign(weight.constraint(weight))
 
     def build(self, variables: Sequence[Weight]) -> None:
         """Makes the state for these weights. Training does this by itself."""
@@ -202,10 +279,10 @@ class Optimizer(Configurable):
         ]
         spared = {id(weight): weight for weight in (*self._undecayed_weights, *named)}
         self._undecayed_weights = list(spared.values())
-        self.engine.undecayed = [weight.variable for weight in self._undecayed_weights]
-        self._built_for.update(variables)
+        self.engine.undecayed = [weight._variable for weight in self._undecayed_weights]
+        self.built_for.update(dict.fromkeys(variables))
         for weight in variables:
-            self.engine.slots(weight.variable)
+            self.engine.slots(weight._variable)
 
     def get_config(self) -> dict[str, Any]:
         rate = self._schedule or self.engine.learning_rate
@@ -217,6 +294,33 @@ class Optimizer(Configurable):
         config = {"name": self.name, "decay": self.decay, **self._options}
         config["learning_rate"] = self._schedule or self.engine.learning_rate
         return type(self).from_config, (config,), {"_undecayed_patterns": self._undecayed_patterns}
+
+
+def _repeated_step() -> Step | None:
+    scope = current_scope()
+    return scope.step if scope and scope.step and not scope.step.has_numbers else None
+
+
+def _check_pairs(gradients: list[Any], weights: list[Weight]) -> None:
+    if len(gradients) != len(weights):
+        raise ValueError(
+            f"There are {len(gradients)} gradients, but {len(weights)} weights. Pass the same list "
+            "of weights as to `tape.gradient`."
+        )
+    for weight in weights:
+        if not isinstance(weight, Weight):
+            raise TypeError(
+                f"An optimizer changes weights, but got a {type(weight).__name__}. Put each "
+                "gradient before its weight, and hold what is to be learnt in a `Variable`."
+            )
+    missing = [weight.path for each, weight in zip(gradients, weights, strict=True) if each is None]
+    if len(missing) == len(weights):
+        raise ValueError(
+            "No gradients provided for any variable. Call the model and compute the loss inside "
+            "the tape's `with` block, with `cnnkit.ops` and not NumPy."
+        )
+    if missing:
+        warn(f"The loss has no gradient for {missing}, so these stay as they are.")
 
 
 def _checked(options: dict[str, Any]) -> dict[str, Any]:

@@ -8,7 +8,7 @@ from cnnkit.optimizers.optimizer import Optimizer
 class SGD(Optimizer):
     """Gradient descent, with optional (Nesterov) momentum."""
 
-    _rule = "sgd"
+    rule = "sgd"
     _default_rate = 0.01
 
     def __init__(
@@ -27,7 +27,7 @@ class SGD(Optimizer):
 class RMSprop(Optimizer):
     """Divides the gradient by the root of its moving mean square or, if `centered`, variance."""
 
-    _rule = "rmsprop"
+    rule = "rmsprop"
 
     def __init__(
         self,
@@ -45,7 +45,7 @@ class RMSprop(Optimizer):
 class Adagrad(Optimizer):
     """Divides the gradient by the root of the sum of its squares so far."""
 
-    _rule = "adagrad"
+    rule = "adagrad"
 
     def __init__(
         self,
@@ -64,7 +64,7 @@ class Adadelta(Optimizer):
     The default rate is the paper's 1.0. At Keras's 0.001 it barely learns.
     """
 
-    _rule = "adadelta"
+    rule = "adadelta"
     _default_rate = 1.0
 
     def __init__(
@@ -80,7 +80,7 @@ class Adadelta(Optimizer):
 class Adam(Optimizer):
     """Steps by the gradient's moving mean over the root of its moving mean square."""
 
-    _rule = "adam"
+    rule = "adam"
 
     def __init__(
         self,
@@ -129,10 +129,10 @@ class _AdamVariant(Optimizer):
 class Adamax(_AdamVariant):
     """Adam with a decaying maximum in place of the root mean square."""
 
-    _rule = "adamax"
+    rule = "adamax"
 
 
 class Nadam(_AdamVariant):
     """Adam with Nesterov momentum."""
 
-    _rule = "nadam"
+    rule = "nadam"

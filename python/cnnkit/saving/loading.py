@@ -204,7 +204,7 @@ def load_weights(contents: Contents, model: Network, skip_mismatch: bool, by_nam
     stored_columns = contents.state["training"]["columns"] if contents.state and is_whole else {}
     columns = {key: list(each) for key, each in stored_columns.items()}
     # As in Keras, an optimizer that is built goes back with the weights. A new one stays.
-    built = [each for each in resuming.optimizers_of(pairing.keys) if each.optimizer._built_for]
+    built = [each for each in resuming.optimizers_of(pairing.keys) if each.optimizer.built_for]
     is_new = not model.training_state.steps_run and not any(
         each.optimizer.iterations for each in built
     )

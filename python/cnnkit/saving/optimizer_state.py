@@ -23,7 +23,7 @@ def in_stored_order(rule: str, rows: Sequence[Sequence[Any]], paired: bool) -> l
 
 def _slots(optimizer: Optimizer, weights: Sequence[Weight], paired: bool) -> list[_core.Variable]:
     rows = [optimizer.engine.slots(weight.variable) for weight in weights]
-    return in_stored_order(optimizer._rule, rows, paired)
+    return in_stored_order(optimizer.rule, rows, paired)
 
 
 def to_arrays(optimizer: Optimizer, weights: Sequence[Weight]) -> list[Any]:
@@ -33,7 +33,7 @@ def to_arrays(optimizer: Optimizer, weights: Sequence[Weight]) -> list[Any]:
     if optimizer._schedule is None:
         arrays.append(np.array(engine.learning_rate, np.float32))
     arrays += [slot.numpy() for slot in _slots(optimizer, weights, paired=True)]
-    if optimizer._rule == "nadam":
+    if optimizer.rule == "nadam":
         arrays.append(np.array(engine.momentum_product, np.float32))
     return arrays
 
@@ -58,7 +58,7 @@ class OptimizerState:
             engine.learning_rate = rate
         for slot, array in self.slots:
             slot.assign(array)
-        optimizer._built_for.update(dict.fromkeys(self.weights))
+        optimizer.built_for.update(dict.fromkeys(self.weights))
 
 
 def from_arrays(
@@ -70,7 +70,7 @@ def from_arrays(
         paired: Whether a weight's first two slots lie together, as in `in_stored_order`.
     """
     slots, arrays = _slots(optimizer, weights, paired), list(arrays)
-    is_nadam, product = optimizer._rule == "nadam", None
+    is_nadam, product = optimizer.rule == "nadam", None
     if is_nadam and paired and len(arrays) > len(slots) + 1 and not arrays[-1].ndim:
         product = float(arrays.pop())
     shapes = [slot.shape for slot in slots]

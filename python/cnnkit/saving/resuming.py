@@ -41,7 +41,7 @@ class Held(NamedTuple):
         """Those whose slots Keras's layout lists, in its order."""
         if self.follows_trainable:
             return self.model.trainable_weights
-        return [each for each in self.optimizer._built_for if each in paths]
+        return [each for each in self.optimizer.built_for if each in paths]
 
 
 def optimizers_of(keys: Keys) -> list[Held]:
@@ -61,12 +61,12 @@ def _frozen_slot(key: str, place: int, index: int) -> str:
 def describe(held: Held, paths: Mapping[Weight, str], tree: Tree) -> dict[str, Any]:
     """The optimizer's JSON-ready state. The slots of frozen weights go in `tree`."""
     optimizer, listed = held.optimizer, dict.fromkeys(held.weights(paths))
-    frozen = [each for each in paths if each in optimizer._built_for and each not in listed]
+    frozen = [each for each in paths if each in optimizer.built_for and each not in listed]
     for place, weight in enumerate(frozen):
         for index, slot in enumerate(optimizer.engine.slots(weight.variable)):
             tree.arrays[_frozen_slot(held.model_key, place, index)] = slot.numpy()
     return {
-        "rule": optimizer._rule,
+        "rule": optimizer.rule,
         "learning_rate": optimizer.engine.learning_rate,
         "trainable": [paths[each] for each in listed],
         "frozen": [paths[each] for each in frozen],
@@ -107,7 +107,7 @@ def stored_state(pairing: Pairing, held: Held) -> OptimizerState | None:
 
 def _own_state(pairing: Pairing, held: Held, arrays: dict[str, Any]) -> OptimizerState | None:
     optimizer, stored = held.optimizer, _description(pairing, held)
-    if stored.get("rule") != optimizer._rule:
+    if stored.get("rule") != optimizer.rule:
         return None
     weights = {path: weight for weight, path in pairing.paths.items()}
     if not weights.keys() >= {*stored.get("trainable", ()), *stored["frozen"]}:
@@ -173,7 +173,7 @@ def _named_state(
     rows, head, tail = defaultdict[Weight, list[Any]](list), list[Any](), list[Any]()
     for path, array in arrays.items():
         (rows[owners[path]] if path in owners else tail if rows else head).append(array)
-    slots = optimizer_state.in_stored_order(optimizer._rule, list(rows.values()), paired)
+    slots = optimizer_state.in_stored_order(optimizer.rule, list(rows.values()), paired)
     return optimizer_state.from_arrays(optimizer, list(rows), [*head, *slots, *tail], paired)
 
 
