@@ -193,7 +193,7 @@ def test_mixed_bfloat16_stays_close_to_float32():
     try:
         cnnkit.utils.set_random_seed(0)
         model, rounded = losses()
-        assert re.search("to_bfloat16.*cudnn_convolution", model.describe_plan(x, y, 4), re.DOTALL)
+        assert re.search("cast.*cudnn_convolution", model.describe_plan(x, y, 4), re.DOTALL)
     finally:
         cnnkit.mixed_precision.set_global_policy("float32")
     cnnkit.utils.set_random_seed(0)

@@ -55,7 +55,7 @@ CNNKIT_SHARED To converted(From x) {
 
 /// Returns visit.operator()<T>() for the type of this dtype's elements.
 template <class Visit>
-decltype(auto) with_element_type(DType dtype, const Visit& visit) {
+CNNKIT_SHARED decltype(auto) with_element_type(DType dtype, const Visit& visit) {
   // clang-format off
   switch (dtype) {
     case DType::kBool: return visit.template operator()<bool>();

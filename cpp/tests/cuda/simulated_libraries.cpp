@@ -2,8 +2,9 @@
 #include <array>
 #include <cstring>
 
-#include "backend/cuda/kernels/movement.h"
+#include "backend/cuda/kernels/basics.h"
 #include "base/check.h"
+#include "base/conversion.h"
 #include "simulator.h"
 
 namespace cnnkit::cuda {
@@ -11,7 +12,7 @@ namespace {
 
 /// As a tensor core reads it.
 float rounded(float value, Precision precision) {
-  if (precision == Precision::kBfloat16) return from_bfloat16(to_bfloat16(value));
+  if (precision == Precision::kBfloat16) return static_cast<float>(Bfloat16(value));
   if (precision == Precision::kFloat32 || !is_finite(value)) return value;
   uint32_t bits = 0;
   std::memcpy(&bits, &value, sizeof(bits));
@@ -57,9 +58,9 @@ struct Volume {
   }
 
   void load(const float* memory, Precision precision) {
-    const auto* halves = reinterpret_cast<const uint16_t*>(memory);
+    const auto* halves = reinterpret_cast<const Bfloat16*>(memory);
     for (size_t i = 0; i < values.size(); ++i) {
-      values[i] = precision == Precision::kBfloat16 ? from_bfloat16(halves[i])
+      values[i] = precision == Precision::kBfloat16 ? static_cast<float>(halves[i])
                                                     : rounded(memory[i], precision);
     }
   }
@@ -68,7 +69,7 @@ struct Volume {
     for (size_t i = 0; i < values.size(); ++i) {
       const auto value = static_cast<float>(values[i]);
       if (precision == Precision::kBfloat16) {
-        reinterpret_cast<uint16_t*>(memory)[i] = to_bfloat16(value);
+        reinterpret_cast<Bfloat16*>(memory)[i] = Bfloat16(value);
       } else {
         memory[i] = value;
       }

@@ -21,8 +21,13 @@ namespace cuda {
 namespace {
 
 constexpr int kGpus = 2;
-constexpr int64_t kMemoryFloats = (int64_t{2} << 30) / sizeof(float);
-constexpr int64_t kWorkspaceFloats = 1000;
+constexpr int64_t kMemoryBytes = int64_t{2} << 30;
+constexpr int64_t kWorkspaceBytes = 4000;
+
+/// NaN as float32 and as bfloat16, and far out of range as an index.
+void spoil(std::byte* memory, int64_t bytes) {
+  std::fill_n(reinterpret_cast<uint16_t*>(memory), bytes / 2, uint16_t{0x7FC1});
+}
 
 struct SimulatedBlock {
   bool runs_backwards;
@@ -32,6 +37,7 @@ struct SimulatedBlock {
     for (int i = 0; i < kThreads; ++i) phase(runs_backwards ? kThreads - 1 - i : i);
   }
   void add(int64_t* sum, int64_t term) const { *sum += term; }
+  void raise(uint64_t* largest, uint64_t number) const { *largest = std::max(*largest, number); }
   bool arrives_last(unsigned* arrivals, int blocks) const {
     *arrivals = (*arrivals + 1) % blocks;
     return *arrivals == 0;
@@ -45,23 +51,23 @@ class Simulator final : public Runtime {
     return nullptr;
   }
   bool has_bfloat16() const override { return true; }
-  int64_t free_floats() const override { return kMemoryFloats - device_->used_floats; }
+  int64_t free_bytes() const override { return kMemoryBytes - device_->used_bytes; }
 
-  std::shared_ptr<float> allocate(int64_t floats) override {
-    return floats <= free_floats() ? allocate_memory(floats, floats) : nullptr;
+  std::shared_ptr<std::byte> allocate(int64_t bytes) override {
+    return bytes <= free_bytes() ? allocate_memory(bytes, bytes) : nullptr;
   }
-  std::shared_ptr<float> allocate_pinned(int64_t floats) override {
-    return allocate_memory(floats, 0);
+  std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) override {
+    return allocate_memory(bytes, 0);
   }
 
-  void copy(float* target, const float* source, int64_t floats) override {
+  void copy(std::byte* target, const std::byte* source, int64_t bytes) override {
     forbid_in_capture("a copy");
-    submit([=] { std::copy_n(source, floats, target); });
+    submit([=] { std::copy_n(source, bytes, target); });
   }
-  void copy_ahead(float* target, const float* source, int64_t floats) override {
+  void copy_ahead(std::byte* target, const std::byte* source, int64_t bytes) override {
     forbid_in_capture("a copy");
-    if (device_->toss()) return copy(target, source, floats);
-    std::copy_n(source, floats, target);
+    if (device_->toss()) return copy(target, source, bytes);
+    std::copy_n(source, bytes, target);
   }
 
   void set_mark(int mark) override {
@@ -126,7 +132,7 @@ class Simulator final : public Runtime {
     std::recursive_mutex mutex;
     std::deque<Action> queue;
     std::atomic<int64_t> submitted = 0;
-    std::atomic<int64_t> used_floats = 0;
+    std::atomic<int64_t> used_bytes = 0;
     std::minstd_rand random;
 
     bool toss() {
@@ -148,17 +154,17 @@ class Simulator final : public Runtime {
   }
 
   /// Exactly as large as asked for, so that AddressSanitizer sees a kernel that strays.
-  std::shared_ptr<float> allocate_memory(int64_t floats, int64_t charged) {
+  std::shared_ptr<std::byte> allocate_memory(int64_t bytes, int64_t charged) {
     forbid_in_capture("an allocation");
-    constexpr std::align_val_t kAlignment{kAlignedFloats * sizeof(float)};
-    auto* memory = static_cast<float*>(::operator new(floats * sizeof(float), kAlignment));
-    std::fill_n(memory, floats, NAN);
-    device_->used_floats += charged;
-    return {memory, [device = device_, charged](float* held) {
+    constexpr std::align_val_t kAligned{kAlignment};
+    auto* memory = static_cast<std::byte*>(::operator new(bytes, kAligned));
+    spoil(memory, bytes);
+    device_->used_bytes += charged;
+    return {memory, [device = device_, charged](std::byte* held) {
               if (has_lost_gpus()) return;
               device->run_until(INT64_MAX);  // as cudaFree does
-              device->used_floats -= charged;
-              ::operator delete(held, kAlignment);
+              device->used_bytes -= charged;
+              ::operator delete(held, kAligned);
             }};
   }
 
@@ -176,17 +182,18 @@ class Simulator final : public Runtime {
   template <class Compute>
   LibraryCall library_call(const Compute& compute) {
     forbid_in_capture("planning");
-    const auto bind = [this, compute](std::span<float* const> buffers) {
+    const auto bind = [this, compute](std::span<std::byte* const> buffers) {
       for (size_t i = 0; i < 4; ++i) {
-        const size_t alignment = (i == 3 ? kAlignedFloats : 4) * sizeof(float);
+        const size_t alignment = i == 3 ? kAlignment : sizeof(Quad);
         check(reinterpret_cast<uintptr_t>(buffers[i]) % alignment == 0, "a buffer is misaligned");
       }
       return deferred([compute, at = std::vector(buffers.begin(), buffers.end())] {
-        std::fill_n(at[3], kWorkspaceFloats, NAN);
-        compute(at[0], at[1], at[2]);
+        spoil(at[3], kWorkspaceBytes);
+        const Buffers operands{at.data()};
+        compute(operands[0], operands[1], operands[2]);
       });
     };
-    return {kWorkspaceFloats, bind};
+    return {kWorkspaceBytes, bind};
   }
 
   std::shared_ptr<Device> device_ = std::make_shared<Device>();

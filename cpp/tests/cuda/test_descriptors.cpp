@@ -1,7 +1,9 @@
 // The numbers that go to cuBLAS and cuDNN, against ones worked out from their manuals.
 #include "../harness.h"
 #include "backend/cuda/descriptors.h"
-#include "backend/cuda/kernels/movement.h"
+#include "backend/cuda/kernels/basics.h"
+#include "base/conversion.h"
+#include "ops/matmul.h"
 
 namespace cnnkit::cuda {
 namespace {
@@ -18,16 +20,16 @@ TEST(products_are_column_major_with_the_operands_swapped) {
   const Shape x = {2, 3, 5};
   const Shape kernel = {5, 7};
   const Shape upstream = {2, 3, 7};
-  EXPECT(gemm_call("dense", x, kernel, kStrict) ==
+  EXPECT(gemm_call(opcode::dense, x, kernel, kStrict) ==
          GemmCall{false, false, 7, 6, 5, 7, 5, 7, 1, kStrict});
-  EXPECT(gemm_call("dense_input_gradient", upstream, kernel, kStrict) ==
+  EXPECT(gemm_call(opcode::dense_input_gradient, upstream, kernel, kStrict) ==
          GemmCall{true, false, 5, 6, 7, 7, 7, 5, 1, kStrict});
-  EXPECT(gemm_call("dense_kernel_gradient", x, upstream, kStrict) ==
+  EXPECT(gemm_call(opcode::dense_kernel_gradient, x, upstream, kStrict) ==
          GemmCall{false, true, 7, 5, 6, 7, 5, 7, 1, kStrict});
 }
 
 TEST(a_batched_product_strides_over_all_leading_axes) {
-  const GemmCall call = gemm_call("batch_matmul", {2, 4, 3, 5}, {2, 4, 5, 7}, kStrict);
+  const GemmCall call = gemm_call(opcode::batch_matmul, {2, 4, 3, 5}, {2, 4, 5, 7}, kStrict);
   EXPECT(call == GemmCall{false, false, 7, 3, 5, 7, 5, 7, 8, kStrict});
   EXPECT(call.stride_a() == 35 && call.stride_b() == 15 && call.stride_c() == 21);
 }
@@ -75,7 +77,7 @@ TEST(a_divisor_is_exact_up_to_the_largest_index) {
 }
 
 TEST(bfloat16_rounds_ties_to_even_and_keeps_nan) {
-  const auto rounded = [](float value) { return from_bfloat16(to_bfloat16(value)); };
+  const auto rounded = [](float value) { return static_cast<float>(Bfloat16(value)); };
   EXPECT(rounded(1 + 0x1p-8F) == 1 && rounded(1 + 0x3p-8F) == 1 + 0x1p-6F);
   EXPECT(rounded(-INFINITY) == -INFINITY && std::isnan(rounded(NAN)));
 }

@@ -92,8 +92,8 @@ TEST(cudnn_would_notice_a_wrong_extent) {
 
 TEST(cudnn_accepts_the_list_of_buffers) {
   Tensor memory({64});
-  const std::vector<float*> buffers = {memory.data(), memory.data() + 16, memory.data() + 32,
-                                       memory.data() + 48};
+  std::byte* first = memory.bytes().data();
+  const std::vector<std::byte*> buffers = {first, first + 64, first + 128, first + 192};
   EXPECT(testing::error_of([&buffers] { describe_buffers(buffers); }) == "no error");
 }
 

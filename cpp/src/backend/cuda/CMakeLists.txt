@@ -5,8 +5,8 @@ endif()
 
 # Plain C++, which reaches the device only through runtime.h.
 target_sources(cnnkit PRIVATE
-  context.cpp descriptors.cpp emit_arithmetic.cpp emitter.cpp executable.cpp feed.cpp plan.cpp
-  select.cpp sequence.cpp)
+  context.cpp descriptors.cpp emit_arithmetic.cpp emit_effects.cpp emitter.cpp executable.cpp
+  feed.cpp plan.cpp select.cpp sequence.cpp)
 
 if(CNNKIT_CUDA_SIMULATOR)
   set(simulator ${cnnkit_SOURCE_DIR}/cpp/tests/cuda)

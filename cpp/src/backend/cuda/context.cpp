@@ -11,15 +11,17 @@
 namespace cnnkit::cuda {
 namespace {
 
-constexpr int64_t kMebibyteFloats = (1 << 20) / sizeof(float);
-constexpr int64_t kStagingFloats = 16 * kMebibyteFloats;
+constexpr int64_t kMebibyte = 1 << 20;
+constexpr int64_t kStagingBytes = 16 * kMebibyte;
 /// Ops on arrays make a plan for each call, and should not allocate for each.
-constexpr int64_t kSmallScratchFloats = 128 * kMebibyteFloats;
+constexpr int64_t kSmallScratchBytes = 128 * kMebibyte;
 
-std::string in_mebibytes(int64_t floats) {
-  return join_text(std::fixed, std::setprecision(1), static_cast<double>(floats) / kMebibyteFloats,
+std::string in_mebibytes(int64_t bytes) {
+  return join_text(std::fixed, std::setprecision(1), static_cast<double>(bytes) / kMebibyte,
                    " MiB");
 }
+
+int64_t bytes_in(const Variable& variable) { return std::ssize(variable.tensor().bytes()); }
 
 }  // namespace
 
@@ -33,39 +35,39 @@ std::shared_ptr<Context> Context::of(int gpu) {
   return context;
 }
 
-std::shared_ptr<float> Context::allocate(int64_t floats) {
-  std::shared_ptr<float> memory = runtime_->allocate(round_up(larger(1, floats), kAlignedFloats));
+std::shared_ptr<std::byte> Context::allocate(int64_t bytes) {
+  std::shared_ptr<std::byte> memory = runtime_->allocate(round_up(larger(1, bytes), kAlignment));
   if (memory) return memory;
-  throw OutOfMemoryError(join_text("cannot allocate ", in_mebibytes(floats), " on cuda:", gpu_,
-                                   ", which has ", in_mebibytes(runtime_->free_floats()),
+  throw OutOfMemoryError(join_text("cannot allocate ", in_mebibytes(bytes), " on cuda:", gpu_,
+                                   ", which has ", in_mebibytes(runtime_->free_bytes()),
                                    " free. Use a smaller batch_size or a smaller model"));
 }
 
-std::shared_ptr<float> Context::allocate_pinned(int64_t floats) {
-  std::shared_ptr<float> memory = runtime_->allocate_pinned(floats);
+std::shared_ptr<std::byte> Context::allocate_pinned(int64_t bytes) {
+  std::shared_ptr<std::byte> memory = runtime_->allocate_pinned(bytes);
   if (memory) return memory;
-  throw OutOfMemoryError(join_text("cannot allocate ", in_mebibytes(floats),
+  throw OutOfMemoryError(join_text("cannot allocate ", in_mebibytes(bytes),
                                    " of pinned host memory. Use a smaller batch_size"));
 }
 
-std::shared_ptr<Scratch> Context::scratch(int64_t workspace_floats, int64_t ring_floats) {
+std::shared_ptr<Scratch> Context::scratch(int64_t workspace_bytes, int64_t ring_bytes) {
   std::shared_ptr<Scratch> scratch = scratch_.lock();
   if (!scratch) scratch_ = scratch = std::make_shared<Scratch>();
   small_scratch_.reset();
-  const auto grow = [this](Scratch::Region& region, int64_t floats, auto allocator) {
-    if (region.floats >= floats) return;
+  const auto grow = [this](Scratch::Region& region, int64_t bytes, auto allocator) {
+    if (region.bytes >= bytes) return;
     region = {};
-    region = {(this->*allocator)(floats), floats};
+    region = {(this->*allocator)(bytes), bytes};
   };
   try {
-    grow(scratch->workspace, workspace_floats, &Context::allocate);
-    grow(scratch->ring, ring_floats, &Context::allocate);
-    grow(scratch->pinned_ring, ring_floats, &Context::allocate_pinned);
+    grow(scratch->workspace, workspace_bytes, &Context::allocate);
+    grow(scratch->ring, ring_bytes, &Context::allocate);
+    grow(scratch->pinned_ring, ring_bytes, &Context::allocate_pinned);
   } catch (const OutOfMemoryError&) {
     *scratch = {};  // a batch that did not fit must leave room for one that does
     throw;
   }
-  if (scratch->workspace.floats + scratch->ring.floats <= kSmallScratchFloats) {
+  if (scratch->workspace.bytes + scratch->ring.bytes <= kSmallScratchBytes) {
     small_scratch_ = scratch;
   }
   return scratch;
@@ -79,7 +81,7 @@ std::shared_ptr<Mirror> Context::mirror_of(const Variable& variable) {
   std::weak_ptr<Mirror>& known = mirrors_[variable.id()];
   std::shared_ptr<Mirror> mirror = known.lock();
   if (!mirror) {
-    known = mirror = std::make_shared<Mirror>(Mirror{variable, allocate(variable.tensor().size())});
+    known = mirror = std::make_shared<Mirror>(Mirror{variable, allocate(bytes_in(variable))});
   }
   return mirror;
 }
@@ -87,8 +89,7 @@ std::shared_ptr<Mirror> Context::mirror_of(const Variable& variable) {
 void Context::refresh(Mirror& mirror) {
   const uint64_t version = mirror.variable.version();
   if (version == mirror.version) return;
-  const Tensor& values = mirror.variable.tensor();
-  upload(mirror.memory.get(), values.data(), values.size());
+  upload(mirror.memory.get(), mirror.variable.tensor().bytes().data(), bytes_in(mirror.variable));
   mirror.version = version;
   mirror.is_ahead = false;
   ++mirror.changes;
@@ -100,7 +101,7 @@ void Context::publish(std::span<const std::shared_ptr<Mirror>> mirrors) {
     const Variable& variable = mirror->variable;
     // An assignment on the host since the last step is newer still.
     if (!std::exchange(mirror->is_ahead, false) || variable.version() != mirror->version) continue;
-    download(variable.mutable_data(), mirror->memory.get(), variable.tensor().size());
+    download(variable.mutable_bytes(), mirror->memory.get(), bytes_in(variable));
     published.push_back(mirror.get());
   }
   if (published.empty()) return;
@@ -111,30 +112,31 @@ void Context::publish(std::span<const std::shared_ptr<Mirror>> mirrors) {
   }
 }
 
-std::span<float> Context::stage(int64_t wanted) {
-  if (!staging_) staging_ = allocate_pinned(kStagingFloats);
-  if (staged_floats_ == kStagingFloats) finish();
-  const int64_t floats = smaller(wanted, kStagingFloats - staged_floats_);
-  const int64_t first = std::exchange(staged_floats_, staged_floats_ + floats);
-  return {staging_.get() + first, static_cast<size_t>(floats)};
+std::span<std::byte> Context::stage(int64_t wanted) {
+  if (!staging_) staging_ = allocate_pinned(kStagingBytes);
+  if (staged_bytes_ == kStagingBytes) finish();
+  const int64_t bytes = smaller(wanted, kStagingBytes - staged_bytes_);
+  const int64_t first = std::exchange(staged_bytes_, staged_bytes_ + bytes);
+  return {staging_.get() + first, static_cast<size_t>(bytes)};
 }
 
-void Context::upload(float* target, const void* source, int64_t floats) {
-  for (int64_t done = 0; done < floats;) {
-    const std::span<float> staged = stage(floats - done);
-    std::memcpy(staged.data(), static_cast<const float*>(source) + done, staged.size_bytes());
+void Context::upload(std::byte* target, const void* source, int64_t bytes) {
+  for (int64_t done = 0; done < bytes;) {
+    const std::span<std::byte> staged = stage(bytes - done);
+    std::memcpy(staged.data(), static_cast<const std::byte*>(source) + done, staged.size_bytes());
     runtime_->copy(target + done, staged.data(), std::ssize(staged));
     done += std::ssize(staged);
   }
 }
 
-void Context::download(void* target, const float* source, int64_t floats) {
+void Context::download(void* target, const std::byte* source, int64_t bytes) {
   // If this throws, the targets may be gone before the next finish().
   try {
-    for (int64_t done = 0; done < floats;) {
-      const std::span<float> staged = stage(floats - done);
+    for (int64_t done = 0; done < bytes;) {
+      const std::span<std::byte> staged = stage(bytes - done);
       runtime_->copy(staged.data(), source + done, std::ssize(staged));
-      downloads_.push_back({static_cast<float*>(target) + done, staged.data(), std::ssize(staged)});
+      downloads_.push_back(
+          {static_cast<std::byte*>(target) + done, staged.data(), std::ssize(staged)});
       done += std::ssize(staged);
     }
   } catch (...) {
@@ -146,10 +148,10 @@ void Context::download(void* target, const float* source, int64_t floats) {
 void Context::finish() {
   const std::vector<Download> downloads = std::exchange(downloads_, {});
   runtime_->wait_for_all();
-  for (const auto& [target, staged, floats] : downloads) {
-    std::memcpy(target, staged, floats * sizeof(float));
+  for (const auto& [target, staged, bytes] : downloads) {
+    std::memcpy(target, staged, bytes);
   }
-  staged_floats_ = 0;
+  staged_bytes_ = 0;
 }
 
 }  // namespace cnnkit::cuda

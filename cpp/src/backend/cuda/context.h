@@ -11,7 +11,7 @@ namespace cnnkit::cuda {
 /// A variable's copy on the device. The host's is the true one, except while a program runs.
 struct Mirror {
   Variable variable;
-  std::shared_ptr<float> memory;
+  std::shared_ptr<std::byte> memory;
   /// The variable's version when the two were last equal.
   uint64_t version = 0;
   /// Grows with each change on the device.
@@ -23,8 +23,8 @@ struct Mirror {
 /// Memory that holds nothing from one job to the next, so that all plans can use the same.
 struct Scratch {
   struct Region {
-    std::shared_ptr<float> memory;
-    int64_t floats = -1;
+    std::shared_ptr<std::byte> memory;
+    int64_t bytes = -1;
   };
   Region workspace;
   Region ring;
@@ -47,10 +47,10 @@ class Context {
   int gpu() const { return gpu_; }
   Runtime& runtime() { return *runtime_; }
 
-  /// Padded to kAlignedFloats. Throws OutOfMemoryError.
-  std::shared_ptr<float> allocate(int64_t floats);
+  /// Padded to kAlignment. Throws OutOfMemoryError.
+  std::shared_ptr<std::byte> allocate(int64_t bytes);
   /// Grown to these sizes. It is freed with the last plan that holds it, unless it is small.
-  std::shared_ptr<Scratch> scratch(int64_t workspace_floats, int64_t ring_floats);
+  std::shared_ptr<Scratch> scratch(int64_t workspace_bytes, int64_t ring_bytes);
 
   std::shared_ptr<Mirror> mirror_of(const Variable& variable);
   /// Uploads the variable if the host has changed it.
@@ -60,22 +60,22 @@ class Context {
 
   // Copies of ordinary host memory, through a pinned buffer, so that many need only one wait.
   /// `source` is free again on return.
-  void upload(float* target, const void* source, int64_t floats);
+  void upload(std::byte* target, const void* source, int64_t bytes);
   /// `target` is written by the next finish() at the latest.
-  void download(void* target, const float* source, int64_t floats);
+  void download(void* target, const std::byte* source, int64_t bytes);
   /// Waits for all work.
   void finish();
 
  private:
   struct Download {
     void* target;
-    const float* staged;
-    int64_t floats;
+    const std::byte* staged;
+    int64_t bytes;
   };
 
-  std::shared_ptr<float> allocate_pinned(int64_t floats);
-  /// Some pinned floats, at most `wanted`.
-  std::span<float> stage(int64_t wanted);
+  std::shared_ptr<std::byte> allocate_pinned(int64_t bytes);
+  /// Some pinned bytes, at most `wanted`.
+  std::span<std::byte> stage(int64_t wanted);
 
   int gpu_;
   std::unique_ptr<Runtime> runtime_;
@@ -84,8 +84,8 @@ class Context {
   std::shared_ptr<Scratch> small_scratch_;
   std::unordered_map<const void*, std::weak_ptr<Mirror>> mirrors_;
   size_t mirrors_after_sweep_ = 0;
-  std::shared_ptr<float> staging_;
-  int64_t staged_floats_ = 0;
+  std::shared_ptr<std::byte> staging_;
+  int64_t staged_bytes_ = 0;
   std::vector<Download> downloads_;
 };
 

@@ -2,6 +2,8 @@
 
 #include <algorithm>
 
+#include "ops/matmul.h"
+
 namespace cnnkit::cuda {
 namespace {
 
@@ -19,19 +21,19 @@ TensorLayout channels_last(int64_t count, int64_t channels, const Integers& spat
 
 }  // namespace
 
-GemmCall gemm_call(std::string_view op, const Shape& first, const Shape& second,
-                   Precision precision) {
+GemmCall gemm_call(const Op& op, const Shape& first, const Shape& second, Precision precision) {
   const auto width = static_cast<int>(first.back());
   const auto vectors = static_cast<int>(element_count(first) / width);
   const auto outputs = static_cast<int>(second.back());
-  if (op == "dense_input_gradient") {
+  if (&op == &opcode::dense_input_gradient) {
     const auto inputs = static_cast<int>(second[0]);
     return {true, false, inputs, vectors, outputs, outputs, outputs, inputs, 1, precision};
   }
-  if (op == "dense_kernel_gradient") {
+  if (&op == &opcode::dense_kernel_gradient) {
     return {false, true, outputs, width, vectors, outputs, width, outputs, 1, precision};
   }
-  const int rows = op == "batch_matmul" ? static_cast<int>(first[first.size() - 2]) : vectors;
+  const int rows =
+      &op == &opcode::batch_matmul ? static_cast<int>(first[first.size() - 2]) : vectors;
   return {false, false, outputs, rows, width, outputs, width, outputs, vectors / rows, precision};
 }
 

@@ -30,8 +30,7 @@ struct GemmCall {
 
 /// For a "dense", either of its gradients, or a "batch_matmul", given the shapes of its operands.
 /// A row-major matrix is its transpose in column-major order, so A is the op's second operand.
-GemmCall gemm_call(std::string_view op, const Shape& first, const Shape& second,
-                   Precision precision);
+GemmCall gemm_call(const Op& op, const Shape& first, const Shape& second, Precision precision);
 
 /// cuDNN always lists the axes as (N, C, spatial...), and learns the layout from the strides.
 struct TensorLayout {

@@ -2,17 +2,33 @@
 #include "backend/cuda/emitter.h"
 
 #include <algorithm>
-#include <numeric>
+#include <cstring>
 #include <utility>
 
 #include "base/check.h"
+#include "ops/control.h"
+#include "ops/effects.h"
+#include "ops/image.h"
+#include "ops/indexing.h"
+#include "ops/matmul.h"
+#include "ops/normalization.h"
+#include "ops/reduction.h"
 
 namespace cnnkit::cuda {
 namespace {
 
-int64_t sum_before(const Integers& sizes, int64_t index) {
-  return std::accumulate(sizes.begin(), sizes.begin() + index, int64_t{0});
+/// Wider elements go first, which aligns them all, in any number of rows. Returns the bytes of all.
+int64_t pack(std::vector<Field>& fields) {
+  int64_t end = 0;
+  for (int64_t width = sizeof(int64_t); width > 0; width /= 2) {
+    for (Field& field : fields) {
+      if (bytes_of(field.dtype) == width) field.offset = std::exchange(end, end + field.bytes);
+    }
+  }
+  return end;
 }
+
+int element_bytes(const Value& value) { return static_cast<int>(bytes_of(value.dtype())); }
 
 LayoutChange crop_of(const Value& crop) {
   const Shape& source = crop.input(0).shape();
@@ -28,52 +44,67 @@ LayoutChange crop_of(const Value& crop) {
   return {.copies = {copy}};
 }
 
-/// Whether every address and the length of the last axis are multiples of four floats.
-bool moves_quads(const StridedCopy& copy) {
+/// Whether it moves adjacent elements, in aligned groups of `lanes`, which is a power of two.
+bool moves_groups(const StridedCopy& copy, int64_t lanes) {
   int64_t bits = copy.extents.back() | copy.source_offset | copy.target_offset;
   for (size_t axis = 0; axis + 1 < copy.extents.size(); ++axis) {
     bits |= copy.source_strides[axis] | copy.target_strides[axis];
   }
-  return bits % 4 == 0 && copy.source_strides.back() == 1 && copy.target_strides.back() == 1;
+  return bits % lanes == 0 && copy.source_strides.back() == 1 && copy.target_strides.back() == 1;
 }
 
-template <int kLanes>
-Copy<kLanes> copy_kernel(const StridedCopy& copy) {
-  static_assert(kMaxRank <= Copy<kLanes>::kMostAxes);
-  Copy<kLanes> kernel{static_cast<Index>(element_count(copy.extents) / kLanes),
-                      static_cast<Index>(copy.source_offset),
-                      static_cast<Index>(copy.target_offset),
-                      static_cast<int>(copy.extents.size())};
+Copy copy_kernel(const StridedCopy& copy, DType dtype) {
+  static_assert(kMaxRank <= Copy::kMostAxes);
+  const int64_t in_quad = kQuadBytes / bytes_of(dtype);
+  const int64_t lanes = moves_groups(copy, in_quad) ? in_quad : 1;
+  Copy kernel{
+      static_cast<Index>(element_count(copy.extents) / lanes),
+      static_cast<int>(lanes * bytes_of(dtype)), static_cast<Index>(copy.source_offset / lanes),
+      static_cast<Index>(copy.target_offset / lanes), static_cast<int>(copy.extents.size())};
   for (int axis = 0; axis < kernel.rank; ++axis) {
-    const int lanes = axis + 1 == kernel.rank ? kLanes : 1;
-    kernel.axes[axis] = {copy.extents[axis] / lanes,
-                         static_cast<Index>(copy.source_strides[axis] * lanes),
-                         static_cast<Index>(copy.target_strides[axis] * lanes)};
+    const int64_t along = axis + 1 == kernel.rank ? lanes : 1;
+    kernel.axes[axis] = {copy.extents[axis] / along,
+                         static_cast<Index>(copy.source_strides[axis] * along / lanes),
+                         static_cast<Index>(copy.target_strides[axis] * along / lanes)};
   }
   return kernel;
 }
 
 }  // namespace
 
-Emitter::Emitter(Context& context, Sequence& sequence, Place control, const LoweredGraph& graph,
-                 Range share, Rounding rounding, Communicator* communicator)
+Emitter::Emitter(Context& context, Sequence& sequence, const LoweredGraph& graph, Range share,
+                 Rounding rounding, Communicator* communicator)
     : context_(context),
       sequence_(sequence),
-      control_(control),
-      planned_rows_(graph.batch.rows),
+      graph_(graph),
       share_(share),
       rounding_(rounding),
       communicator_(communicator),
-      layout_{Integers(graph.label_classes.size())} {
-  for (const Value& value : topological_order(graph.roots())) {
-    if (value.op() != "input") continue;
-    layout_.row_floats[value.attributes().integer("index")] = size_of(value) / planned_rows_;
+      layout_(layout_of_graph()),
+      state_(sequence.lasting(layout_.state_bytes)),
+      verdict_(sequence.temporary(0)) {}
+
+Layout Emitter::layout_of_graph() const {
+  Layout layout{std::vector<Field>(graph_.label_classes.size())};
+  for (const Value& value : topological_order(graph_.roots())) {
+    if (value.is(opcode::gather) || value.is(opcode::scatter)) layout.lookups.push_back(value);
+    if (!value.is(opcode::input)) continue;
+    layout.inputs[value.attributes().integer("index")] = {value.dtype(),
+                                                          bytes_of(value) / graph_.batch.rows};
   }
-  for (const Value& output : graph.outputs) layout_.output_floats.push_back(elements(output));
+  for (const Value& output : graph_.outputs)
+    layout.outputs.push_back({output.dtype(), bytes(output)});
+  layout.row_bytes = pack(layout.inputs);
+  layout.result_bytes = round_up(pack(layout.outputs), sizeof(int64_t));
+  layout.state_bytes = layout.totals_offset();
+  for (const Shape& shape : graph_.total_shapes) {
+    layout.state_bytes += element_count(shape) * bytes_of(DType::kFloat64);
+  }
+  return layout;
 }
 
 int64_t Emitter::scaled(const Value& value, int64_t extent) const {
-  return has_rows(value) ? extent / planned_rows_ * share_.size() : extent;
+  return has_rows(value) ? extent / graph_.batch.rows * share_.size() : extent;
 }
 
 Index Emitter::elements(const Value& value) const {
@@ -92,8 +123,8 @@ Shape Emitter::shape_of(const Value& value) const {
 }
 
 Place Emitter::define(const Value& value) {
-  const Index floats = elements(value);
-  const Place place = results_last_ ? sequence_.lasting(floats) : sequence_.temporary(floats);
+  const Place place =
+      results_last_ ? sequence_.lasting(bytes(value)) : sequence_.temporary(bytes(value));
   places_.insert_or_assign(value, place);
   return place;
 }
@@ -107,10 +138,10 @@ Place Emitter::place_of(const Variable& variable) {
 
 Place Emitter::place_of(const Value& value) {
   const Value& storage = storage_of(value);
-  const Index floats = elements(storage);
+  const int64_t size = bytes(storage);
   if (const Variable* variable = storage.variable()) return place_of(*variable);
   if (storage.constant() != nullptr && !places_.contains(storage)) {
-    places_.emplace(storage, sequence_.lasting(floats));
+    places_.emplace(storage, sequence_.lasting(size));
     constants_.push_back(storage);
   }
   return places_.at(storage);
@@ -118,8 +149,8 @@ Place Emitter::place_of(const Value& value) {
 
 void Emitter::upload_constants() const {
   for (const Value& value : constants_) {
-    context_.upload(sequence_.address_of(places_.at(value)), value.constant()->data(),
-                    size_of(value));
+    context_.upload(sequence_.address_of(places_.at(value)), value.constant()->bytes().data(),
+                    bytes_of(value));
   }
 }
 
@@ -132,6 +163,7 @@ Access Emitter::access_of(const Step& step) {
 
 void Emitter::add_stage(const Stage& stage) {
   results_last_ = stage.kind == StageKind::kPrepare;
+  if (stage.kind == StageKind::kCommit) add_verdict();
   for (const Step& step : stage.steps) {
     sequence_.set_label(describe(step));
     add_step(step);
@@ -139,75 +171,83 @@ void Emitter::add_stage(const Stage& stage) {
 }
 
 void Emitter::add_step(const Step& step) {
-  static const std::unordered_map<std::string_view, void (Emitter::*)(const Step&)> kEmitters = {
-      {"input", &Emitter::add_gather},
-      {"output", &Emitter::add_output},
-      {"all_reduce", &Emitter::add_all_reduce},
-      {"dense", &Emitter::add_product},
-      {"dense_input_gradient", &Emitter::add_product},
-      {"dense_kernel_gradient", &Emitter::add_product},
-      {"batch_matmul", &Emitter::add_product},
-      {"cudnn_convolution", &Emitter::add_convolution},
-      {"to_bfloat16", &Emitter::add_conversion},
-      {"from_bfloat16", &Emitter::add_conversion},
-      {"reduce", &Emitter::add_reduction},
-      {"moments", &Emitter::add_reduction},
-      {"max_pool", &Emitter::add_pool},
-      {"max_pool_index", &Emitter::add_pool},
-      {"max_pool_gradient", &Emitter::add_pool},
-      {"average_pool", &Emitter::add_pool},
-      {"average_pool_gradient", &Emitter::add_pool},
-      {"resample", &Emitter::add_resample},
-      {"resample_gradient", &Emitter::add_resample},
+  static const std::unordered_map<const Op*, void (Emitter::*)(const Step&)> kEmitters = {
+      {&opcode::input, &Emitter::add_input},
+      {&opcode::output, &Emitter::add_output},
+      {&opcode::all_reduce, &Emitter::add_all_reduce},
+      {&opcode::batch_matmul, &Emitter::add_product},
+      {&opcode::reduce, &Emitter::add_reduction},
+      {&opcode::moments, &Emitter::add_reduction},
+      {&opcode::gather, &Emitter::add_indexing},
+      {&opcode::scatter, &Emitter::add_indexing},
+      {&opcode::max_pool, &Emitter::add_pool},
+      {&opcode::max_pool_index, &Emitter::add_pool},
+      {&opcode::max_pool_gradient, &Emitter::add_pool},
+      {&opcode::average_pool, &Emitter::add_pool},
+      {&opcode::average_pool_gradient, &Emitter::add_pool},
+      {&opcode::resample, &Emitter::add_resample},
+      {&opcode::resample_gradient, &Emitter::add_resample},
+      {&opcode::measure, &Emitter::add_measure},
+      {&opcode::update, &Emitter::add_update},
+      {&opcode::update_in_place, &Emitter::add_update},
+      {&opcode::assign, &Emitter::add_assign},
+      {&opcode::add_to_totals, &Emitter::add_totals},
   };
   const Value& node = step.nodes[0];
   if (share_.size() == 0 && works_by_rows(node)) {
     // A rank without rows adds zeros to the sums of the others.
-    for (const Value& output : step.outputs) add_fill(define(output), elements(output), 0.0F);
+    for (const Value& output : step.outputs) add_fill(define(output), bytes(output));
   } else if (is_elementwise(step)) {
     add_elementwise(step);
+  } else if (has_trait(node, Trait::kDense)) {
+    add_product(step);
+  } else if (has_trait(node, Trait::kConvolution)) {
+    add_convolution(step);
   } else {
-    const auto found = kEmitters.find(node.op());
+    const auto found = kEmitters.find(&op_of(node));
     (this->*(found != kEmitters.end() ? found->second : &Emitter::add_layout_change))(step);
   }
 }
 
-void Emitter::add_gather(const Step& step) {
+void Emitter::add_input(const Step& step) {
   const Value& node = step.nodes[0];
-  const int64_t index = node.attributes().integer("index");
-  const Gather kernel{elements(node), layout_.row_floats[index],
-                      sum_before(layout_.row_floats, index)};
-  sequence_.add(kernel, blocks_for(kernel.size), {{control_}, {define(node)}});
+  const Input kernel{elements(node), size_of(node) / graph_.batch.rows, element_bytes(node),
+                     layout_.inputs[node.attributes().integer("index")].offset};
+  sequence_.add(kernel, blocks_for(kernel.size), {{state_}, {define(node)}});
 }
 
 void Emitter::add_output(const Step& step) {
   const Value& node = step.nodes[0];
-  const Output kernel{elements(node),
-                      sum_before(layout_.output_floats, node.attributes().integer("index"))};
-  sequence_.add(kernel, blocks_for(kernel.size), {{control_, place_of(step.inputs[0])}});
+  const Output kernel{elements(node), element_bytes(node),
+                      layout_.outputs[node.attributes().integer("index")].offset};
+  sequence_.add(kernel, blocks_for(kernel.size), {{state_, place_of(step.inputs[0])}});
 }
 
 /// Through the host, which is why a plan with a communicator is not captured.
 void Emitter::add_all_reduce(const Step& step) {
+  const Value& node = step.nodes[0];
   const auto bind = [&context = context_, &communicator = *communicator_,
-                     size = elements(step.nodes[0])](std::span<float* const> buffers) -> Work {
-    return [&context, &communicator, source = buffers[0], target = buffers[1],
+                     size = elements(node)](std::span<std::byte* const> buffers) -> Work {
+    return [&context, &communicator, state = buffers[0], source = buffers[1], target = buffers[2],
             values = Tensor::uninitialized({size})](int /*branch*/) mutable {
-      context.download(values.data(), source, values.size());
+      Control control;
+      context.download(values.data(), source, std::ssize(values.bytes()));
+      context.download(&control, state, sizeof(control));
       context.finish();
-      communicator.all_reduce(values.values());
-      context.upload(target, values.data(), values.size());
+      // After an index out of range, this rank has nothing that the others may use.
+      if (!control.halted) communicator.all_reduce(values.values());
+      context.upload(target, values.data(), std::ssize(values.bytes()));
     };
   };
   sequence_.end_wave();
-  sequence_.add({.bind = bind}, access_of(step));
+  sequence_.add({.bind = bind}, {{state_, place_of(step.inputs[0])}, {define(node)}});
   sequence_.end_wave();
 }
 
 void Emitter::add_product(const Step& step) {
   const Value& node = step.nodes[0];
   const Access access = access_of(step);
-  const GemmCall call = gemm_call(node.op(), shape_of(node.input(0)), shape_of(node.input(1)),
+  const GemmCall call = gemm_call(op_of(node), shape_of(node.input(0)), shape_of(node.input(1)),
                                   precision_of_product(node, rounding_));
   sequence_.add(context_.runtime().gemm(call), access);
 }
@@ -223,15 +263,10 @@ void Emitter::add_convolution(const Step& step) {
   sequence_.add(context_.runtime().convolution(call), access);
 }
 
-void Emitter::add_conversion(const Step& step) {
-  const Value& node = step.nodes[0];
-  const Convert kernel{static_cast<Index>(ceil_div(elements(node), 4)), node.op() == "to_bfloat16"};
-  sequence_.add(kernel, blocks_for(kernel.quads), access_of(step));
-}
-
 void Emitter::add_layout_change(const Step& step) {
   const Value& node = step.nodes[0];
-  std::optional<LayoutChange> change = node.op() == "crop" ? crop_of(node) : layout_change_of(node);
+  std::optional<LayoutChange> change =
+      node.is(opcode::crop) ? crop_of(node) : layout_change_of(node);
   if (!change) fail("the GPU has no kernel for '", node.op(), "'");
   for (StridedCopy& copy : change->copies) copy.extents[0] = scaled(node, copy.extents[0]);
 
@@ -239,30 +274,28 @@ void Emitter::add_layout_change(const Step& step) {
   // does, because it may be read while the variable is updated.
   const StridedCopy& first = change->copies[0];
   const Place source = place_of(step.inputs[first.input]);
+  const int64_t offset = first.source_offset * element_bytes(node);
   if (!change->fill && change->copies.size() == 1 && first.extents.size() == 1 &&
-      first.source_strides[0] == 1 && first.source_offset % 4 == 0 &&
+      first.source_strides[0] == 1 && first.source_offset % 4 == 0 && offset % kQuadBytes == 0 &&
       !sequence_.is_external(source)) {
-    places_.insert_or_assign(node, source + first.source_offset);
+    places_.insert_or_assign(node, source + offset);
     return;
   }
   const Place target = define(node);
-  if (change->fill) add_fill(target, elements(node), *change->fill);
+  if (change->fill) add_fill(target, bytes(node), change->fill->bytes());
   for (const StridedCopy& copy : change->copies) {
-    add_copy(copy, place_of(step.inputs[copy.input]), target, change->fill.has_value());
+    Access access{{place_of(step.inputs[copy.input])}, {target}};
+    if (change->fill) access.follows = {target};
+    const Copy kernel = copy_kernel(copy, node.dtype());
+    sequence_.add(kernel, blocks_for(kernel.count), access);
   }
 }
 
-void Emitter::add_copy(const StridedCopy& copy, Place source, Place target, bool follows_fill) {
-  Access access{{source}, {target}};
-  if (follows_fill) access.follows = {target};
-  const auto add = [&](const auto& kernel) {
-    sequence_.add(kernel, blocks_for(kernel.count), access);
-  };
-  moves_quads(copy) ? add(copy_kernel<4>(copy)) : add(copy_kernel<1>(copy));
-}
-
-void Emitter::add_fill(Place target, int64_t floats, float value) {
-  const Fill kernel{static_cast<Index>(ceil_div(floats, 4)), value};
+void Emitter::add_fill(Place target, int64_t bytes, std::span<const std::byte> element) {
+  Fill kernel{static_cast<Index>(ceil_div(bytes, kQuadBytes)), {}};
+  for (size_t at = 0; !element.empty() && at < kQuadBytes; at += element.size()) {
+    std::memcpy(reinterpret_cast<std::byte*>(&kernel.pattern) + at, element.data(), element.size());
+  }
   sequence_.add(kernel, blocks_for(kernel.quads), {.writes = {target}});
 }
 

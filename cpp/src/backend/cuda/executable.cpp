@@ -2,6 +2,7 @@
 #include "backend/executable.h"
 
 #include "backend/cuda/feed.h"
+#include "backend/device.h"
 
 namespace cnnkit {
 namespace cuda {
@@ -9,35 +10,31 @@ namespace {
 
 class CudaExecutable final : public Executable {
  public:
-  CudaExecutable(const Computation& computation, LoweredGraph graph, int gpu)
-      : computation_(computation),
-        graph_(std::move(graph)),
+  CudaExecutable(LoweredGraph graph, Communicator* communicator, int gpu)
+      : has_ranks_(communicator != nullptr),
         // A rank waits for the others in the middle of a step, and so must not keep them waiting
         // for a context if they are threads of this process.
-        context_(computation.communicator ? std::make_shared<Context>(gpu) : Context::of(gpu)) {
+        context_(has_ranks_ ? std::make_shared<Context>(gpu) : Context::of(gpu)) {
     const Context::Lock lock = context_->lock();
-    plan_ = std::make_unique<Plan>(*context_, computation_, graph_);
+    plan_ = std::make_unique<Plan>(*context_, std::move(graph), communicator);
     context_->finish();
   }
 
   bool run(const Job& job) override {
     const Context::Lock lock = context_->lock();
-    if (!plan_->is_current()) {
-      plan_->publish();
-      plan_ = std::make_unique<Plan>(*context_, computation_, graph_);
-    }
-    Feed feed(*context_, graph_, plan_->layout(), job, computation_.communicator != nullptr);
-    scratch_ = context_->scratch(plan_->workspace_floats(), feed.ring_floats());
+    Feed feed(*context_, plan_->graph(), plan_->layout(), job, has_ranks_);
+    scratch_ = context_->scratch(plan_->workspace_bytes(), feed.ring_bytes());
     plan_->begin_job(job, scratch_->workspace.memory.get(), feed.bind(*scratch_));
-    const Optimizer* optimizer = computation_.optimizer.get();
     // Steps before a bad label have changed the variables all the same.
     try {
-      feed.run(*plan_, optimizer ? static_cast<float>(optimizer->options.learning_rate) : 0.0F);
+      feed.run(*plan_);
     } catch (...) {
       plan_->end_job(job);
       throw;
     }
-    return plan_->end_job(job);
+    if (plan_->end_job(job)) return true;
+    plan_->check_indices();
+    return false;
   }
 
   void publish() override {
@@ -49,8 +46,7 @@ class CudaExecutable final : public Executable {
   void start_timing() override { plan_->start_timing(); }
 
  private:
-  Computation computation_;
-  LoweredGraph graph_;
+  bool has_ranks_;
   std::shared_ptr<Context> context_;
   std::shared_ptr<Scratch> scratch_;
   std::unique_ptr<Plan> plan_;
@@ -59,9 +55,9 @@ class CudaExecutable final : public Executable {
 }  // namespace
 }  // namespace cuda
 
-std::unique_ptr<Executable> compile_for_cuda(const Computation& computation, LoweredGraph graph,
+std::unique_ptr<Executable> compile_for_cuda(LoweredGraph graph, Communicator* communicator,
                                              int gpu) {
-  return std::make_unique<cuda::CudaExecutable>(computation, std::move(graph), gpu);
+  return std::make_unique<cuda::CudaExecutable>(std::move(graph), communicator, gpu);
 }
 
 }  // namespace cnnkit

@@ -11,50 +11,50 @@ class Feed {
  public:
   /// `in_lockstep` makes each step finish before the next is queued, so that all ranks stop at
   /// the same one.
-  Feed(Context& context, const LoweredGraph& graph, const RecordLayout& layout, const Job& job,
+  Feed(Context& context, const LoweredGraph& graph, const Layout& layout, const Job& job,
        bool in_lockstep);
 
   /// How much pinned memory, and how much on the device, bind() needs.
-  int64_t ring_floats() const { return 2 * (half_records_ + half_results_ + kControlFloats); }
+  int64_t ring_bytes() const { return 2 * (half_records_ + half_results_ + kControlBytes); }
   /// Also makes the arrays resident, if the job's cache asks for that and they fit.
   Ring bind(const Scratch& scratch);
-  /// Stops early at a step that is not finite, and throws at one with a bad label. Either way,
+  /// Stops early at a step that halts, and throws at one with a bad label. Either way,
   /// the steps before it are done.
-  void run(Plan& plan, float learning_rate);
+  void run(Plan& plan);
 
  private:
-  static constexpr int64_t kControlFloats = sizeof(Control) / sizeof(float);
+  static constexpr int64_t kControlBytes = sizeof(Control);
 
   struct Chunk {
     int64_t first_step = 0;
     int64_t steps = 0;
   };
 
-  std::shared_ptr<float> resident_copy();
+  int64_t record_bytes(int64_t row_bytes) const;
+  std::shared_ptr<std::byte> resident_copy();
   /// Null if they do not fit, or hold a bad label in a row that the order may never visit.
-  std::shared_ptr<float> upload_arrays();
-  void fill(const Chunk& chunk, float* records, float learning_rate) const;
-  void check_labels(const float* record, int64_t step) const;
-  /// Waits for the chunk in this half and takes its outputs. False if training has halted.
+  std::shared_ptr<std::byte> upload_arrays();
+  void fill(const Chunk& chunk, std::byte* records) const;
+  void check_labels(const std::byte* record, int64_t step) const;
+  /// Waits for the chunk in this half and takes its outputs. False if a step has halted.
   bool collect(int half);
 
   Context& context_;
   const LoweredGraph& graph_;
-  const RecordLayout& layout_;
+  const Layout& layout_;
   const Job& job_;
   bool in_lockstep_;
-  int64_t row_floats_;
-  int64_t result_floats_;
+  int64_t header_bytes_;
   int64_t chunk_steps_;
   int64_t half_records_;
   int64_t half_results_;
 
-  std::shared_ptr<float> resident_;
+  std::shared_ptr<std::byte> resident_;
   Ring ring_ = {};
   /// The host's side of the ring, and a copy of the control block after each half.
-  float* records_ = nullptr;
-  float* results_ = nullptr;
-  float* controls_ = nullptr;
+  std::byte* records_ = nullptr;
+  std::byte* results_ = nullptr;
+  std::byte* controls_ = nullptr;
   Chunk chunks_[2];
 };
 

@@ -1,4 +1,4 @@
-// One step of a computation on a GPU, from the gather to the update and the totals.
+// One step of a computation on a GPU, from its inputs to its effects.
 #pragma once
 
 #include "backend/cuda/emitter.h"
@@ -9,20 +9,21 @@ namespace cnnkit::cuda {
 class Plan {
  public:
   /// `graph` is as lower() gives it.
-  Plan(Context& context, const Computation& computation, LoweredGraph graph);
+  Plan(Context& context, LoweredGraph graph, Communicator* communicator);
 
-  const RecordLayout& layout() const { return emitter_.layout(); }
-  int64_t workspace_floats() const { return sequence_.workspace_floats(); }
-  /// False once the optimizer's options need other slots.
-  bool is_current() const;
+  const LoweredGraph& graph() const { return graph_; }
+  const Layout& layout() const { return emitter_.layout(); }
+  int64_t workspace_bytes() const { return sequence_.workspace_bytes(); }
 
   /// Brings the device up to date with the host, for a job that uses this workspace and ring.
-  void begin_job(const Job& job, float* workspace, const Ring& ring);
+  void begin_job(const Job& job, std::byte* workspace, const Ring& ring);
   void enqueue_step();
   /// On the device.
-  const float* control() const { return sequence_.address_of(state_); }
-  /// Waits, and adds the finished steps to the job's result. False if one was not finite.
+  const std::byte* control() const { return sequence_.address_of(emitter_.state()); }
+  /// Waits, and adds the finished steps to the job's result. False if one has halted.
   bool end_job(const Job& job);
+  /// After end_job(), throws if an index out of range was the cause.
+  void check_indices() const;
   /// Writes the variables that steps have changed back to the host.
   void publish() { context_.publish(changing_); }
 
@@ -30,29 +31,15 @@ class Plan {
   std::string describe(bool timed) const;
 
  private:
-  /// The state is the Control, then the totals in float64, and then whether each weight decays.
-  static constexpr int64_t kControlFloats = sizeof(Control) / sizeof(float);
-  int64_t decays_offset() const;
-  int64_t state_floats() const { return decays_offset() + std::ssize(graph_.gradients); }
-
-  void add_judgement();
-  void add_updates();
-  void add_commits(const std::vector<Assignment>& updates);
-  void add_totals();
   void sort_mirrors();
   void enqueue_waves(int first, int end) const;
   void enqueue_timed_step();
 
   Context& context_;
-  std::shared_ptr<Optimizer> optimizer_;
   bool can_be_captured_;
   LoweredGraph graph_;
   Sequence sequence_;
-  Place state_;
   Emitter emitter_;
-  int slots_ = 0;
-  /// Where the measures of each gradient start, and where the last end.
-  std::vector<Place> measures_;
   /// The waves before the first of a step run only when the variables in `fixed_` change.
   int first_wave_ = 0;
   int end_wave_ = 0;
@@ -60,8 +47,8 @@ class Plan {
   std::vector<std::shared_ptr<Mirror>> changing_;
   std::vector<std::shared_ptr<Mirror>> fixed_;
   std::optional<uint64_t> prepared_changes_;
-  std::vector<float> host_state_;
-  const float* bound_workspace_ = nullptr;
+  std::vector<std::byte> host_state_;
+  const std::byte* bound_workspace_ = nullptr;
   bool has_run_ = false;
   std::function<void()> enqueue_graph_;
   /// For each wave. Empty unless timing.

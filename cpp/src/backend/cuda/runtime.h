@@ -13,15 +13,15 @@ namespace cnnkit::cuda {
 struct Launch;
 
 /// cudaMalloc gives this alignment, and cuBLAS needs it of a workspace.
-inline constexpr int64_t kAlignedFloats = 256 / sizeof(float);
+inline constexpr int64_t kAlignment = 256;
 
 /// Queues one launch or library call. Work on different branches may run at the same time.
 using Work = std::function<void(int branch)>;
 
 struct LibraryCall {
-  int64_t workspace_floats = 0;
+  int64_t workspace_bytes = 0;
   /// Takes the addresses of the op's two operands, its result, and the workspace.
-  std::function<Work(std::span<float* const>)> bind;
+  std::function<Work(std::span<std::byte* const>)> bind;
 };
 
 /// Work runs in the order in which it was queued, while the host goes on. One thread at a time may
@@ -33,16 +33,16 @@ class Runtime {
   /// Makes this the calling thread's GPU for as long as the result lives.
   virtual std::shared_ptr<void> enter() = 0;
   virtual bool has_bfloat16() const = 0;
-  virtual int64_t free_floats() const = 0;
+  virtual int64_t free_bytes() const = 0;
 
   /// Both are null if memory has run out.
-  virtual std::shared_ptr<float> allocate(int64_t floats) = 0;
-  virtual std::shared_ptr<float> allocate_pinned(int64_t floats) = 0;
+  virtual std::shared_ptr<std::byte> allocate(int64_t bytes) = 0;
+  virtual std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) = 0;
 
   /// Between pinned memory and the device's, in either direction.
-  virtual void copy(float* target, const float* source, int64_t floats) = 0;
+  virtual void copy(std::byte* target, const std::byte* source, int64_t bytes) = 0;
   /// An upload that may overtake earlier work. Later work waits for it.
-  virtual void copy_ahead(float* target, const float* source, int64_t floats) = 0;
+  virtual void copy_ahead(std::byte* target, const std::byte* source, int64_t bytes) = 0;
 
   /// There are two marks, 0 and 1. wait_for() returns when the work before a mark is done.
   virtual void set_mark(int mark) = 0;

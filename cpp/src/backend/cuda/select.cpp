@@ -3,19 +3,29 @@
 #include <algorithm>
 
 #include "graph/rewrite.h"
+#include "graph/typing.h"
+#include "ops/indexing.h"
 #include "ops/layout.h"
+#include "ops/matmul.h"
+#include "ops/reduction.h"
 #include "ops/rules.h"
+
+constinit const cnnkit::Op cnnkit::opcode::crop = {
+    .name = "crop", .shape = given_shape, .batching = rows_of_first};
 
 namespace cnnkit::cuda {
 namespace {
 
-constexpr Op kConvolution = {
-    .name = "cudnn_convolution", .shape = given_shape, .batching = rows_of_first};
-constexpr Op kKernelGradient = {
-    .name = "cudnn_convolution", .shape = given_shape, .batching = summed_over_all};
-constexpr Op kCrop = {.name = "crop", .shape = given_shape, .batching = rows_of_first};
-constexpr Op kNarrow = {.name = "to_bfloat16", .shape = same_shape, .batching = rows_of_first};
-constexpr Op kWiden = {.name = "from_bfloat16", .shape = same_shape, .batching = rows_of_first};
+constexpr Op cudnn_convolution(decltype(Op::batching) batching) {
+  return {.name = "cudnn_convolution",
+          .traits = Trait::kConvolution,
+          .typing = first_type,
+          .shape = given_shape,
+          .batching = batching};
+}
+
+constexpr Op kConvolution = cudnn_convolution(rows_of_first);
+constexpr Op kKernelGradient = cudnn_convolution(summed_over_all);
 
 /// Converting the tensors takes passes of its own, which only many products for each element repay.
 /// The tensor cores also want channels in eights.
@@ -64,22 +74,22 @@ class ConvolutionRewriter {
   Value rewritten() const {
     const Value& first = value_.input(0);
     const Value& second = value_.input(1);
-    if (value_.op() == "conv") {
+    if (value_.is(opcode::conv)) {
       return call(Direction::kForward, padded(first), filter(second), value_.shape());
     }
-    if (value_.op() == "conv_kernel_gradient") {
+    if (value_.is(opcode::conv_kernel_gradient)) {
       return ops::transpose(call(Direction::kKernelGradient, padded(first), second, filter_),
                             inverse_permutation(filter_axes_));
     }
     Value gradient = call(Direction::kInputGradient, first, filter(second), padded_);
     if (padded_ == image_) return gradient;
-    return make_op(kCrop, {gradient}, {{"shape", image_}, {"before", before_}});
+    return make_op(opcode::crop, {gradient}, {{"shape", image_}, {"before", before_}});
   }
 
  private:
   Value padded(const Value& image) const {
     if (padded_ == image_) return image;
-    return make_op("pad", {image}, {{"before", before_}, {"after", after_}});
+    return make_op(opcode::pad, {image}, {{"before", before_}, {"after", after_}});
   }
 
   /// (out, spatial..., in / groups), the layout that goes with channels-last images.
@@ -87,14 +97,12 @@ class ConvolutionRewriter {
 
   Value call(Direction direction, const Value& first, const Value& second,
              const Shape& shape) const {
-    const auto converted = [this](const Op& op, const Value& x) {
-      return narrows_ ? make_op(op, {x}, {}) : x;
-    };
+    const DType stored = narrows_ ? DType::kBfloat16 : DType::kFloat32;
     const Value result = make_op(
         direction == Direction::kKernelGradient ? kKernelGradient : kConvolution,
-        {converted(kNarrow, first), converted(kNarrow, second)},
+        {ops::cast(first, stored), ops::cast(second, stored)},
         with(attributes_, {{"shape", shape}, {"direction", static_cast<int64_t>(direction)}}));
-    return converted(kWiden, result);
+    return ops::cast(result, DType::kFloat32);
   }
 
   Value value_;
@@ -108,8 +116,15 @@ class ConvolutionRewriter {
   bool narrows_;
 };
 
+/// The low bits of a sum or product are the same in any width.
+Value in_int64(const Value& value) {
+  Values inputs = value.inputs();
+  inputs[0] = ops::cast(inputs[0], DType::kInt64);
+  return ops::cast(with_inputs(value, std::move(inputs)), value.dtype());
+}
+
 bool share_kernel(const Value& first, const Value& second) {
-  return first.op() == "max_pool" && second.op() == "max_pool_index" &&
+  return first.is(opcode::max_pool) && second.is(opcode::max_pool_index) &&
          first.inputs() == second.inputs() && first.attributes() == second.attributes();
 }
 
@@ -117,10 +132,10 @@ bool share_kernel(const Value& first, const Value& second) {
 
 void select_kernels(LoweredGraph& graph, Rounding rounding) {
   const auto select = [rounding](const Value& value, const Uses& /*uses*/) {
-    const std::string_view op = value.op();
-    const bool convolves =
-        op == "conv" || op == "conv_input_gradient" || op == "conv_kernel_gradient";
-    return convolves ? ConvolutionRewriter(value, rounding).rewritten() : value;
+    if (has_trait(value, Trait::kConvolution))
+      return ConvolutionRewriter(value, rounding).rewritten();
+    const bool combines = value.is(opcode::reduce) || value.is(opcode::scatter);
+    return combines && !is_floating(value.input(0).dtype()) ? in_int64(value) : value;
   };
   // Merging lets the forward and backward passes share one padded image and one filter.
   graph.apply([&select](const Values& roots) { return merge_duplicates(rewrite(roots, select)); });
@@ -129,7 +144,7 @@ void select_kernels(LoweredGraph& graph, Rounding rounding) {
 Precision precision_of_product(const Value& product, Rounding rounding) {
   if (may_round(product, rounding)) return Precision::kBfloat16;
   // The planner turns a 1x1 convolution into a dense product of images.
-  const bool is_convolution = product.op() != "batch_matmul" && product.input(0).rank() >= 4;
+  const bool is_convolution = !product.is(opcode::batch_matmul) && product.input(0).rank() >= 4;
   return rounding.tf32 && is_convolution ? Precision::kTf32 : Precision::kFloat32;
 }
 

@@ -1,8 +1,13 @@
-// Rewrites convolutions into the form that cuDNN takes.
+// Rewrites ops into the forms that cuDNN and the kernels take.
 #pragma once
 
 #include "backend/cuda/descriptors.h"
 #include "plan/schedule.h"
+
+namespace cnnkit::opcode {
+/// (x; shape, before). A box of `x`.
+extern const Op crop;
+}  // namespace cnnkit::opcode
 
 namespace cnnkit::cuda {
 
@@ -13,7 +18,8 @@ struct Rounding {
 };
 
 /// Each convolution becomes a "cudnn_convolution" with the attributes "direction" and "precision",
-/// between the transposes, padding, "crop", "to_bfloat16" and "from_bfloat16" that it needs.
+/// between the transposes, padding, crop and casts that it needs. Whole numbers are reduced and
+/// scattered as int64.
 void select_kernels(LoweredGraph& graph, Rounding rounding);
 
 Precision precision_of_product(const Value& product, Rounding rounding);

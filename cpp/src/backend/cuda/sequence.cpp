@@ -9,21 +9,20 @@ namespace cnnkit::cuda {
 namespace {
 
 template <class T>
-int64_t floats_in(const std::vector<T>& table) {
-  static_assert(sizeof(T) % sizeof(float) == 0);
-  return static_cast<int64_t>(table.size() * sizeof(T) / sizeof(float));
+int64_t bytes_in(const std::vector<T>& table) {
+  return static_cast<int64_t>(table.size() * sizeof(T));
 }
 
 }  // namespace
 
 Place Sequence::add_buffer(const Buffer& buffer) {
   buffers_.push_back(buffer);
-  buffers_.back().floats = round_up(buffer.floats, kAlignedFloats);
+  buffers_.back().bytes = round_up(buffer.bytes, kAlignment);
   return {static_cast<int>(buffers_.size()) - 1};
 }
 
 void Sequence::add(LibraryCall call, Access access) {
-  access.writes.push_back(temporary(call.workspace_floats));
+  access.writes.push_back(temporary(call.workspace_bytes));
   add_item({.call = std::move(call)}, access);
 }
 
@@ -42,8 +41,8 @@ void Sequence::add_item(Item item, const Access& access) {
       if (buffer.written_in == awaited) awaits_call |= buffer.written_by_call;
     }
   }
-  const bool joins_tail =
-      item.task && item.task->parts == 1 && !awaits_call && awaited >= first_open_wave_;
+  const bool joins_tail = item.task && item.task->parts == 1 && !access.avoids_tail &&
+                          !awaits_call && awaited >= first_open_wave_;
   const int number = joins_tail ? awaited : std::max(awaited + 1, first_open_wave_);
 
   for (const Place& place : access.writes) {
@@ -69,17 +68,17 @@ void Sequence::add_item(Item item, const Access& access) {
 void Sequence::arrange() {
   // Every size is a multiple of the alignment, and so every offset is.
   ArenaLayout layout;
-  int64_t lasting_floats = 0;
+  int64_t lasting_bytes = 0;
   for (Buffer& buffer : buffers_) {
     const bool is_shared = buffer.storage == Storage::kTemporary;
-    layout.add(is_shared ? buffer.floats : 0, buffer.first_wave, buffer.last_wave);
+    layout.add(is_shared ? buffer.bytes : 0, buffer.first_wave, buffer.last_wave);
     if (is_shared) continue;
-    buffer.offset = lasting_floats;
-    lasting_floats += buffer.floats;
+    buffer.offset = lasting_bytes;
+    lasting_bytes += buffer.bytes;
   }
   layout.arrange();
-  workspace_floats_ = layout.size();
-  lasting_ = context_.allocate(lasting_floats);
+  workspace_bytes_ = layout.size();
+  lasting_ = context_.allocate(lasting_bytes);
   for (int number = 0; number < std::ssize(buffers_); ++number) {
     Buffer& buffer = buffers_[number];
     if (buffer.storage == Storage::kTemporary) buffer.offset = layout.offset(number);
@@ -87,19 +86,19 @@ void Sequence::arrange() {
   }
 }
 
-float* Sequence::address_of(Place place) const {
+std::byte* Sequence::address_of(Place place) const {
   const Buffer& buffer = buffers_[place.buffer];
   const bool is_shared = buffer.storage == Storage::kTemporary;
   return (is_shared ? workspace_ + buffer.offset : buffer.address) + place.offset;
 }
 
-std::vector<float*> Sequence::addresses_of(const Item& item) const {
-  std::vector<float*> addresses;
+std::vector<std::byte*> Sequence::addresses_of(const Item& item) const {
+  std::vector<std::byte*> addresses;
   for (const Place& place : item.places) addresses.push_back(address_of(place));
   return addresses;
 }
 
-void Sequence::bind(float* workspace) {
+void Sequence::bind(std::byte* workspace) {
   workspace_ = workspace;
   std::vector<Task> tasks;
   std::vector<Duty> duties;
@@ -123,12 +122,12 @@ void Sequence::bind(float* workspace) {
 
   const std::vector<unsigned> arrivals(waves_.size());
   if (!tables_) {
-    tables_ = context_.allocate(floats_in(tasks) + floats_in(duties) + floats_in(arrivals));
+    tables_ = context_.allocate(bytes_in(tasks) + bytes_in(duties) + bytes_in(arrivals));
   }
-  float* end = tables_.get();
+  std::byte* end = tables_.get();
   const auto upload = [&]<class T>(const std::vector<T>& table) {
-    context_.upload(end, table.data(), floats_in(table));
-    return reinterpret_cast<T*>(std::exchange(end, end + floats_in(table)));
+    context_.upload(end, table.data(), bytes_in(table));
+    return reinterpret_cast<T*>(std::exchange(end, end + bytes_in(table)));
   };
   const Task* first_task = upload(tasks);
   const Duty* next_duty = upload(duties);

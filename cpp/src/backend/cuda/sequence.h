@@ -13,7 +13,7 @@ struct Place {
   int buffer;
   int64_t offset = 0;
 
-  Place operator+(int64_t floats) const { return {buffer, offset + floats}; }
+  Place operator+(int64_t bytes) const { return {buffer, offset + bytes}; }
 };
 
 /// A task is given the addresses of `reads` and then of `writes`. It runs after the earlier tasks
@@ -24,6 +24,8 @@ struct Access {
   std::vector<Place> follows = {};
   /// It runs after all earlier tasks.
   bool follows_all = false;
+  /// It is one of many, which in a tail would run one after the other.
+  bool avoids_tail = false;
 };
 
 /// A list of waves. The launch and the library calls of one wave run side by side.
@@ -32,10 +34,10 @@ class Sequence {
   explicit Sequence(Context& context) : context_(context) {}
 
   /// Shares the workspace with those that other waves use.
-  Place temporary(int64_t floats) { return add_buffer({Storage::kTemporary, floats}); }
+  Place temporary(int64_t bytes) { return add_buffer({Storage::kTemporary, bytes}); }
   /// Keeps its contents from job to job.
-  Place lasting(int64_t floats) { return add_buffer({Storage::kLasting, floats}); }
-  Place external(float* address) { return add_buffer({Storage::kExternal, 0, address}); }
+  Place lasting(int64_t bytes) { return add_buffer({Storage::kLasting, bytes}); }
+  Place external(std::byte* address) { return add_buffer({Storage::kExternal, 0, address}); }
   bool is_external(Place place) const {
     return buffers_[place.buffer].storage == Storage::kExternal;
   }
@@ -52,11 +54,11 @@ class Sequence {
 
   /// Call once, after every add.
   void arrange();
-  int64_t workspace_floats() const { return workspace_floats_; }
+  int64_t workspace_bytes() const { return workspace_bytes_; }
   /// Until this is called again, the waves use this workspace.
-  void bind(float* workspace);
+  void bind(std::byte* workspace);
   /// Of a place that is not temporary, it needs no bind().
-  float* address_of(Place place) const;
+  std::byte* address_of(Place place) const;
 
   void enqueue(int wave) const { context_.runtime().enqueue(waves_[wave].work); }
   std::string describe(int wave) const;
@@ -65,8 +67,8 @@ class Sequence {
   enum class Storage : uint8_t { kTemporary, kLasting, kExternal };
   struct Buffer {
     Storage storage;
-    int64_t floats;
-    float* address = nullptr;
+    int64_t bytes;
+    std::byte* address = nullptr;
     int64_t offset = 0;
     int first_wave = INT32_MAX;
     int last_wave = 0;
@@ -90,18 +92,18 @@ class Sequence {
 
   Place add_buffer(const Buffer& buffer);
   void add_item(Item item, const Access& access);
-  std::vector<float*> addresses_of(const Item& item) const;
+  std::vector<std::byte*> addresses_of(const Item& item) const;
 
   Context& context_;
   std::vector<Buffer> buffers_;
   std::vector<Wave> waves_;
   int first_open_wave_ = 0;
   std::string label_;
-  int64_t workspace_floats_ = 0;
-  float* workspace_ = nullptr;
-  std::shared_ptr<float> lasting_;
+  int64_t workspace_bytes_ = 0;
+  std::byte* workspace_ = nullptr;
+  std::shared_ptr<std::byte> lasting_;
   /// The tasks, duties and arrival counts of all launches.
-  std::shared_ptr<float> tables_;
+  std::shared_ptr<std::byte> tables_;
 };
 
 }  // namespace cnnkit::cuda

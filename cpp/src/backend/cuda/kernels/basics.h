@@ -6,15 +6,19 @@
 #pragma once
 
 #include <cmath>
+#include <cstddef>
 #include <cstdint>
 
 #include "base/arithmetic.h"
 
 #ifdef __CUDACC__
 #define CNNKIT_KERNEL __device__ __forceinline__
+/// For a rare path, which should not take registers from the common one.
+#define CNNKIT_KERNEL_APART __device__ __noinline__
 #define CNNKIT_KERNEL_UNROLL _Pragma("unroll 4")
 #else
 #define CNNKIT_KERNEL inline
+#define CNNKIT_KERNEL_APART inline
 #define CNNKIT_KERNEL_UNROLL
 #endif
 
@@ -31,7 +35,16 @@ inline constexpr int kSharedFloats = 16 * kThreads;
 using Index = int32_t;
 inline constexpr int64_t kMostElements = (int64_t{1} << 31) - (int64_t{1} << 23);
 
-using Buffers = float* const*;
+/// The addresses that a task is given. Most hold floats.
+struct Buffers {
+  std::byte* const* addresses;
+
+  template <class T>
+  CNNKIT_KERNEL T* as(int number) const {
+    return reinterpret_cast<T*>(addresses[number]);
+  }
+  CNNKIT_KERNEL float* operator[](int number) const { return as<float>(number); }
+};
 
 inline int blocks_for(int64_t items, int most = kMostBlocks) {
   return static_cast<int>(smaller(larger(1, ceil_div(items, kThreads)), most));
@@ -66,16 +79,31 @@ class Divisor {
   uint32_t multiplier_;
 };
 
-/// Adjacent floats that move in one instruction. Every buffer is padded to a whole Quad.
-template <int kCount>
-struct alignas(kCount * sizeof(float)) Lanes {
-  float lane[kCount];
+/// The most that one instruction moves. Every buffer starts at a multiple of it.
+inline constexpr int kQuadBytes = 16;
+
+/// Adjacent elements that move together. Every buffer is padded to a whole four, and a whole Quad.
+template <int kCount, class T = float>
+struct alignas(smaller(kCount * sizeof(T), kQuadBytes)) Lanes {
+  T lane[kCount];
 };
 using Quad = Lanes<4>;
 
-template <int kCount>
-CNNKIT_KERNEL Lanes<kCount>& lanes_at(float* address) {
-  return *reinterpret_cast<Lanes<kCount>*>(address);
+template <int kCount, class T>
+CNNKIT_KERNEL Lanes<kCount, T>& lanes_at(T* address) {
+  return *reinterpret_cast<Lanes<kCount, T>*>(address);
+}
+
+/// target[to] = source[from], for elements of 1, 2, 4, 8 or kQuadBytes bytes.
+CNNKIT_KERNEL void copy_unit(int bytes, std::byte* target, int64_t to, const std::byte* source,
+                             int64_t from) {
+  const auto copy = [&]<class T>() {
+    reinterpret_cast<T*>(target)[to] = reinterpret_cast<const T*>(source)[from];
+  };
+  if (bytes == kQuadBytes) return copy.operator()<Lanes<4, uint32_t>>();
+  if (bytes == 4) return copy.operator()<uint32_t>();
+  if (bytes == 8) return copy.operator()<uint64_t>();
+  bytes == 2 ? copy.operator()<uint16_t>() : copy.operator()<uint8_t>();
 }
 
 /// Shares the indices below `count` among all the threads of all parts.

@@ -59,7 +59,7 @@ struct ScatterGradient : ResampleShape {
     const float largest = *buffers[2];
     const bool has_unit = largest > 0 && is_finite(largest);
     const double scale = 1 / fixed_point_unit(largest, shape.out_height * shape.out_width);
-    auto* sums = reinterpret_cast<int64_t*>(buffers[3]);
+    auto* sums = buffers.as<int64_t>(3);
     for_each_index(part, has_unit ? count : 0, [&](Index index) {
       const double upstream = buffers[0][index] * scale;
       for_each_source(index, buffers[1], [&](int64_t source, float weight) {
@@ -77,7 +77,7 @@ struct FinishGradient {
   template <class Part>
   CNNKIT_KERNEL void run(const Part& part, Buffers buffers) const {
     const double unit = fixed_point_unit(*buffers[1], terms);
-    const auto* sums = reinterpret_cast<const int64_t*>(buffers[0]);
+    const auto* sums = buffers.as<int64_t>(0);
     for_each_index(part, count, [&](Index index) {
       buffers[2][index] = static_cast<float>(static_cast<double>(sums[index]) * unit);
     });

@@ -5,12 +5,13 @@
 #include <cstring>
 #include <type_traits>
 
+#include "backend/cuda/kernels/effects.h"
 #include "backend/cuda/kernels/elementwise.h"
 #include "backend/cuda/kernels/image.h"
+#include "backend/cuda/kernels/indexing.h"
 #include "backend/cuda/kernels/movement.h"
 #include "backend/cuda/kernels/pooling.h"
 #include "backend/cuda/kernels/reduction.h"
-#include "backend/cuda/kernels/training.h"
 
 namespace cnnkit::cuda {
 
@@ -30,11 +31,14 @@ struct KernelList {
   }
 };
 
-using Kernels = KernelList<Elementwise, Reduce<Sum>, Reduce<Maximum>, Reduce<Product>,
-                           Reduce<Argmax>, Reduce<Moments>, Reduce<LargestMagnitude>, Pool<1>,
-                           Pool<4>, PoolGradient<1>, PoolGradient<4>, Gather, Output, Fill, Copy<1>,
-                           Copy<4>, Convert, Resample, ScatterGradient, FinishGradient, Measure,
-                           Judge, UpdateWeights, Commit, AddToTotal, Advance>;
+using Kernels =
+    KernelList<Elementwise, Reduce<Sum<float>>, Reduce<Maximum<float>>, Reduce<Product<float>>,
+               Reduce<Argmax<float>>, Reduce<Moments>, Reduce<LargestMagnitude>, Pool<1>, Pool<4>,
+               PoolGradient<1>, PoolGradient<4>, Input, Output, Fill, Copy, Resample,
+               ScatterGradient, FinishGradient, Measure, Judge, UpdateWeights, Assign, AddToTotal,
+               Advance, Gather, MakeKeys, MergeKeys, Scatter<float>, Scatter<int64_t>,
+               Reduce<Sum<int64_t>>, Reduce<Maximum<int64_t>>, Reduce<Product<int64_t>>,
+               Reduce<Argmax<int64_t>>>;
 
 /// A kernel with its parameters and buffers.
 struct alignas(Quad) Task {
@@ -42,7 +46,7 @@ struct alignas(Quad) Task {
 
   int kernel;
   int parts;
-  float* buffers[kMostBuffers];
+  std::byte* buffers[kMostBuffers];
   alignas(Quad) unsigned char parameters[sizeof(Elementwise)];
 
   template <class Kernel>
@@ -86,7 +90,7 @@ struct Part : Block {
   float* shared;
 };
 
-/// `Block` supplies each(), an atomic add(), and arrives_last().
+/// `Block` supplies each(), the atomic add() and raise(), and arrives_last().
 template <class Block>
 CNNKIT_KERNEL void run_block(const Launch& launch, int number, const Block& block,
                              SharedMemory& shared) {
@@ -101,7 +105,7 @@ CNNKIT_KERNEL void run_block(const Launch& launch, int number, const Block& bloc
     });
     const Task& task = shared.task;
     const Part<Block> part{block, duty.part, task.parts, shared.scratch};
-    Kernels::run(task.kernel, task.parameters, part, task.buffers);
+    Kernels::run(task.kernel, task.parameters, part, Buffers{task.buffers});
     // No thread may still be reading the task when the next one is copied over it.
     block.each([](int /*thread*/) {});
     if (done == launch.tail_length) return;

@@ -1,36 +1,34 @@
-// Kernels that only move data: in from the ring, out again, and between layouts and number types.
+// Kernels that only move data: in from the ring, out again, and between layouts.
 #pragma once
-
-#include <cstring>
 
 #include "backend/cuda/kernels/control.h"
 
 namespace cnnkit::cuda {
 
 /// One input's batch. Buffers: control, result.
-struct Gather {
+struct Input {
   Index size;
   Divisor row_size;
-  /// The floats that the inputs before this one have in a row.
-  int64_t earlier_floats;
+  int element_bytes;
+  /// The bytes that the inputs before this one have in a row.
+  int64_t earlier_bytes;
 
   template <class Part>
   CNNKIT_KERNEL void run(const Part& part, Buffers buffers) const {
-    const Control& control = control_at(buffers[0]);
+    const Control& control = *buffers.as<Control>(0);
     const Ring ring = control.ring;
-    const float* data = control.record() + kRecordHeader;
+    const std::byte* data = control.record() + ring.header_bytes;
+    const bool is_resident = ring.resident != nullptr;
+    const std::byte* source = is_resident ? ring.resident + ring.resident_rows * earlier_bytes
+                                          : data + ring.rows * earlier_bytes;
     for_each_index(part, size, [&](Index index) {
       Index row = index;
       const Index column = row_size.split(row);
-      float value = 0;
-      if (row < ring.rows && ring.resident == nullptr) {
-        value = data[ring.rows * earlier_floats + index];
-      } else if (row < ring.rows) {
-        const int64_t stored = reinterpret_cast<const Index*>(data)[row];
-        value =
-            ring.resident[ring.resident_rows * earlier_floats + stored * row_size.value() + column];
-      }
-      buffers[1][index] = value;
+      // Made-up rows might lead to an index out of range.
+      if (row >= ring.rows) row = ring.rows - 1;
+      const int64_t stored = is_resident ? reinterpret_cast<const Index*>(data)[row] : row;
+      copy_unit(element_bytes, buffers.addresses[1], index, source,
+                stored * row_size.value() + column);
     });
   }
 };
@@ -38,31 +36,33 @@ struct Gather {
 /// Copies a value to this step's results. Buffers: control, value.
 struct Output {
   Index size;
-  int64_t offset;
+  int element_bytes;
+  int64_t earlier_bytes;
 
   template <class Part>
   CNNKIT_KERNEL void run(const Part& part, Buffers buffers) const {
-    const Control& control = control_at(buffers[0]);
-    float* target = control.ring.results + control.position * control.ring.result_floats + offset;
-    for_each_index(part, size, [&](Index index) { target[index] = buffers[1][index]; });
+    const Control& control = *buffers.as<Control>(0);
+    std::byte* target =
+        control.ring.results + control.position * control.ring.result_bytes + earlier_bytes;
+    for_each_index(part, size, [&](Index index) {
+      copy_unit(element_bytes, target, index, buffers.addresses[1], index);
+    });
   }
 };
 
 /// Buffers: result.
 struct Fill {
   Index quads;
-  float value;
+  Lanes<4, uint32_t> pattern;
 
   template <class Part>
   CNNKIT_KERNEL void run(const Part& part, Buffers buffers) const {
-    for_each_index(part, quads, [&](Index index) {
-      reinterpret_cast<Quad*>(buffers[0])[index] = {{value, value, value, value}};
-    });
+    for_each_index(part, quads,
+                   [&](Index index) { buffers.as<Lanes<4, uint32_t>>(0)[index] = pattern; });
   }
 };
 
-/// A StridedCopy whose last extent counts groups of kLanes. Buffers: source, target.
-template <int kLanes>
+/// A StridedCopy in units of one or more elements. Buffers: source, target.
 struct Copy {
   static constexpr int kMostAxes = 12;
 
@@ -72,6 +72,7 @@ struct Copy {
     Index target_stride;
   };
   Index count;
+  int unit_bytes;
   Index source_offset;
   Index target_offset;
   int rank;
@@ -87,51 +88,7 @@ struct Copy {
         source += position * axes[axis].source_stride;
         target += position * axes[axis].target_stride;
       }
-      lanes_at<kLanes>(buffers[1] + target) = lanes_at<kLanes>(buffers[0] + source);
-    });
-  }
-};
-
-/// Rounds to the nearest, with ties to even, and keeps NaN.
-CNNKIT_SHARED uint16_t to_bfloat16(float value) {
-  uint32_t bits = 0;
-  memcpy(&bits, &value, sizeof(bits));
-  if (value != value) return 0x7FC0;
-  return static_cast<uint16_t>((bits + 0x7FFFU + ((bits >> 16U) & 1U)) >> 16U);
-}
-
-CNNKIT_SHARED float from_bfloat16(uint16_t half) {
-  const uint32_t bits = uint32_t{half} << 16U;
-  float value = 0;
-  memcpy(&value, &bits, sizeof(value));
-  return value;
-}
-
-/// Between float32 and bfloat16. Buffers: source, target.
-struct Convert {
-  Index quads;
-  bool narrows;
-
-  struct alignas(8) Halves {
-    uint16_t lane[4];
-  };
-
-  template <class Part>
-  CNNKIT_KERNEL void run(const Part& part, Buffers buffers) const {
-    auto* wide = reinterpret_cast<Quad*>(buffers[narrows ? 0 : 1]);
-    auto* narrow = reinterpret_cast<Halves*>(buffers[narrows ? 1 : 0]);
-    for_each_index(part, quads, [&](Index index) {
-      Quad floats;
-      Halves halves;
-      if (narrows) {
-        floats = wide[index];
-        for (int l = 0; l < 4; ++l) halves.lane[l] = to_bfloat16(floats.lane[l]);
-        narrow[index] = halves;
-      } else {
-        halves = narrow[index];
-        for (int l = 0; l < 4; ++l) floats.lane[l] = from_bfloat16(halves.lane[l]);
-        wide[index] = floats;
-      }
+      copy_unit(unit_bytes, buffers.addresses[1], target, buffers.addresses[0], source);
     });
   }
 };

@@ -1,56 +1,83 @@
 // Reductions along an axis, always in the same order, so that runs repeat bit for bit.
 #pragma once
 
+#include <type_traits>
+
 #include "backend/cuda/kernels/basics.h"
 #include "ops/functions.h"
 
 namespace cnnkit::cuda {
 
-// An accumulator is made of one element (`of`) or of none (`empty`), takes in another (`merge`),
-// and writes the result for `count` elements (`store`).
+// An accumulator is made of one Element (`of`) or of none (`empty`), takes in another (`merge`),
+// and writes the Result for `count` elements (`store`). Whole numbers come as int64.
 
-template <Function kFunction>
+template <class T>
+CNNKIT_KERNEL T lowest() {
+  if constexpr (std::is_integral_v<T>) {
+    return INT64_MIN;
+  } else {
+    return -INFINITY;
+  }
+}
+
+template <Function kFunction, class T>
 struct Combination {
-  float value;
+  using Element = T;
+  using Result = T;
+  T value;
 
   CNNKIT_KERNEL static Combination empty() {
-    if (kFunction == Function::kMaximum) return {-INFINITY};
-    return {kFunction == Function::kMultiply ? 1.0F : 0.0F};
+    if (kFunction == Function::kMaximum) return {lowest<T>()};
+    return {kFunction == Function::kMultiply ? T{1} : T{0}};
   }
-  CNNKIT_KERNEL static Combination of(float x, Index /*position*/) { return {x}; }
+  CNNKIT_KERNEL static Combination of(T x, Index /*position*/) { return {x}; }
   CNNKIT_KERNEL void merge(const Combination& other) {
-    value = compute<ScalarMath, kFunction>(value, other.value, 0.0F);
+    if constexpr (std::is_integral_v<T>) {
+      value = compute_whole<kFunction>(value, other.value, T{0});
+    } else {
+      value = compute<ScalarMath, kFunction>(value, other.value, 0.0F);
+    }
   }
-  CNNKIT_KERNEL void store(float* result, Index /*outputs*/, Index /*count*/) const {
-    *result = value;
-  }
+  CNNKIT_KERNEL void store(T* result, Index /*outputs*/, Index /*count*/) const { *result = value; }
 };
 
-struct LargestMagnitude : Combination<Function::kMaximum> {
+template <class T>
+using Sum = Combination<Function::kAdd, T>;
+template <class T>
+using Maximum = Combination<Function::kMaximum, T>;
+template <class T>
+using Product = Combination<Function::kMultiply, T>;
+
+struct LargestMagnitude : Maximum<float> {
   CNNKIT_KERNEL static LargestMagnitude empty() { return {{0.0F}}; }
   CNNKIT_KERNEL static LargestMagnitude of(float x, Index /*position*/) { return {{fabsf(x)}}; }
 };
 
 /// The first NaN, or else the first of the largest.
+template <class T>
 struct Argmax {
-  float value;
+  using Element = T;
+  using Result = int32_t;
+  T value;
   Index position;
 
-  CNNKIT_KERNEL static Argmax empty() { return {-INFINITY, INT32_MAX}; }
-  CNNKIT_KERNEL static Argmax of(float x, Index at) { return {x, at}; }
+  CNNKIT_KERNEL static Argmax empty() { return {lowest<T>(), INT32_MAX}; }
+  CNNKIT_KERNEL static Argmax of(T x, Index at) { return {x, at}; }
   CNNKIT_KERNEL void merge(const Argmax& other) {
     const bool is_nan = value != value;
     const bool other_is_nan = other.value != other.value;
     const bool ties = other.value == value || (is_nan && other_is_nan);
     if (ties ? other.position < position : other_is_nan || other.value > value) *this = other;
   }
-  CNNKIT_KERNEL void store(float* result, Index /*outputs*/, Index /*count*/) const {
-    *result = static_cast<float>(position);
+  CNNKIT_KERNEL void store(int32_t* result, Index /*outputs*/, Index /*count*/) const {
+    *result = position;
   }
 };
 
 /// In float64, so that a mean far larger than the spread costs the variance no digits.
 struct Moments {
+  using Element = float;
+  using Result = float;
   double sum;
   double squares;
 
@@ -98,8 +125,8 @@ struct Reduce {
     for (Index first = part.number * width; first < results; first += part.count * width) {
       part.each([&](int thread) {
         const Index result = first + column_of(thread);
-        shared[thread] = result < results ? accumulate(buffers[0], result, level_of(thread))
-                                          : Accumulator::empty();
+        shared[thread] =
+            result < results ? accumulate(buffers, result, level_of(thread)) : Accumulator::empty();
       });
       for (Index half = depth / 2; half > 0; half /= 2) {
         const Index distance = along ? half : half * width;
@@ -112,28 +139,30 @@ struct Reduce {
         const Index result = first + column_of(thread);
         if (level_of(thread) > 0 || result >= results) return;
         if (pieces.value() > 1) {
-          reinterpret_cast<Accumulator*>(buffers[1])[result] = shared[thread];
+          buffers.as<Accumulator>(1)[result] = shared[thread];
         } else {
-          shared[thread].store(buffers[1] + result, results, count);
+          shared[thread].store(buffers.as<typename Accumulator::Result>(1) + result, results,
+                               count);
         }
       });
     }
   }
 
  private:
-  CNNKIT_KERNEL Accumulator accumulate(const float* input, Index result, Index level) const {
+  CNNKIT_KERNEL Accumulator accumulate(Buffers buffers, Index result, Index level) const {
     const Index column = inner.split(result);
     const Index piece = pieces.split(result);
     const Index start = result * length * inner.value() + column;
     const Index stride = pieces.value() * depth;
     Accumulator total = Accumulator::empty();
     if (reads_accumulators) {
-      const auto* partial = reinterpret_cast<const Accumulator*>(input);
+      const auto* partial = buffers.as<Accumulator>(0);
       CNNKIT_KERNEL_UNROLL
       for (Index at = piece * depth + level; at < length; at += stride) {
         total.merge(partial[start + at * inner.value()]);
       }
     } else {
+      const auto* input = buffers.as<typename Accumulator::Element>(0);
       CNNKIT_KERNEL_UNROLL
       for (Index at = piece * depth + level; at < length; at += stride) {
         total.merge(Accumulator::of(input[start + at * inner.value()], at));
@@ -142,9 +171,5 @@ struct Reduce {
     return total;
   }
 };
-
-using Sum = Combination<Function::kAdd>;
-using Maximum = Combination<Function::kMaximum>;
-using Product = Combination<Function::kMultiply>;
 
 }  // namespace cnnkit::cuda

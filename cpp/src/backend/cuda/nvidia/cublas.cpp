@@ -41,8 +41,8 @@ cublasComputeType_t compute_type(Precision precision) {
   return precision == Precision::kTf32 ? CUBLAS_COMPUTE_32F_FAST_TF32 : CUBLAS_COMPUTE_32F;
 }
 
-void multiply(cublasHandle_t handle, const GemmCall& call, const float* a, const float* b,
-              float* c) {
+void multiply(cublasHandle_t handle, const GemmCall& call, const std::byte* a, const std::byte* b,
+              std::byte* c) {
   // In the default pointer mode these are read during the call, so a graph holds their values.
   const float one = 1;
   const float zero = 0;
@@ -77,7 +77,7 @@ std::shared_ptr<cublasContext> open_cublas(int gpu) {
 }
 
 LibraryCall plan_gemm(const GemmCall& call, cublasContext* handle, const Streams& streams) {
-  const auto bind = [=](std::span<float* const> buffers) -> Work {
+  const auto bind = [=](std::span<std::byte* const> buffers) -> Work {
     return [=, first = buffers[0], second = buffers[1], result = buffers[2],
             workspace = buffers[3]](int branch) {
       // In this order, since setting the stream resets the workspace.
@@ -87,7 +87,7 @@ LibraryCall plan_gemm(const GemmCall& call, cublasContext* handle, const Streams
       multiply(handle, call, second, first, result);
     };
   };
-  return {kWorkspaceBytes / int64_t{sizeof(float)}, bind};
+  return {kWorkspaceBytes, bind};
 }
 
 }  // namespace cnnkit::cuda

@@ -17,7 +17,7 @@ CudnnHandles open_cudnn(int gpu) {
 LibraryCall plan_convolution(const ConvolutionCall& call, const CudnnHandles& handles,
                              const Streams& streams) {
   const Choice choice = choose_engine(call, {.handle = handles[0].get()});
-  const auto bind = [=](std::span<float* const> buffers) -> Work {
+  const auto bind = [=](std::span<std::byte* const> buffers) -> Work {
     return [=, pack = describe_buffers(buffers)](int branch) {
       cudnnHandle_t handle = handles[branch].get();
       check_cudnn(cudnnSetStream(handle, streams[branch]), "cudnnSetStream");
@@ -25,7 +25,7 @@ LibraryCall plan_convolution(const ConvolutionCall& call, const CudnnHandles& ha
                   "cudnnBackendExecute");
     };
   };
-  return {ceil_div(choice.workspace_bytes, sizeof(float)), bind};
+  return {choice.workspace_bytes, bind};
 }
 
 }  // namespace cnnkit::cuda

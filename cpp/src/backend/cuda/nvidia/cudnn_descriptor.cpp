@@ -118,7 +118,7 @@ Descriptor describe_convolution(const ConvolutionCall& call) {
       .finalize();
 }
 
-Descriptor describe_buffers(std::span<float* const> buffers) {
+Descriptor describe_buffers(std::span<std::byte* const> buffers) {
   return Descriptor(CUDNN_BACKEND_VARIANT_PACK_DESCRIPTOR)
       .set_array(CUDNN_ATTR_VARIANT_PACK_DATA_POINTERS, CUDNN_TYPE_VOID_PTR, 3, buffers.data())
       .set(CUDNN_ATTR_VARIANT_PACK_UNIQUE_IDS, Integers{1, 2, 3})

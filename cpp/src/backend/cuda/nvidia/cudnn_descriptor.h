@@ -54,6 +54,6 @@ class Descriptor {
 Descriptor describe_convolution(const ConvolutionCall& call);
 
 /// `buffers` are as for LibraryCall::bind.
-Descriptor describe_buffers(std::span<float* const> buffers);
+Descriptor describe_buffers(std::span<std::byte* const> buffers);
 
 }  // namespace cnnkit::cuda

@@ -15,6 +15,11 @@ struct ThreadBlock {
     atomicAdd(reinterpret_cast<unsigned long long*>(sum), static_cast<unsigned long long>(term));
   }
 
+  CNNKIT_KERNEL void raise(uint64_t* largest, uint64_t number) const {
+    atomicMax(reinterpret_cast<unsigned long long*>(largest),
+              static_cast<unsigned long long>(number));
+  }
+
   /// Follows a barrier. The first fence publishes this block's writes, and the second makes those
   /// of the blocks that arrived earlier visible to it. atomicInc wraps round to zero.
   CNNKIT_KERNEL bool arrives_last(unsigned* arrivals, int blocks) const {

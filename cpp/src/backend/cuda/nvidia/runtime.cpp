@@ -45,32 +45,31 @@ class NvidiaRuntime final : public Runtime {
 
   bool has_bfloat16() const override { return capability_ >= 80; }
 
-  int64_t free_floats() const override {
+  int64_t free_bytes() const override {
     size_t free = 0;
     size_t total = 0;
     check_cuda(cudaMemGetInfo(&free, &total), "cudaMemGetInfo");
-    return static_cast<int64_t>(free / sizeof(float));
+    return static_cast<int64_t>(free);
   }
 
-  std::shared_ptr<float> allocate(int64_t floats) override {
+  std::shared_ptr<std::byte> allocate(int64_t bytes) override {
     void* memory = nullptr;
-    if (!succeeds(cudaMalloc(&memory, floats * sizeof(float)), "cudaMalloc")) return nullptr;
-    return owned(static_cast<float*>(memory), gpu_, cudaFree);
+    if (!succeeds(cudaMalloc(&memory, bytes), "cudaMalloc")) return nullptr;
+    return owned(static_cast<std::byte*>(memory), gpu_, cudaFree);
   }
 
-  std::shared_ptr<float> allocate_pinned(int64_t floats) override {
+  std::shared_ptr<std::byte> allocate_pinned(int64_t bytes) override {
     void* memory = nullptr;
-    if (!succeeds(cudaMallocHost(&memory, floats * sizeof(float)), "cudaMallocHost"))
-      return nullptr;
-    return owned(static_cast<float*>(memory), gpu_, cudaFreeHost);
+    if (!succeeds(cudaMallocHost(&memory, bytes), "cudaMallocHost")) return nullptr;
+    return owned(static_cast<std::byte*>(memory), gpu_, cudaFreeHost);
   }
 
-  void copy(float* target, const float* source, int64_t floats) override {
-    copy_on(streams_[0], target, source, floats);
+  void copy(std::byte* target, const std::byte* source, int64_t bytes) override {
+    copy_on(streams_[0], target, source, bytes);
   }
 
-  void copy_ahead(float* target, const float* source, int64_t floats) override {
-    copy_on(upload_stream_, target, source, floats);
+  void copy_ahead(std::byte* target, const std::byte* source, int64_t bytes) override {
+    copy_on(upload_stream_, target, source, bytes);
     record(uploaded_, upload_stream_);
     follow(streams_[0], uploaded_);
   }
@@ -156,8 +155,9 @@ class NvidiaRuntime final : public Runtime {
     return status == cudaSuccess;
   }
 
-  static void copy_on(cudaStream_t stream, float* target, const float* source, int64_t floats) {
-    check_cuda(cudaMemcpyAsync(target, source, floats * sizeof(float), cudaMemcpyDefault, stream),
+  static void copy_on(cudaStream_t stream, std::byte* target, const std::byte* source,
+                      int64_t bytes) {
+    check_cuda(cudaMemcpyAsync(target, source, bytes, cudaMemcpyDefault, stream),
                "cudaMemcpyAsync");
   }
 

@@ -1,12 +1,10 @@
-// The end of a step: the finite check, the update, and the totals. The host takes no part in it.
+// The kernels that judge a step, and that change variables and totals. The host takes no part.
 #pragma once
 
 #include "backend/cuda/kernels/control.h"
+#include "base/conversion.h"
 
 namespace cnnkit::cuda {
-
-/// A measure is a double, which holds the square of any float.
-inline constexpr int64_t kMeasureFloats = 2;
 
 /// The sum of term(thread) over the threads of a block. A phase that writes no shared memory must
 /// follow, so that all have read it.
@@ -23,17 +21,17 @@ CNNKIT_KERNEL double sum_over_block(const Part& part, const Term& term) {
 }
 
 template <class Part>
-CNNKIT_KERNEL double sum_of_measures(const Part& part, const float* buffer, Index count) {
+CNNKIT_KERNEL double sum_of_measures(const Part& part, const double* measures, Index count) {
   return sum_over_block(part, [&](int thread) {
     double sum = 0;
-    for (Index at = thread; at < count; at += kThreads)
-      sum += reinterpret_cast<const double*>(buffer)[at];
+    for (Index at = thread; at < count; at += kThreads) sum += measures[at];
     return sum;
   });
 }
 
 /// Each part writes the sum of the squares of its share of a gradient. Of another value it writes
-/// zero, or NaN unless all are finite. Buffers: value, measures.
+/// zero, or NaN unless all are finite. A double holds the square of any float. Buffers: value,
+/// measures.
 struct Measure {
   Index size;
   bool is_gradient;
@@ -46,7 +44,7 @@ struct Measure {
       return is_finite(quick) ? quick : squares<double>(part, buffers[0], thread);
     });
     part.each([&](int thread) {
-      if (thread == 0) reinterpret_cast<double*>(buffers[1])[part.number] = sum;
+      if (thread == 0) buffers.as<double>(1)[part.number] = sum;
     });
   }
 
@@ -64,42 +62,44 @@ struct Measure {
   }
 };
 
-/// Decides whether the step counts, and if so works out its rate. Buffers: measures, control.
+/// Halts the step unless a measure is finite. Buffers: control, measures.
 struct Judge {
   Index measures;
-  bool trains;
 
   template <class Part>
   CNNKIT_KERNEL void run(const Part& part, Buffers buffers) const {
-    const double squares = sum_of_measures(part, buffers[0], measures);
+    const double squares = sum_of_measures(part, buffers.as<double>(1), measures);
     part.each([&](int thread) {
-      if (thread > 0) return;
-      Control& control = control_at(buffers[1]);
-      control.commits = !control.halted && squares < INFINITY;
-      control.halted = trains && !control.commits;
-      if (!trains || control.halted) return;
-      control.gradient_squares = squares;
-      control.factors = factors_of_step(control.settings, *control.record(), control.iterations++,
-                                        control.momentum_product);
+      if (thread == 0 && !(squares < INFINITY)) buffers.as<Control>(0)->halted = true;
     });
   }
 };
 
-/// Buffers: control, gradient, its measures, whether it decays (0 or 1), weights, slots.
+/// Buffers: control, the measures of all gradients, gradient, weights, slots, and then the new
+/// weights and slots.
 struct UpdateWeights {
   Index quads;
+  int turn;
+  Update rule;
+  bool decays;
+  bool is_in_place;
+  Range own_measures;
   Index measures;
 
   template <class Part>
   CNNKIT_KERNEL void run(const Part& part, Buffers buffers) const {
-    const Control& control = control_at(buffers[0]);
-    const UpdateSettings settings = control.settings;
-    const double squares = settings.clipnorm > 0 ? sum_of_measures(part, buffers[2], measures) : 0;
-    UpdateFactors factors = control.factors;
-    factors.decay *= *buffers[3];
-    factors.gradient_scale = clipping_scale(settings, squares, control.gradient_squares);
-    for_each_index(part, control.commits ? quads : 0, [&](Index index) {
-      with_constant<kUpdateCount>(static_cast<int>(settings.update), [&]<int kNumber>() {
+    const Control& control = *buffers.as<Control>(0);
+    const UpdateSettings settings = control.turn(turn).settings;
+    UpdateFactors factors = control.turn(turn).factors;
+    if (!decays) factors.decay = 0;
+    if (settings.clipnorm > 0 || settings.global_clipnorm > 0) {
+      const Range clipped = settings.clipnorm > 0 ? own_measures : Range{0, measures};
+      const double squares = sum_of_measures(part, buffers.as<double>(1) + clipped.begin,
+                                             static_cast<Index>(clipped.size()));
+      factors.gradient_scale = clipping_scale(settings, squares, squares);
+    }
+    for_each_index(part, is_in_place && control.halted ? 0 : quads, [&](Index index) {
+      with_constant<kUpdateCount>(static_cast<int>(rule), [&]<int kNumber>() {
         update_quad<static_cast<Update>(kNumber)>(settings, factors, buffers, 4 * index);
       });
     });
@@ -110,10 +110,12 @@ struct UpdateWeights {
   CNNKIT_KERNEL static void update_quad(const UpdateSettings& settings,
                                         const UpdateFactors& factors, Buffers buffers, Index at) {
     constexpr int kSlots = slot_count(kUpdate);
-    const Quad gradient = lanes_at<4>(buffers[1] + at);
-    Quad weights = lanes_at<4>(buffers[4] + at);
+    constexpr int kOld = 3;
+    constexpr int kNew = kOld + 1 + kSlots;
+    const Quad gradient = lanes_at<4>(buffers[2] + at);
+    Quad weights = lanes_at<4>(buffers[kOld] + at);
     Quad slots[kMaxSlots] = {};
-    for (int s = 0; s < kSlots; ++s) slots[s] = lanes_at<4>(buffers[5 + s] + at);
+    for (int s = 0; s < kSlots; ++s) slots[s] = lanes_at<4>(buffers[kOld + 1 + s] + at);
     for (int l = 0; l < 4; ++l) {
       float state[kMaxSlots];
       for (int s = 0; s < kMaxSlots; ++s) state[s] = slots[s].lane[l];
@@ -121,31 +123,34 @@ struct UpdateWeights {
                                          state);
       for (int s = 0; s < kMaxSlots; ++s) slots[s].lane[l] = state[s];
     }
-    lanes_at<4>(buffers[4] + at) = weights;
-    for (int s = 0; s < kSlots; ++s) lanes_at<4>(buffers[5 + s] + at) = slots[s];
+    lanes_at<4>(buffers[kNew] + at) = weights;
+    for (int s = 0; s < kSlots; ++s) lanes_at<4>(buffers[kNew + 1 + s] + at) = slots[s];
   }
 };
 
-/// Assigns a statistic or a constrained weight. Buffers: control, value, variable.
-struct Commit {
-  Index size;
+/// Buffers: control, value, variable.
+struct Assign {
+  Index quads;
 
   template <class Part>
   CNNKIT_KERNEL void run(const Part& part, Buffers buffers) const {
-    for_each_index(part, control_at(buffers[0]).commits ? size : 0,
-                   [&](Index index) { buffers[2][index] = buffers[1][index]; });
+    for_each_index(part, buffers.as<Control>(0)->halted ? 0 : quads, [&](Index index) {
+      copy_unit(kQuadBytes, buffers.addresses[2], index, buffers.addresses[1], index);
+    });
   }
 };
 
 /// Buffers: control, value, float64 total.
 struct AddToTotal {
   Index size;
+  DType dtype;
 
   template <class Part>
   CNNKIT_KERNEL void run(const Part& part, Buffers buffers) const {
-    auto* total = reinterpret_cast<double*>(buffers[2]);
-    for_each_index(part, control_at(buffers[0]).halted ? 0 : size,
-                   [&](Index index) { total[index] += buffers[1][index]; });
+    for_each_index(part, buffers.as<Control>(0)->halted ? 0 : size, [&](Index index) {
+      buffers.as<double>(2)[index] += with_element_type(
+          dtype, [&]<class T>() { return converted<double>(buffers.as<T>(1)[index]); });
+    });
   }
 };
 
@@ -154,10 +159,11 @@ struct Advance {
   template <class Part>
   CNNKIT_KERNEL void run(const Part& part, Buffers buffers) const {
     for_each_index(part, 1, [&](Index /*index*/) {
-      Control& control = control_at(buffers[0]);
+      Control& control = *buffers.as<Control>(0);
       control.position = (control.position + 1) % control.ring.length;
       ++control.random_step;
       if (!control.halted) ++control.finished_steps;
+      control.is_past_halt = control.halted;
     });
   }
 };
