@@ -7,10 +7,15 @@ namespace {
 
 std::atomic<uint32_t> generation = 1;
 
-[[maybe_unused]] const int kForkHandler = pthread_atfork(nullptr, nullptr, [] { ++generation; });
+constinit ForkSafeLock fork_lock;
+
+[[maybe_unused]] const int kForkHandler =
+    pthread_atfork([] { fork_lock.lock(); }, [] { fork_lock.unlock(); }, [] { ++generation; });
 
 }  // namespace
 
 uint32_t process_generation() { return generation.load(std::memory_order_relaxed); }
+
+std::unique_lock<ForkSafeLock> lock_against_forks() { return std::unique_lock(fork_lock); }
 
 }  // namespace cnnkit

@@ -5,6 +5,7 @@
 #include <atomic>
 #include <cstdint>
 #include <memory>
+#include <mutex>
 #include <thread>
 
 namespace cnnkit {
@@ -34,6 +35,10 @@ class ForkSafeLock {
   std::atomic<uint32_t> holder_ = 0;
   bool was_abandoned_ = false;
 };
+
+/// One lock for the process, held briefly. A fork waits for it, so the child finds whole whatever
+/// it guards.
+std::unique_lock<ForkSafeLock> lock_against_forks();
 
 /// The result of the lambda `make`, kept for ever. It takes the place of a local static, whose
 /// hidden lock a fork can strand. Threads that race may each call `make`, and one result wins.

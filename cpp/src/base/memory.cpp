@@ -45,4 +45,18 @@ std::shared_ptr<std::byte> allocate_bytes(int64_t count) {
   return {static_cast<std::byte*>(memory), std::free};
 }
 
+std::shared_ptr<std::byte> allocate_pages(int64_t count) {
+  constexpr int64_t kWorthReturning = 256 << 10;
+  std::shared_ptr<std::byte> memory = allocate_bytes(count);
+  if (count < kWorthReturning) return memory;
+  const auto discard = [memory, count](void* start) mutable {
+    const auto page = static_cast<size_t>(sysconf(_SC_PAGESIZE));
+    auto bytes = static_cast<size_t>(count);
+    if (std::align(page, page, start, bytes) != nullptr)
+      madvise(start, bytes / page * page, MADV_DONTNEED);
+    memory = nullptr;
+  };
+  return {memory.get(), discard};
+}
+
 }  // namespace cnnkit

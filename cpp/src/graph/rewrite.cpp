@@ -25,34 +25,40 @@ Values map_in_order(const Values& roots, const Values& order, const Rebuild& reb
 
 struct ExpressionHash {
   size_t operator()(const Value& value) const {
-    uint64_t hash = std::hash<const void*>{}(value.node()->op);
+    uint64_t hash = hash_of_op(value);
     for (const Value& operand : value.inputs()) hash = scramble(hash) + std::hash<Value>{}(operand);
-    if (const Variable* variable = value.variable())
-      hash += std::hash<const void*>{}(variable->id());
-    if (const Tensor* elements = value.constant())
-      hash +=
-          std::hash<std::string_view>{}({reinterpret_cast<const char*>(elements->bytes().data()),
-                                         std::min<size_t>(elements->bytes().size(), 8)});
     return hash;
   }
 };
 
 struct SameExpression {
   bool operator()(const Value& first, const Value& second) const {
-    const Node& a = *first.node();
-    const Node& b = *second.node();
-    if (a.op != b.op || a.inputs != b.inputs || a.shape != b.shape || a.dtype != b.dtype ||
-        a.parameters != b.parameters || a.batching != b.batching || a.variable != b.variable ||
-        a.attributes != b.attributes) {
-      return false;
-    }
-    return !a.constant || !b.constant ||
-           std::memcmp(a.constant->bytes().data(), b.constant->bytes().data(), bytes_of(first)) ==
-               0;
+    return first.inputs() == second.inputs() && is_same_op(first, second);
   }
 };
 
 }  // namespace
+
+size_t hash_of_op(const Value& value) {
+  size_t hash = std::hash<const void*>{}(value.node()->op);
+  if (const Variable* variable = value.variable()) hash += std::hash<const void*>{}(variable->id());
+  if (const Tensor* elements = value.constant())
+    hash += std::hash<std::string_view>{}({reinterpret_cast<const char*>(elements->bytes().data()),
+                                           std::min<size_t>(elements->bytes().size(), 8)});
+  return hash;
+}
+
+bool is_same_op(const Value& first, const Value& second) {
+  if (first == second) return true;
+  const Node& a = *first.node();
+  const Node& b = *second.node();
+  if (a.op != b.op || a.shape != b.shape || a.dtype != b.dtype || a.parameters != b.parameters ||
+      a.batching != b.batching || a.variable != b.variable || a.attributes != b.attributes) {
+    return false;
+  }
+  return !a.constant || !b.constant ||
+         std::memcmp(a.constant->bytes().data(), b.constant->bytes().data(), bytes_of(first)) == 0;
+}
 
 Values map_graph(const Values& roots, const Rebuild& rebuild) {
   return map_in_order(roots, topological_order(roots), rebuild);

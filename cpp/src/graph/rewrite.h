@@ -30,6 +30,10 @@ Values rewrite(const Values& roots, const Rule& rule);
 /// As rewrite, but `rebuild` gets the old value with its new inputs, and may change shapes.
 Values map_graph(const Values& roots, const std::function<Value(const Value&, Values)>& rebuild);
 
+/// Whether the two would be equal, given equal inputs. Then their hashes are equal too.
+bool is_same_op(const Value& first, const Value& second);
+size_t hash_of_op(const Value& value);
+
 /// Makes equal expressions one value.
 Values merge_duplicates(const Values& roots);
 

@@ -6,6 +6,7 @@
 #include <chrono>
 #include <cmath>
 #include <iomanip>
+#include <unordered_set>
 
 #include "base/check.h"
 #include "base/memory.h"
@@ -43,17 +44,6 @@ struct Pipeline::Worker {
   int64_t rows = 0;
   bool timed = false;
 };
-
-bool Pipeline::is_stale() const {
-  const auto has_changed = [](const auto& seen) { return seen.first.version() != seen.second; };
-  return !has_prepared_ ||
-         std::any_of(prepared_versions_.begin(), prepared_versions_.end(), has_changed);
-}
-
-void Pipeline::mark_prepared(bool is_prepared) {
-  for (auto& [variable, version] : prepared_versions_) version = variable.version();
-  has_prepared_ = is_prepared;
-}
 
 void Pipeline::launch(Launch& launch, const Worker& worker, Range rows, Range own,
                       Lookahead* lookahead, const Team& team) const {
@@ -116,10 +106,10 @@ void Pipeline::run_whole(Pass& pass, const Worker& worker) const {
     const Range rows{0, step->by_rows ? worker.rows : 1};
     if (rows.size() == 0) {
       clear_sums(*step, team.index);
-    } else if (!step->alone || team.index == 0) {
+    } else if (!step->is_skipped && (!step->alone || team.index == 0)) {
       launch(*step, worker, rows, rows, nullptr, step->alone ? Team{} : team);
     }
-    if (!step->sums.empty()) {
+    if (!step->is_skipped && !step->sums.empty()) {
       team.wait();
       add_up_sums(*step, team);
     }
@@ -184,8 +174,40 @@ bool Pipeline::commit(Pass& pass, const Worker& worker) const {
   return true;
 }
 
-void Pipeline::prepare(const Team& team) {
-  run_whole(passes_[0], {team, pointers_.data() + team.index * pointers_per_thread_});
+/// Picks the launches that lead to a missing value. One of them may also write a value that other
+/// runs are reading. That goes to memory of its own, which is returned.
+std::vector<std::shared_ptr<std::byte>> Pipeline::aim_at_missing_values() {
+  std::vector<std::shared_ptr<std::byte>> discarded;
+  std::unordered_set<Value> read;
+  for (auto launch = passes_[0].launches.rbegin(); launch != passes_[0].launches.rend(); ++launch) {
+    const Step& step = launch->step;
+    launch->is_skipped = std::ranges::none_of(step.outputs, [&](const Value& value) {
+      const Buffer& buffer = buffers_.at(value);
+      return buffer.region == Region::kPrepared ? prepared_.is_missing(buffer.index)
+                                                : read.contains(value);
+    });
+    if (launch->is_skipped) continue;
+    read.insert(step.inputs.begin(), step.inputs.end());
+    for (size_t i = step.inputs.size(); i < step.inputs.size() + step.outputs.size(); ++i) {
+      const Buffer& buffer = launch->buffers[i];
+      if (buffer.region != Region::kPrepared || prepared_.is_missing(buffer.index)) continue;
+      discarded.push_back(allocate_bytes(prepared_.bytes(buffer.index)));
+      launch->addresses[i].base = discarded.back().get();
+    }
+  }
+  return discarded;
+}
+
+void Pipeline::prepare(std::byte* workspace) {
+  const bool is_complete = prepared_.are_complete();
+  if (prepared_.take_moves() || workspace != workspace_ || is_bound_to_prepare_ || !is_complete)
+    bind(workspace);
+  if (is_complete) return;
+  const auto discarded = aim_at_missing_values();
+  run_team(threads_, [this](const Team& team) {
+    run_whole(passes_[0], {team, pointers_.data() + team.index * pointers_per_thread_});
+  });
+  prepared_.publish();
 }
 
 bool Pipeline::run(const Team& team, const Job& job, int64_t step) {
@@ -210,7 +232,7 @@ bool Pipeline::run(const Team& team, const Job& job, int64_t step) {
 std::string Pipeline::describe(bool timed) const {
   std::ostringstream text;
   text << std::fixed << std::setprecision(1) << threads_ << " threads, "
-       << static_cast<double>(workspace_bytes() + prepared_layout_.size()) / (1 << 20) << " MiB\n";
+       << static_cast<double>(workspace_bytes(false) + prepared_.bytes()) / (1 << 20) << " MiB\n";
   const auto add_line = [&](double seconds, const std::string& line) {
     const double microseconds = seconds * 1e6 / static_cast<double>(larger(1, timed_batches_));
     if (timed) text << std::setw(10) << microseconds << " us  ";

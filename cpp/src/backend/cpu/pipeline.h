@@ -5,6 +5,7 @@
 #include <unordered_map>
 
 #include "backend/cpu/kernels/kernel.h"
+#include "backend/cpu/prepared.h"
 #include "ops/effects.h"
 #include "plan/arena.h"
 
@@ -15,16 +16,13 @@ class Pipeline {
   /// Rewrites `graph` for the CPU's kernels.
   Pipeline(LoweredGraph& graph, int threads, Communicator* communicator);
 
-  int64_t workspace_bytes() const;
-  /// Nothing is kept in the workspace from one batch to the next, so pipelines may share one.
-  void bind(std::byte* workspace);
+  /// A run that has values to prepare may need more.
+  int64_t workspace_bytes(bool prepares) const;
+  PreparedValues& prepared_values() { return prepared_; }
+  /// Call under a lease of the prepared values, before run(). It computes those that are missing.
+  void prepare(std::byte* workspace);
 
-  /// Whether a variable has changed since prepare() last ran.
-  bool is_stale() const;
-  /// False after a prepare() that may not have finished, as when an index was out of range.
-  void mark_prepared(bool is_prepared);
-  /// All of the team calls these. They end with a barrier.
-  void prepare(const Team& team);
+  /// All of the team calls this. It ends with a barrier.
   /// Returns false to all, having changed nothing, unless the graph's gate is finite.
   bool run(const Team& team, const Job& job, int64_t step);
 
@@ -32,7 +30,7 @@ class Pipeline {
   std::string describe(bool timed) const;
 
  private:
-  enum class Region : uint8_t { kOutside, kPrepared, kShared, kLocal };
+  enum class Region : uint8_t { kOutside, kPrepared, kPreparing, kShared, kLocal };
 
   /// Thread t finds the rows from r on at base + t * thread_stride + r * row_stride, in bytes.
   struct Address {
@@ -62,6 +60,8 @@ class Pipeline {
     bool by_rows = false;
     /// Too small to share, so the first thread runs it.
     bool alone = false;
+    /// In the kPrepare stage, when no missing value depends on it.
+    bool is_skipped = false;
     std::vector<PrivateSum> sums = {};
     /// Inputs, outputs, and the thread's scratch and state.
     std::vector<Buffer> buffers = {};
@@ -100,9 +100,12 @@ class Pipeline {
   Buffer buffer_of(const Value& value) const;
   std::optional<Buffer> take_over_input(const Launch& launch, const Value& output, Region region,
                                         Range lifetime, Values& dying);
+  int64_t local_start(bool prepares) const;
+  void bind(std::byte* workspace);
   void find_streams(Pass& pass);
   std::byte* base_of(const Buffer& buffer) const;
 
+  std::vector<std::shared_ptr<std::byte>> aim_at_missing_values();
   void launch(Launch& launch, const Worker& worker, Range rows, Range own, Lookahead* lookahead,
               const Team& team) const;
   int copy_of(const PrivateSum& sum, int thread) const {
@@ -120,13 +123,13 @@ class Pipeline {
   std::vector<Verdict> gate_;
   std::vector<Pass> passes_;
   std::unordered_map<Value, Buffer> buffers_;
-  ArenaLayout prepared_layout_;
+  PreparedValues prepared_;
+  /// The kPrepare stage's own buffers lie where the shared ones will.
+  ArenaLayout preparing_layout_;
   ArenaLayout shared_layout_;
   ArenaLayout local_layout_;
-  std::shared_ptr<std::byte> prepared_;
   std::byte* workspace_ = nullptr;
-  std::vector<std::pair<Variable, uint64_t>> prepared_versions_;
-  bool has_prepared_ = false;
+  bool is_bound_to_prepare_ = false;
   /// Room for each thread to write out a launch's pointers.
   std::vector<std::byte*> pointers_;
   size_t pointers_per_thread_ = 0;

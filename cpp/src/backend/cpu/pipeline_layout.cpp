@@ -59,13 +59,11 @@ Pipeline::Pipeline(LoweredGraph& graph, int threads, Communicator* communicator)
   }
   if (threads > 1) note_updates(graph.effects);
   place_buffers(graph.gate);
-  prepared_ = allocate_bytes(prepared_layout_.size());
+  std::unordered_map<Value, int> teams;
   for (const Launch& launch : passes_[0].launches) {
-    for (const Value& value : launch.step.inputs) {
-      if (const Variable* variable = value.variable())
-        prepared_versions_.emplace_back(*variable, 0);
-    }
+    for (const Value& node : launch.step.nodes) teams.emplace(node, launch.alone ? 1 : threads);
   }
+  prepared_.share(routines_, teams);
   // A cache line apart, so that threads do not write to the same one.
   pointers_per_thread_ += kLineFloats;
   pointers_.resize(pointers_per_thread_ * threads);
@@ -169,7 +167,7 @@ void Pipeline::place_buffers(const Values& gate) {
       pass.has_sums |= !launch.sums.empty();
     }
   }
-  for (ArenaLayout* layout : {&prepared_layout_, &shared_layout_, &local_layout_})
+  for (ArenaLayout* layout : {&preparing_layout_, &shared_layout_, &local_layout_})
     layout->arrange();
 }
 
@@ -189,10 +187,10 @@ Pipeline::Buffer Pipeline::place_output(const Pass& pass, Launch& launch, const 
                            round_up(size, kLineBytes)});
     size = launch.sums.back().copy_stride * copies;
   }
-  if (pass.kind == StageKind::kPrepare && !stays_in_pass) {
-    return {Region::kPrepared, prepared_layout_.add(size, 0, 0), address};
-  }
-  return {Region::kShared, shared_layout_.add(size, first, last), address};
+  if (pass.kind != StageKind::kPrepare)
+    return {Region::kShared, shared_layout_.add(size, first, last), address};
+  if (stays_in_pass) return {Region::kPreparing, preparing_layout_.add(size, first, last), address};
+  return {Region::kPrepared, prepared_.add(value, size), address};
 }
 
 /// An output that replaces an input finds its cache lines already there.
@@ -224,18 +222,24 @@ Pipeline::Buffer Pipeline::buffer_of(const Value& value) const {
   return buffers_.at(value);
 }
 
-int64_t Pipeline::workspace_bytes() const {
-  return shared_layout_.size() + local_layout_.size() * threads_;
+int64_t Pipeline::local_start(bool prepares) const {
+  return larger(shared_layout_.size(), prepares ? preparing_layout_.size() : 0);
+}
+
+int64_t Pipeline::workspace_bytes(bool prepares) const {
+  return local_start(prepares) + local_layout_.size() * threads_;
 }
 
 std::byte* Pipeline::base_of(const Buffer& buffer) const {
   switch (buffer.region) {
     case Region::kPrepared:
-      return prepared_.get() + prepared_layout_.offset(buffer.index);
+      return prepared_.address(buffer.index);
+    case Region::kPreparing:
+      return is_bound_to_prepare_ ? workspace_ + preparing_layout_.offset(buffer.index) : nullptr;
     case Region::kShared:
       return workspace_ + shared_layout_.offset(buffer.index);
     case Region::kLocal:
-      return workspace_ + shared_layout_.size() + local_layout_.offset(buffer.index);
+      return workspace_ + local_start(is_bound_to_prepare_) + local_layout_.offset(buffer.index);
     default:
       return buffer.address.base;
   }
@@ -243,6 +247,7 @@ std::byte* Pipeline::base_of(const Buffer& buffer) const {
 
 void Pipeline::bind(std::byte* workspace) {
   workspace_ = workspace;
+  is_bound_to_prepare_ = !prepared_.are_complete();
   for (Pass& pass : passes_) {
     for (Launch& launch : pass.launches) {
       for (size_t i = 0; i < launch.buffers.size(); ++i) {

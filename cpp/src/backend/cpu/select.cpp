@@ -202,6 +202,8 @@ void select_kernels(LoweredGraph& graph, const Routines& routines, int threads) 
     graph.apply([](const Values& roots) { return rewrite(roots, fuse_epilogue); });
   }
   apply(&Selector::select);
+  // Weights that several ops read are packed once, as PreparedValues requires.
+  graph.apply(merge_duplicates);
 }
 
 }  // namespace cnnkit::cpu
