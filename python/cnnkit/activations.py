@@ -23,6 +23,7 @@ from cnnkit.ops import (
     swish,
     tanh,
 )
+from cnnkit.ops.tensor import Tensor, TensorLike
 from cnnkit.serialization import CustomObjects, is_built_in, resolve, serialize_keras_object
 
 __all__ = [
@@ -59,11 +60,14 @@ def linear(x: Any) -> Any:
 
 
 def relu(
-    x: Any, negative_slope: float = 0.0, max_value: float | None = None, threshold: float = 0.0
-) -> Any:
+    x: TensorLike,
+    negative_slope: float = 0.0,
+    max_value: float | None = None,
+    threshold: float = 0.0,
+) -> Tensor:
     """x from `threshold` up to `max_value`. Below, a line of `negative_slope` that starts at 0."""
     if threshold:
-        below = ops.subtract(x, threshold) * negative_slope if negative_slope else 0
+        below = ops.subtract(x, float(threshold)) * negative_slope if negative_slope else 0
         return ops.where(ops.less_equal(x, threshold), below, ops.clip(x, None, max_value))
     if max_value == 6 and not negative_slope:
         return relu6(x)
@@ -71,17 +75,17 @@ def relu(
     return x if max_value is None else ops.clip(x, None, max_value)
 
 
-def gelu(x: Any, approximate: bool = False) -> Any:
+def gelu(x: TensorLike, approximate: bool = False) -> Tensor:
     """x times the normal distribution function of x, or its tanh approximation."""
     return ops.gelu(x, approximate)
 
 
-def exponential(x: Any) -> Any:
+def exponential(x: TensorLike) -> Tensor:
     """e to the power x."""
     return ops.exp(x)
 
 
-def mish(x: Any) -> Any:
+def mish(x: TensorLike) -> Tensor:
     """x * tanh(softplus(x))."""
     return ops.multiply(x, tanh(softplus(x)))
 

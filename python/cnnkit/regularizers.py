@@ -28,7 +28,11 @@ class L1L2(Regularizer):
     def __call__(self, x: Tensor) -> Tensor:
         """The scalar penalty for x."""
         pairs = ((self.l1, ops.absolute), (self.l2, ops.square))
-        terms = [ops.multiply(ops.sum(size(x)), factor) for factor, size in pairs if factor]
+        terms = [
+            ops.multiply(ops.sum(size(ops.cast(x, "float32"))), factor)
+            for factor, size in pairs
+            if factor
+        ]
         return functools.reduce(ops.add, terms) if terms else ops.zeros(())
 
 

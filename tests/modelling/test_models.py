@@ -5,7 +5,7 @@ import pytest
 
 import cnnkit as keras
 from cnnkit import layers
-from cnnkit.layers.layer import structure_version
+from cnnkit.ops.dependencies import structure_version
 
 
 def convnet(shape=(8, 6, 1)):

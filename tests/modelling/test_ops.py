@@ -95,7 +95,8 @@ def test_bad_indices_are_never_guessed():
         keras.Input((4,))[:, 4]
     with pytest.raises(TypeError, match="boolean mask"):
         traced(lambda x: x[x > 0], A)
-    assert np.isnan(ops.take_along_axis(A[0], np.full((4, 1), 5), axis=1)).all()
+    with pytest.raises(ValueError, match="out of range"):
+        ops.take_along_axis(A[0], np.full((4, 1), 5), axis=1)
 
 
 def test_a_weight_acts_as_its_array_outside_a_trace():

@@ -10,8 +10,9 @@ import cnnkit
 from cnnkit import _core, _tree, layers, ops
 from cnnkit.ops.tensor import apply
 from layer_cases import CASES, IMAGE, random_weights
-from op_cases import KERAS_CASES, NUMPY_CASES, case_name
+from op_cases import KERAS_CASES, NUMPY_CASES, A, case_name
 from saving_helpers import IMAGE_CASES, classifier, pictures
+from typed_cases import BY_BATCH, EXACT, LARGE, around, lambda_model
 
 onnx = pytest.importorskip("onnx")
 onnxruntime = pytest.importorskip("onnxruntime")
@@ -74,10 +75,10 @@ def test_every_documented_op_is_converted_or_is_a_macro():
     cells = "".join(re.findall(r"^\| (`.*?) \|", page, re.MULTILINE))
     documented = set(re.findall(r"`([a-z]\w*)", cells))
     converted = {*onnx_ops.ELEMENTWISE, *onnx_windows.CHANNELS_FIRST, "concatenate", "pad"}
-    converted |= {*onnx_model._PLAIN, *onnx_model._PASSED_ON}
+    converted |= {*onnx_model._PLAIN, *onnx_model._PASSED_ON, "split", "result"}
     macros = "selu softsign hard_sigmoid gelu_tanh elu random_normal min"
-    macros += " batch_normalization layer_normalization"
-    assert documented - converted == {*macros.split(), "gradient"}
+    macros += " batch_normalization normalize_and_track layer_normalization"
+    assert documented - converted == {*macros.split(), "gradient", "gradients"}
 
 
 @pytest.mark.parametrize(
@@ -99,7 +100,7 @@ def test_minus_infinity_stays_a_number(function, rng, tmp_path):
 
 def test_a_gradient_is_refused_by_name(tmp_path):
     model = applied(lambda x: apply("gradient", x * x, x), (3,))
-    with pytest.raises(ValueError, match="'gradient'"):
+    with pytest.raises(ValueError, match="'gradients'"):
         model.export(tmp_path / "model.onnx")
     assert not list(tmp_path.iterdir())
 
@@ -171,6 +172,74 @@ def test_names_and_types(rng, tmp_path):
     assert [(each.name, each.shape) for each in session.get_inputs()] == [("pixels", ["batch", 4])]
     assert [each.name for each in session.get_outputs()] == ["best", "scores"]
     assert_runs_alike(model, tmp_path, rng.integers(9, size=(3, 4), dtype="uint8"))
+
+
+def run_exported(function, folder, *arrays):
+    """The result in ONNX Runtime, once the .cnnkit file has been seen to give the same."""
+    model = lambda_model(function, *arrays)
+    feed = dict(zip(model.input_names, arrays, strict=True))
+    (found,) = open_session(model, folder).run(None, feed)
+    model.export(folder / "model.cnnkit")
+    inputs, outputs, _, _ = _core.decode_model((folder / "model.cnnkit").read_bytes())
+    (own,), _ = _core.Program(inputs, outputs).run(list(arrays))
+    if own.dtype.kind == "f":
+        np.testing.assert_allclose(found, own, rtol=1e-5, atol=1e-6, strict=True)
+    else:
+        np.testing.assert_array_equal(found, own, strict=True)
+    return found
+
+
+@pytest.mark.parametrize("dtype", LARGE)
+@pytest.mark.parametrize("name", EXACT)
+def test_whole_numbers_stay_exact(name, dtype, tmp_path):
+    n = LARGE[dtype]
+    found = run_exported(lambda x: EXACT[name](ops, x, n), tmp_path, around(n, dtype))
+    assert found.tolist() == EXACT[name](np, around(n, dtype), n).tolist()
+
+
+@pytest.mark.parametrize("dtype", ["bool", "uint8", "int32", "float32", "float64"])
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda x: ops.stack([x + x, x * x, x - x[:, :1], -x, ops.relu(x), x**2], 1),
+        lambda x: ops.stack([x // x[:, ::-1], x % x[:, ::-1], x // -3, x % -3], 1),
+        lambda x: ops.where(x, x[:, ::-1], x) | (x <= x[:, :1]),
+        lambda x: ops.stack([ops.max(x, 1), ops.prod(x, 1), ops.argmin(x, 1), ops.all(x, 1)], 1),
+        lambda x: ops.pad(ops.repeat(x, 2, 1), [(0, 0), (1, 0)], constant_values=1),
+        lambda x: ops.cast(x / 3, "bfloat16") * 7,
+        lambda x: ops.cast(x * 0.7, "int32") + ops.one_hot(x, 4)[..., 3],
+        lambda x: ops.take_along_axis(x, ops.cast(x, "int32") % 4 - 2, 1),
+        lambda x: ops.scatter(ops.cast(x[..., None], "int32") % 2, x, (3,)),
+        lambda x: ops.scatter_update(np.ones((3, 4)), ops.cast(x[:, :1], "int32") % 2, x),
+        lambda x: apply("scatter", x, ops.cast(x, "int32") % 3, size=3, axis=1, batch_axes=1),
+        lambda x: ops.split(x, [1], 1)[1],
+    ],
+)
+def test_each_dtype(function, dtype, tmp_path):
+    x = np.array([[200, 0, 3, 7], [-2, 5, 0, 1]]).astype(dtype)
+    assert run_exported(function, tmp_path, x).size
+
+
+@pytest.mark.parametrize("name", BY_BATCH)
+def test_shapes_made_of_the_batch(name, tmp_path):
+    found = run_exported(lambda x: BY_BATCH[name](ops, x, ops.shape(x)[0]), tmp_path, A)
+    np.testing.assert_allclose(found, BY_BATCH[name](np, A, len(A)), rtol=1e-5, atol=1e-6)
+
+
+def test_a_signature_types_the_inputs_of_a_subclassed_model(tmp_path):
+    class Lookup(cnnkit.Model):
+        def build(self, input_shape):
+            self.table = self.add_weight((5, 3))
+
+        def call(self, ids):
+            return self.table[ids % 5]
+
+    model, ids = Lookup(), np.array([[2**53 + 1], [1]])
+    expected = model(ids)
+    signature = [cnnkit.InputSpec(shape=(None, 1), dtype="int64")]
+    session = open_session(model, tmp_path, input_signature=signature)
+    np.testing.assert_array_equal(session.run(None, {model.input_names[0]: ids})[0], expected)
+    np.testing.assert_array_equal(expected[0, 0], model.table.numpy()[(2**53 + 1) % 5])
 
 
 def test_a_subclassed_model_and_a_signature(rng, tmp_path):

@@ -6,17 +6,19 @@ from typing import Any
 from cnnkit import _core, _tree
 from cnnkit._arguments import check_choice
 from cnnkit._atomic import FilePath, replacing
+from cnnkit._dtypes import dtype_name, standardize_dtype
 from cnnkit._extras import require
 from cnnkit._ranks import report
 from cnnkit.layers.input_spec import InputSpec
 from cnnkit.layers.keywords import check_shape
-from cnnkit.ops.tensor import Tensor, placeholder
+from cnnkit.network import Network
+from cnnkit.ops.tensor import Shape, placeholder
 
 _FORMATS = ("onnx", "cnnkit")
 
 
 def export_model(
-    model: Any, filepath: FilePath, format: str | None, verbose: bool | None, signature: Any
+    model: Network, filepath: FilePath, format: str | None, verbose: bool | None, signature: Any
 ) -> None:
     """Implements `Model.export`."""
     if format is None:
@@ -27,18 +29,18 @@ def export_model(
                 f"{os.fspath(filepath)!r}. For a .keras or .h5 file, use `save`."
             )
     format = check_choice(format, "format", _FORMATS)
-    inputs = _placeholders(model, signature)
+    specs = _input_specs(model, signature)
+    inputs = {
+        name: placeholder((None, *shape[1:]), name, standardize_dtype(dtype))
+        for name, (shape, dtype) in specs.items()
+    }
     outputs = model.trace_call(list(inputs.values()), False).outputs
     names = model.output_names
     if format == "onnx":
         require("onnx", "onnx")
         from cnnkit.export import onnx_model
 
-        dtypes = (
-            [each.node.operation.dtype for each in model.layer_graph.inputs]
-            if model.layer_graph
-            else None
-        )
+        dtypes = [dtype for _, dtype in specs.values()]
         data = onnx_model.encode(model.name, inputs, dtypes, dict(zip(names, outputs, strict=True)))
     else:
         trained = model.trace_call(list(inputs.values()), True).outputs
@@ -56,34 +58,33 @@ def export_model(
         report(f"Saved {os.fspath(filepath)}, which takes {takes} and gives {gives}.")
 
 
-def _placeholders(model: Any, signature: Any) -> dict[str, Tensor]:
-    """An input for each of the model's, by name, with a free batch axis."""
+def _input_specs(model: Network, signature: Any) -> dict[str, tuple[Shape, str]]:
+    """The shape and the declared dtype of each of the model's inputs, by name."""
     if not model.built:
         raise ValueError(
             f"`export` needs weights, but {model.name!r} is not built yet. Give it an Input, or "
             "call it or its `fit`."
         )
+    declared = model.layer_graph.inputs if model.layer_graph else []
     if signature is None:
-        built = (model._build_shapes or {}).get("input_shape")
-        signature = (
-            [each.shape for each in model.layer_graph.inputs] if model.layer_graph else built
-        )
+        signature = [each.shape for each in declared] or model.built_input_shape
         if signature is None:
             raise ValueError(f"`export` needs an `input_signature` for {model.name!r}.")
 
     def is_leaf(item: Any) -> bool:
         return _tree.is_shape(item) and not any(isinstance(each, InputSpec) for each in item)
 
-    def as_tensor(item: Any) -> Tensor:
-        shape = item.shape if isinstance(item, InputSpec) else item
-        return placeholder(check_shape(shape, "input_signature"))
-
-    nest = _tree.map_structure(as_tensor, signature, is_leaf)
+    nest = _tree.map_structure(
+        lambda item: item if isinstance(item, InputSpec) else InputSpec(shape=item),
+        signature,
+        is_leaf,
+    )
     # As in Keras, a signature may list the arguments of `call`, of which a model has one.
-    tensors = model.flatten_inputs(nest[0] if isinstance(nest, list) and len(nest) == 1 else nest)
+    specs = model.flatten_inputs(nest[0] if isinstance(nest, list) and len(nest) == 1 else nest)
+    dtypes = [each.node.operation.dtype for each in declared if each.node] or [None] * len(specs)
     return {
-        name: placeholder((None, *each.shape[1:]), name)
-        for name, each in zip(model.input_names, tensors, strict=True)
+        name: (check_shape(spec.shape, "input_signature"), dtype_name(spec.dtype or dtype))
+        for name, spec, dtype in zip(model.input_names, specs, dtypes, strict=True)
     }
 
 

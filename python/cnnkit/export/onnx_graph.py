@@ -7,8 +7,14 @@ import numpy as np
 from onnx import TensorProto, helper, numpy_helper
 
 from cnnkit import _core
+from cnnkit._dtypes import numpy_dtype
 
-FLOAT, INT64, BOOL = TensorProto.FLOAT, TensorProto.INT64, TensorProto.BOOL
+FLOAT, INT64 = TensorProto.FLOAT, TensorProto.INT64
+
+
+def onnx_type(dtype: str) -> Any:
+    """ONNX's code for the type that holds a dtype."""
+    return helper.np_dtype_to_tensor_dtype(np.dtype(numpy_dtype(dtype)))
 
 
 def channels_first_axes(rank: int) -> list[int]:
@@ -44,10 +50,18 @@ class Graph:
             return item
         return self.name(item) if isinstance(item, _core.Value) else self.constant(item)
 
-    def constant(self, numbers: Any) -> str:
-        """Stores whole numbers as int64, and others as float32."""
+    def cast(self, name: str, source: str, target: str) -> str:
+        """A tensor of one dtype as another. bfloat16 is held in float32."""
+        if target == "bfloat16" != source:
+            name = self.node("Cast", self.cast(name, source, "float32"), to=TensorProto.BFLOAT16)
+        elif numpy_dtype(source) == numpy_dtype(target):
+            return name
+        return self.node("Cast", name, to=onnx_type(target))
+
+    def constant(self, numbers: Any, dtype: str | None = None) -> str:
+        """Stores numbers. Without `dtype`, whole ones are int64 and others float32."""
         array = np.asarray(numbers)
-        dtype = {"i": np.int64, "b": np.bool_}.get(array.dtype.kind, np.float32)
+        dtype = numpy_dtype(dtype or {"i": "int64", "b": "bool"}.get(array.dtype.kind, "float32"))
         name = f"constant/{len(self.constants)}"
         self.constants.append(numpy_helper.from_array(array.astype(dtype, copy=False), name))
         return name
@@ -77,7 +91,7 @@ class Graph:
         """`value` in the engine's layout."""
         if (value.id, False) not in self._names:
             if value.id in self.fixed:
-                name = self.constant(self.array(value))
+                name = self.constant(self.array(value), value.dtype)
             else:
                 back = np.argsort(channels_first_axes(len(value.shape))).tolist()
                 name = self.node("Transpose", self._names[value.id, True], perm=back)
@@ -91,7 +105,7 @@ class Graph:
         if value.id in self.fixed:
             array = self.array(value)
             return self.constant(
-                np.expand_dims(array, added).transpose(axes) if array.ndim else array
+                np.expand_dims(array, added).transpose(axes) if array.ndim else array, value.dtype
             )
         if added:
             return self.node("Transpose", self.node("Unsqueeze", value, added), perm=axes)
@@ -104,6 +118,10 @@ class Graph:
         if (known := value.shape[axis]) is not None:
             return self.constant([known])
         return self.node("Shape", value, start=axis, end=axis + 1)
+
+    def extents(self, value: _core.Value) -> list[str]:
+        """Each result of `extent`."""
+        return [self.extent(value, axis) for axis in range(len(value.shape))]
 
     def vector(self, parts: Sequence[Any]) -> str:
         """A shape from numbers and results of `extent`."""

@@ -3,36 +3,36 @@
 from collections.abc import Mapping, Sequence
 from typing import Any
 
-import numpy as np
 import onnx
 from onnx import helper
 
-import cnnkit
 from cnnkit import _core
-from cnnkit.export import onnx_ops, onnx_windows
-from cnnkit.export.onnx_graph import FLOAT, Graph
+from cnnkit._dtypes import numpy_dtype
+from cnnkit._version import __version__
+from cnnkit.export import onnx_indexing, onnx_ops, onnx_windows
+from cnnkit.export.onnx_graph import Graph, onnx_type
 from cnnkit.ops.tensor import Tensor
 
 OPSET = 17
 _IR_VERSION = 8
 # Ops that only direct training, with the input that each stands for in inference.
-_PASSED_ON = {"stop_gradient": 0, "with_update": 0, "if_training": 1}
+_PASSED_ON = {"stop_gradient": 0, "identity": 0, "with_update": 0, "if_training": 1}
 _CHANGING = ("input", "dropout", "random_uniform")
-_PLAIN: dict[str, Any] = onnx_ops.PLAIN | {"resample": onnx_windows.resample}
+_PLAIN: dict[str, Any] = onnx_ops.PLAIN | onnx_indexing.PLAIN | {"resample": onnx_windows.resample}
 
 
 def encode(
     name: str,
     inputs: Mapping[str, Tensor],
-    input_dtypes: Sequence[str] | None,
+    input_dtypes: Sequence[str],
     outputs: Mapping[str, Tensor],
 ) -> bytes:
     """The model that computes `outputs`, in inference, from `inputs`."""
     graph, taken, given = Graph(), [], []
-    for place, (label, tensor) in enumerate(inputs.items()):
-        dtype = _onnx_type(input_dtypes[place]) if input_dtypes else FLOAT
-        taken.append(helper.make_tensor_value_info(label, dtype, ["batch", *tensor.shape[1:]]))
-        graph.define(tensor.value, label if dtype == FLOAT else graph.node("Cast", label, to=FLOAT))
+    for (label, tensor), dtype in zip(inputs.items(), input_dtypes, strict=True):
+        shape = ["batch", *tensor.shape[1:]]
+        taken.append(helper.make_tensor_value_info(label, onnx_type(dtype), shape))
+        graph.define(tensor.value, graph.cast(label, numpy_dtype(dtype), tensor.dtype))
 
     results = _simplified([tensor.value for tensor in outputs.values()])
     for value in _core.topological_order(results):
@@ -42,10 +42,9 @@ def encode(
             _convert(graph, value)
 
     for (label, tensor), result in zip(outputs.items(), results, strict=True):
-        label, dtype = f"{label}_output" if label in inputs else label, _onnx_type(tensor.dtype)
-        op, options = ("Identity", {}) if dtype == FLOAT else ("Cast", {"to": dtype})
-        graph.nodes.append(helper.make_node(op, [graph.name(result)], [label], label, **options))
-        given.append(helper.make_tensor_value_info(label, dtype, tensor.shape))
+        label = f"{label}_output" if label in inputs else label
+        graph.nodes.append(helper.make_node("Identity", [graph.name(result)], [label], label))
+        given.append(helper.make_tensor_value_info(label, onnx_type(tensor.dtype), tensor.shape))
 
     used = {each for node in graph.nodes for each in node.input}
     constants = [each for each in graph.constants if each.name in used]
@@ -56,13 +55,9 @@ def encode(
         opset_imports=[helper.make_opsetid("", OPSET)],
         ir_version=_IR_VERSION,
         producer_name="cnnkit",
-        producer_version=cnnkit.__version__,
+        producer_version=__version__,
     )
     return bytes(model.SerializeToString())
-
-
-def _onnx_type(dtype: str) -> Any:
-    return helper.np_dtype_to_tensor_dtype(np.dtype(dtype))
 
 
 def _simplified(outputs: Sequence[_core.Value]) -> list[_core.Value]:
@@ -72,6 +67,8 @@ def _simplified(outputs: Sequence[_core.Value]) -> list[_core.Value]:
         inputs = [new[each.id] for each in value.inputs]
         if value.op in _PASSED_ON:
             new[value.id] = inputs[_PASSED_ON[value.op]]
+        elif value.op == "result" and inputs[0].op == "split":
+            new[value.id] = _part(inputs[0], value.attributes["index"])
         elif value.op == "subtract" and inputs[1].variable is not None:
             # Runtimes fold an addition into the convolution before it, but not a subtraction.
             new[value.id] = _core.apply("add", [inputs[0], _core.apply("negative", inputs[1:])])
@@ -80,6 +77,12 @@ def _simplified(outputs: Sequence[_core.Value]) -> list[_core.Value]:
             options = {key: each for key, each in value.attributes.items() if key != "bfloat16"}
             new[value.id] = _core.apply(value.op, inputs, **options) if inputs else value
     return [new[each.id] for each in outputs]
+
+
+def _part(split: _core.Value, index: Any) -> _core.Value:
+    options: dict[str, Any] = split.attributes
+    start, stop = (sum(options["sizes"][:count]) for count in (index, index + 1))
+    return _core.apply("slice", split.inputs, axis=options["axis"], start=start, stop=stop)
 
 
 def _convert(graph: Graph, value: _core.Value) -> None:
@@ -91,7 +94,8 @@ def _convert(graph: Graph, value: _core.Value) -> None:
     elif op == "pad":
         onnx_ops.pad(graph, value)
     elif op in onnx_windows.CHANNELS_FIRST:
-        graph.define(value, onnx_windows.CHANNELS_FIRST[op](*arguments, **value.attributes), True)
+        name = onnx_windows.CHANNELS_FIRST[op](*arguments, **value.attributes)
+        graph.define(value, name, True)
     elif op in _PLAIN:
         graph.define(value, _PLAIN[op](*arguments, **value.attributes))
     else:

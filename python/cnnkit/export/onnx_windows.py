@@ -124,7 +124,7 @@ def _resize(
     interpolation: str = "bilinear",
 ) -> str:
     node, x = graph.node, graph.channels_first(images)
-    extents = [graph.extent(images, axis) for axis in range(4)]
+    extents = graph.extents(images)
     new = [
         graph.constant([size[axis]]) if size else node("Mul", extents[axis + 1], scale[axis])
         for axis in range(2)
@@ -163,7 +163,7 @@ def resample(
 ) -> str:
     """As gathers in the engine's layout: ONNX's GridSample can neither wrap nor fill."""
     node = graph.node
-    batch, height, width, channels = (graph.extent(images, axis) for axis in range(4))
+    batch, height, width, channels = graph.extents(images)
     new = [graph.constant([each]) for each in size] or [height, width]
     places = [
         node("Cast", node("Reshape", graph.count_to(extent), shape), to=FLOAT)

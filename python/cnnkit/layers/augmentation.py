@@ -13,6 +13,7 @@ from cnnkit import ops, random
 from cnnkit._arguments import check_choice, check_integer, check_number
 from cnnkit.layers.noise import RandomLayer
 from cnnkit.layers.resizing import INTERPOLATIONS, ImageLayer, cropped_to_proportions, fixed_size
+from cnnkit.ops.elementwise import as_float
 from cnnkit.ops.tensor import Tensor, apply
 
 Factor = float | tuple[float, float]
@@ -24,6 +25,9 @@ _FLIPS = {"horizontal": (0, 1), "vertical": (1, 0), "horizontal_and_vertical": (
 class _RandomImageLayer(ImageLayer, RandomLayer):
     def __init__(self, seed: int | None, data_format: str | None, **kwargs: Any) -> None:
         super().__init__(data_format, seed=seed, **kwargs)
+
+    def call(self, inputs: Tensor, training: bool = True) -> Tensor:
+        return super().call(as_float(inputs), training)
 
     def _distort(self, images: Tensor) -> Tensor:
         raise NotImplementedError
@@ -225,7 +229,7 @@ def _size(images: Tensor) -> Tensor:
 
 def _shifting(offsets: Tensor) -> Tensor:
     """Maps that read each pixel from `offsets`, a row and a column for each image, further on."""
-    places = np.array([[0, 0, 1, 0, 0, 0], [0, 0, 0, 0, 0, 1]])
+    places = np.array([[0, 0, 1, 0, 0, 0], [0, 0, 0, 0, 0, 1]], np.float32)
     # Whatever the dtype policy: bfloat16 would move a large image by whole pixels.
     return apply("dense", offsets, places, bfloat16=None) + np.array([1, 0, 0, 0, 1, 0])
 

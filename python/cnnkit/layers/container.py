@@ -5,10 +5,11 @@ from contextvars import ContextVar
 from typing import Any, TypeVar
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cnnkit import constraints, regularizers
-from cnnkit._arguments import check_float32
-from cnnkit.ops.scope import freezing_changed
+from cnnkit._dtypes import is_float, numpy_dtype, standardize_dtype
+from cnnkit.ops.dependencies import freezing_changed
 from cnnkit.ops.weight import Weight
 
 Kind = TypeVar("Kind")
@@ -82,18 +83,22 @@ class Container:
 
         Args:
             shape: A scalar by default.
-            initializer: "glorot_uniform" by default.
+            initializer: By default "glorot_uniform", or "zeros" for whole numbers and booleans.
+            dtype: float32 by default. Only floats can be trained.
             regularizer: Its penalty joins the loss while the weight is trainable.
             constraint: Applied after each update.
             autocast, aggregation: Hints for other engines.
         """
-        check_float32(dtype)
+        dtype = standardize_dtype(dtype)
         if isinstance(shape, str):
             raise ValueError(f"`add_weight` takes the shape first. Pass name={shape!r} by keyword.")
         self._check_can_add_weight()
+        if initializer is None:
+            initializer = "glorot_uniform" if is_float(dtype) else "zeros"
         weight = Weight(
-            "glorot_uniform" if initializer is None else initializer,
+            initializer,
             () if shape is None else shape,
+            "float32" if is_float(dtype) else dtype,
             trainable=trainable,
             name=name,
         )
@@ -124,7 +129,7 @@ class Container:
             direct_weights(layer)
             if layer._trainable != bool(trainable):
                 layer._trainable = bool(trainable)
-                freezing_changed()
+                freezing_changed(layer)
             for weight in layer._learned:
                 weight.trainable = layer._trainable
 
@@ -157,19 +162,22 @@ class Container:
     trainable_variables = trainable_weights
     non_trainable_variables = non_trainable_weights
 
-    def get_weights(self) -> list[Any]:
+    def get_weights(self) -> list[NDArray[Any]]:
         """A copy of each weight, as an array."""
         return [weight.numpy() for weight in self.weights]
 
     def set_weights(self, weights: Sequence[Any]) -> None:
         """Assigns arrays like those of `get_weights`. If any does not fit, nothing changes."""
-        targets = self.weights
-        arrays = [np.asarray(each, dtype=np.float32) for each in weights]
-        if len(arrays) != len(targets):
+        targets, given = self.weights, list(weights)
+        if len(given) != len(targets):
             hint = "" if targets else " Build it first, by calling it or giving it an Input."
             raise ValueError(
-                f"{self.name!r} has {len(targets)} weights, but got {len(arrays)} arrays.{hint}"
+                f"{self.name!r} has {len(targets)} weights, but got {len(given)} arrays.{hint}"
             )
+        arrays = [
+            np.asarray(each, numpy_dtype(target.dtype))
+            for target, each in zip(targets, given, strict=True)
+        ]
         for target, array in zip(targets, arrays, strict=True):
             if target.shape != array.shape:
                 raise ValueError(

@@ -3,12 +3,10 @@
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar
 
-import numpy as np
-
+from cnnkit._dtypes import dtype_name, standardize_dtype
 from cnnkit.layers.keywords import check_shape, pop_batch_shape
 from cnnkit.layers.layer import Layer
-from cnnkit.ops.operation import Node
-from cnnkit.ops.tensor import Tensor, placeholder
+from cnnkit.ops.tensor import Node, Tensor, placeholder
 
 
 class InputLayer(Layer):
@@ -39,10 +37,9 @@ class InputLayer(Layer):
         elif batch_size is not None or not batch_shape:
             raise ValueError("`batch_shape` starts with the batch size, so omit `batch_size`.")
         self.batch_shape = check_shape(batch_shape, "batch_shape")
-        self.dtype = np.dtype(dtype or "float32").name
-        if np.dtype(self.dtype).kind not in "biuf":
-            raise ValueError(f"An Input's `dtype` must be a real number type, but got {dtype!r}.")
-        self._nodes.append(Node(self, (), {}, placeholder(self.batch_shape, self.name)))
+        self.dtype = dtype_name(dtype)
+        tensor = placeholder(self.batch_shape, self.name, standardize_dtype(dtype))
+        self._nodes.append(Node(self, (), {}, tensor))
         self.built = True
 
     def get_config(self) -> dict[str, Any]:
@@ -66,7 +63,7 @@ def Input(
     Args:
         shape: The shape of one sample. Any extent but the channels may be None.
         batch_size: The batch extent that shapes show. A model runs on batches of any size.
-        dtype: The type of the data, for the config. Data of any real type is read as float32.
+        dtype: The type of the tensor, by default float32. Data of any real type is cast to it.
         **kwargs: `name`, or `batch_shape` in place of `shape` and `batch_size`.
     """
     return InputLayer(shape, batch_size, dtype, **kwargs).output

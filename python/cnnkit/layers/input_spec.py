@@ -2,6 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Any
 
 from cnnkit.ops.tensor import Shape
 
@@ -14,6 +15,7 @@ class InputSpec:
         shape: The whole shape, with None for any extent.
         ndim: The number of axes. `min_ndim` and `max_ndim` bound it instead.
         axes: The extents of some axes.
+        dtype: The type of an input in `export`'s signature. Layers take any type.
     """
 
     shape: Sequence[int | None] | None = None
@@ -21,6 +23,7 @@ class InputSpec:
     min_ndim: int | None = None
     max_ndim: int | None = None
     axes: Mapping[int, int | None] | None = None
+    dtype: Any = None
 
     def check(self, shape: Shape) -> None:
         """Raises unless `shape` fits."""

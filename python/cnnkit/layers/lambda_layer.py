@@ -1,10 +1,13 @@
 """A function as a layer."""
 
+import functools
 import inspect
+import itertools
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 from cnnkit import _tree
+from cnnkit._dtypes import promoted
 from cnnkit.layers.calling import naming_errors, shapes_of
 from cnnkit.layers.layer import Layer
 from cnnkit.ops.recording import record, replay
@@ -55,12 +58,15 @@ class Lambda(Layer):
         self._takes_training = "training" in inspect.signature(function).parameters
         #: The inputs' shapes in the first call, with None wherever a later call differed.
         self._input_shapes: Any = None
+        #: The widest dtype that each input has had.
+        self._input_dtypes: list[str] = []
         self._is_polymorphic = False
 
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         mode = {"training": bool(training)} if self._takes_training else {}
         outputs = self.function(inputs, **{**mode, **self.arguments})
         self._note_shapes(shapes_of(inputs))
+        self._note_dtypes([x.dtype for x in _tree.flatten(inputs) if x is not None])
         if self.output_shape is not None:
             self._check_output_shape(shapes_of(inputs), shapes_of(outputs))
         return outputs
@@ -76,6 +82,10 @@ class Lambda(Layer):
             pairs = zip(_tree.flatten(old), _tree.flatten(new), strict=True)
             extents = [before if before == now else None for before, now in pairs]
             self._input_shapes = _tree.pack_as(self._input_shapes, extents)
+
+    def _note_dtypes(self, dtypes: list[str]) -> None:
+        pairs = itertools.zip_longest(self._input_dtypes, dtypes, fillvalue="bool")
+        self._input_dtypes = [promoted(pair) for pair in pairs]
 
     def _check_output_shape(self, input_shapes: Any, output_shapes: Any) -> None:
         is_function = callable(self.output_shape)
@@ -105,8 +115,12 @@ class Lambda(Layer):
         with naming_errors(self, self._input_shapes):
             if self._is_polymorphic:
                 raise ValueError("One graph cannot hold calls on different ranks. Use two Lambdas.")
-            inference = record(lambda inputs: self(inputs, training=False), self._input_shapes)
-            training = record(lambda inputs: self(inputs, training=True), self._input_shapes)
+            inference, training = (
+                record(
+                    functools.partial(self, training=mode), self._input_shapes, self._input_dtypes
+                )
+                for mode in (False, True)
+            )
         return {"inference": inference} | ({} if training == inference else {"training": training})
 
     def _argument(self, name: str) -> Any:

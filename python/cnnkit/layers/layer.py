@@ -12,21 +12,20 @@ from cnnkit._naming import unique_name
 from cnnkit.data.frames import in_known_order
 from cnnkit.layers import calling, keywords
 from cnnkit.layers.container import Container, all_layers, direct_weights
-from cnnkit.ops.operation import Node
-from cnnkit.ops.scope import (
-    current_scope,
-    not_tracing,
-    structure_changed,
-    structure_version,
-    tracing,
-)
+from cnnkit.ops.dependencies import structure_changed
+from cnnkit.ops.scope import current_scope, not_tracing, tracing
+from cnnkit.ops.tensor import Node, Tensor, TensorLike
 from cnnkit.random import SeedGenerator
 from cnnkit.serialization import deserialize_argument, is_built_in, serialize_keras_object
 
-__all__ = ["Layer", "structure_version"]
-
 #: What every layer's config holds.
 COMMON_KEYS = frozenset({"name", "trainable", "dtype"})
+
+
+def _is_in_a_call() -> bool:
+    """Whether some layer's `call` is being traced."""
+    scope = current_scope()
+    return bool(scope and scope.layers)
 
 
 def _once(build: Any) -> Any:
@@ -119,13 +118,13 @@ class Layer(Container, Configurable):
         Container.__init__(self, name or unique_name(cls.__name__), trainable)
         self.activity_regularizer = regularizers.get(activity_regularizer)
         self._nodes: list[Node] = []
-        self._penalties: list[Any] = []
+        self._penalties: list[Tensor] = []
         #: Seeds the random ops in `call` that are given no seed.
         self._seed_generator = SeedGenerator()
 
     def __setattr__(self, name: str, value: Any) -> None:
-        if self.built and self._is_structure(name, value) and not current_scope():
-            structure_changed()
+        if self.built and self._is_structure(name, value) and not _is_in_a_call():
+            structure_changed(self)
         super().__setattr__(name, value)
 
     def _is_structure(self, name: str, value: Any) -> bool:
@@ -141,7 +140,7 @@ class Layer(Container, Configurable):
     def dtype_policy(self, policy: Any) -> None:
         self._dtype_policy = mixed_precision.get(policy)
         if self.built:
-            structure_changed()
+            structure_changed(self)
 
     def _rounds_products(self) -> bool:
         return self._dtype_policy.compute_dtype == "bfloat16"
@@ -197,10 +196,10 @@ class Layer(Container, Configurable):
                 delattr(self, name)
 
     def _check_can_add_weight(self) -> None:
-        if current_scope():
+        if _is_in_a_call():
             raise ValueError("Add weights in `build` or `__init__`: `call` runs for every trace.")
         if self.built:
-            structure_changed()
+            structure_changed(self)
 
     def compute_output_shape(self, input_shape: Any) -> Any:
         """The shape of the outputs for inputs of this shape. It builds the layer."""
@@ -213,7 +212,7 @@ class Layer(Container, Configurable):
             raise ValueError(f"{self.name!r} is not built yet. Call it, or give it an Input.")
         return sum(math.prod(weight.shape) for weight in self.weights)
 
-    def add_loss(self, loss: Any) -> None:
+    def add_loss(self, loss: TensorLike) -> None:
         """From within `call`, adds the sum of `loss` to what `fit` lowers."""
         scope = current_scope()
         if scope:
@@ -221,21 +220,21 @@ class Layer(Container, Configurable):
         elif not self._exposing:
             raise ValueError("`add_loss` works only inside `call`. Put it in a layer of your own.")
 
-    def _weight_penalties(self) -> list[Any]:
+    def _weight_penalties(self) -> list[Tensor]:
         return [
             ops.sum(weight.regularizer(weight))
             for weight in self.trainable_weights
             if weight.regularizer is not None
         ]
 
-    def _remember_penalties(self, owners: list["Layer"], penalties: list[Any]) -> None:
+    def _remember_penalties(self, owners: list["Layer"], penalties: list[Tensor]) -> None:
         for layer in all_layers(self):
             layer._penalties = []
         for owner, penalty in zip(owners, penalties, strict=True):
             owner._penalties.append(penalty)
 
     @property
-    def losses(self) -> list[Any]:
+    def losses(self) -> list[Tensor]:
         """The penalties from the last call on arrays, then those on the weights."""
         layers, scope = all_layers(self), current_scope()
         if scope:

@@ -7,6 +7,7 @@ from typing import Any
 from cnnkit import ops
 from cnnkit._arguments import check_integer
 from cnnkit.layers.layer import Layer
+from cnnkit.ops.elementwise import as_float
 from cnnkit.ops.tensor import Tensor
 
 
@@ -62,7 +63,7 @@ class Average(Merge):
     """The mean of a list of tensors."""
 
     def _merge(self, inputs: list[Tensor]) -> Tensor:
-        return functools.reduce(ops.add, inputs) / len(inputs)
+        return functools.reduce(ops.add, map(as_float, inputs)) / len(inputs)
 
 
 class Maximum(Merge):

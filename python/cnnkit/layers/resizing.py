@@ -7,8 +7,8 @@ from cnnkit._arguments import check_choice, check_integer, check_number
 from cnnkit._aspect_ratio import centred_box, check_one_way
 from cnnkit.config import resolve_data_format
 from cnnkit.layers.layer import Layer
-from cnnkit.ops.tensor import Tensor, apply
-from cnnkit.ops.windows import in_channels_last
+from cnnkit.ops.tensor import Tensor
+from cnnkit.ops.windows import in_channels_last, resize
 
 INTERPOLATIONS = ("bilinear", "nearest")
 
@@ -87,7 +87,7 @@ class Resizing(ImageLayer):
             top, left, _, _ = centred_box(fixed_size(images), size, crop=False, pad=True)
             borders = [(0, 0), (-top, -top), (-left, -left), (0, 0)]
             images = ops.pad(images, borders, constant_values=self.fill_value)
-        return apply("resize", images, size=size, interpolation=self.interpolation)
+        return resize(images, size=size, interpolation=self.interpolation)
 
 
 def fixed_size(images: Tensor) -> tuple[int, int]:

@@ -8,7 +8,7 @@ from cnnkit.config import resolve_data_format
 from cnnkit.layers.input_spec import InputSpec
 from cnnkit.layers.layer import Layer
 from cnnkit.ops.tensor import Tensor, apply
-from cnnkit.ops.windows import in_channels_last
+from cnnkit.ops.windows import in_channels_last, resize
 
 
 class SpatialLayer(Layer):
@@ -142,7 +142,7 @@ class UpSampling2D(SpatialLayer):
     def _compute(self, x: Tensor) -> Tensor:
         if self.interpolation == "nearest":
             return apply("repeat", x, repeats=[1, *self.size, 1])
-        return apply("resize", x, scale=self.size, interpolation=self.interpolation)
+        return resize(x, scale=self.size, interpolation=self.interpolation)
 
 
 class UpSampling3D(SpatialLayer):

@@ -5,7 +5,7 @@ from typing import Any
 from cnnkit._arguments import check_integer, check_number
 from cnnkit.losses import functions
 from cnnkit.losses.loss import LossFunctionWrapper, as_weighed_rows
-from cnnkit.ops.tensor import Tensor
+from cnnkit.ops.tensor import Tensor, TensorLike
 
 _MEAN = "sum_over_batch_size"
 
@@ -20,7 +20,9 @@ class _BuiltIn(LossFunctionWrapper):
         if "label_smoothing" in options:
             check_number(options["label_smoothing"], "label_smoothing", 0, 1)
 
-    def _reduced(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
+    def _reduced(
+        self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None
+    ) -> Tensor:
         return super()._reduced(y_true, as_weighed_rows(y_pred, sample_weight), sample_weight)
 
     def __getattr__(self, name: str) -> Any:

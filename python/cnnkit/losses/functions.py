@@ -8,11 +8,11 @@ from cnnkit.losses.linear_outputs import warn_of_linear_output
 from cnnkit.losses.loss import PartlyCounted
 from cnnkit.losses.meaning import declares
 from cnnkit.ops.operation import Function, operation
-from cnnkit.ops.tensor import apply, to_tensor
+from cnnkit.ops.tensor import Tensor, TensorLike, apply, to_tensor
 
 
 def _plain(name: str, doc: str, epsilon: bool = False, **meaning: Any) -> Function:
-    def function(y_true: Any, y_pred: Any) -> Any:
+    def function(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
         return apply(name, y_true, y_pred, epsilon=config.epsilon() if epsilon else None)
 
     function.__doc__ = doc
@@ -48,19 +48,21 @@ categorical_hinge = _plain(
 
 
 @operation(2)
-def huber(y_true: Any, y_pred: Any, delta: float = 1.0) -> Any:
+def huber(y_true: TensorLike, y_pred: TensorLike, delta: float = 1.0) -> Tensor:
     """The mean of a cost that is quadratic for errors up to `delta`, and linear beyond."""
     return apply("huber", y_true, y_pred, delta=float(delta))
 
 
 @operation(2)
-def dice(y_true: Any, y_pred: Any, axis: Any = None) -> Any:
+def dice(y_true: TensorLike, y_pred: TensorLike, axis: Any = None) -> Tensor:
     """1 minus the Dice overlap along `axis`; by default over everything, the batch included."""
     axes = None if axis is None else to_axes(axis, to_tensor(y_pred).ndim)
     return apply("dice", y_true, y_pred, axes=axes, epsilon=config.epsilon())
 
 
-def _crossentropy(y_pred: Any, from_logits: bool, smoothing: float, axis: int) -> dict[str, Any]:
+def _crossentropy(
+    y_pred: TensorLike, from_logits: bool, smoothing: float, axis: int
+) -> dict[str, Any]:
     if not from_logits:
         warn_of_linear_output(y_pred)
     options = {"from_logits": int(from_logits), "label_smoothing": float(smoothing), "axis": axis}
@@ -70,12 +72,12 @@ def _crossentropy(y_pred: Any, from_logits: bool, smoothing: float, axis: int) -
 @declares(probabilities=True, independent=True, bounded=True)
 @operation(2)
 def binary_crossentropy(
-    y_true: Any,
-    y_pred: Any,
+    y_true: TensorLike,
+    y_pred: TensorLike,
     from_logits: bool = False,
     label_smoothing: float = 0.0,
     axis: int = -1,
-) -> Any:
+) -> Tensor:
     """The mean cross-entropy of independent yes-or-no outputs."""
     options = _crossentropy(y_pred, from_logits, label_smoothing, axis)
     return apply("binary_crossentropy", y_true, y_pred, **options)
@@ -84,12 +86,12 @@ def binary_crossentropy(
 @declares(probabilities=True, exclusive=True)
 @operation(2)
 def categorical_crossentropy(
-    y_true: Any,
-    y_pred: Any,
+    y_true: TensorLike,
+    y_pred: TensorLike,
     from_logits: bool = False,
     label_smoothing: float = 0.0,
     axis: int = -1,
-) -> Any:
+) -> Tensor:
     """The cross-entropy with one-hot or soft targets, whose classes lie along `axis`."""
     options = _crossentropy(y_pred, from_logits, label_smoothing, axis)
     return apply("categorical_crossentropy", y_true, y_pred, **options)
@@ -98,13 +100,13 @@ def categorical_crossentropy(
 @declares(probabilities=True, exclusive=True, sparse=True)
 @operation(2)
 def sparse_categorical_crossentropy(
-    y_true: Any,
-    y_pred: Any,
+    y_true: TensorLike,
+    y_pred: TensorLike,
     from_logits: bool = False,
     ignore_class: int | None = None,
     axis: int = -1,
     label_smoothing: float = 0.0,
-) -> Any:
+) -> Tensor:
     """The cross-entropy with class numbers. Those equal to `ignore_class` cost nothing."""
     options = _crossentropy(y_pred, from_logits, label_smoothing, axis)
     values = apply(
@@ -121,15 +123,15 @@ def sparse_categorical_crossentropy(
 @declares(probabilities=True, independent=True, bounded=True)
 @operation(2)
 def binary_focal_crossentropy(
-    y_true: Any,
-    y_pred: Any,
+    y_true: TensorLike,
+    y_pred: TensorLike,
     apply_class_balancing: bool = False,
     alpha: float = 0.25,
     gamma: float = 2.0,
     from_logits: bool = False,
     label_smoothing: float = 0.0,
     axis: int = -1,
-) -> Any:
+) -> Tensor:
     """`binary_crossentropy` with each term scaled by its error to the power `gamma`.
 
     With `apply_class_balancing`, class 1 weighs `alpha` and class 0 weighs 1 - `alpha`.
@@ -142,14 +144,14 @@ def binary_focal_crossentropy(
 @declares(probabilities=True, exclusive=True)
 @operation(2)
 def categorical_focal_crossentropy(
-    y_true: Any,
-    y_pred: Any,
+    y_true: TensorLike,
+    y_pred: TensorLike,
     alpha: Any = 0.25,
     gamma: float = 2.0,
     from_logits: bool = False,
     label_smoothing: float = 0.0,
     axis: int = -1,
-) -> Any:
+) -> Tensor:
     """`categorical_crossentropy` with each term scaled by its error to the power `gamma`.
 
     `alpha` is one factor, or a factor for each class.

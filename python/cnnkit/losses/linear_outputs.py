@@ -4,7 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 from cnnkit._warnings import warn
-from cnnkit.ops.tensor import Tensor, apply
+from cnnkit.ops.tensor import Tensor, TensorLike, apply
 from cnnkit.ops.weight import Weight
 
 _ADVICE = "End the model in softmax or sigmoid, or pass `from_logits=True`."
@@ -30,7 +30,7 @@ def _may_mix(values: Any) -> bool:
     return bool(values.ndim > 1 and values.min() >= 0)
 
 
-def warn_of_linear_output(y_pred: Any) -> None:
+def warn_of_linear_output(y_pred: TensorLike) -> None:
     """Warns if nothing in the graph keeps `y_pred` from 0 to 1."""
     if isinstance(y_pred, Tensor) and _last_layer(y_pred):
         warn(

@@ -11,8 +11,9 @@ from cnnkit._configurable import Configurable, constructor_arguments
 from cnnkit._naming import snake_case
 from cnnkit.losses.meaning import Meaning, meaning_of
 from cnnkit.losses.targets import targets_for, with_trailing_one_aligned
+from cnnkit.ops.elementwise import as_float
 from cnnkit.ops.operation import operation
-from cnnkit.ops.tensor import Tensor, apply, to_tensor
+from cnnkit.ops.tensor import Tensor, TensorLike, apply, to_tensor
 from cnnkit.serialization import deserialize_keras_object, is_built_in, serialize_keras_object
 
 _REDUCTIONS = ("sum_over_batch_size", "mean", "mean_with_sample_weight", "sum", "none")
@@ -40,10 +41,12 @@ class PartlyCounted(Tensor):
 
     def __init__(self, values: Tensor, counted: Tensor) -> None:
         super().__init__(values.value)
-        self.counted = counted
+        self.counted = as_float(counted)
 
 
-def call_on_targets(function: Any, y_true: Any, y_pred: Any, options: Mapping[str, Any]) -> Tensor:
+def call_on_targets(
+    function: Any, y_true: TensorLike, y_pred: TensorLike, options: Mapping[str, Any]
+) -> Tensor:
     """Traces a loss or metric function, so that it gives a value for each sample if it can."""
     y_pred = to_tensor(y_pred)
     if y_pred.shape == (None,) and is_built_in(function):
@@ -54,7 +57,7 @@ def call_on_targets(function: Any, y_true: Any, y_pred: Any, options: Mapping[st
     return to_tensor(values)
 
 
-def as_weighed_rows(y_pred: Any, sample_weight: Any) -> Tensor:
+def as_weighed_rows(y_pred: TensorLike, sample_weight: TensorLike | None) -> Tensor:
     """A vector of predictions is one sample, unless each of them has a weight: then a column."""
     y_pred = to_tensor(y_pred)
     is_column = (
@@ -65,9 +68,9 @@ def as_weighed_rows(y_pred: Any, sample_weight: Any) -> Tensor:
     return to_tensor(ops.expand_dims(y_pred, -1)) if is_column else y_pred
 
 
-def aligned_weights(sample_weight: Any, values: Tensor) -> Tensor:
+def aligned_weights(sample_weight: TensorLike, values: Tensor) -> Tensor:
     """`sample_weight` with the rank of `values`. Its axes are the leading ones."""
-    weights = given = to_tensor(sample_weight)
+    weights = given = as_float(sample_weight)
     while weights.ndim > values.ndim and weights.shape[-1] == 1:
         weights = ops.squeeze(weights, -1)
     pairs = zip(weights.shape, values.shape, strict=False)
@@ -88,14 +91,14 @@ def aligned_weights(sample_weight: Any, values: Tensor) -> Tensor:
     return weights
 
 
-def weighted(values: Tensor, sample_weight: Any) -> Tensor:
+def weighted(values: Tensor, sample_weight: TensorLike | None) -> Tensor:
     """`values` times their weights, if any. Even an infinity or NaN gives 0 at a weight of 0."""
     if sample_weight is None:
         return values
     return apply("weigh", aligned_weights(sample_weight, values), values)
 
 
-def counted_weights(values: Tensor, sample_weight: Any) -> Tensor | None:
+def counted_weights(values: Tensor, sample_weight: TensorLike | None) -> Tensor | None:
     """Aligned weights, which are 0 for the values that do not count. None if all weigh 1."""
     weights = None if sample_weight is None else aligned_weights(sample_weight, values)
     return weighted(values.counted, weights) if isinstance(values, PartlyCounted) else weights
@@ -125,15 +128,17 @@ class Loss(Configurable):
     ) -> None:
         check_float32(dtype)
         self.name = name or snake_case(type(self).__name__)
-        # Files from before Keras 3 call the default "auto".
+        # Scripts from before Keras 3 call the default "auto".
         reduction = "sum_over_batch_size" if reduction == "auto" else reduction
         self.reduction = reduction and check_choice(reduction, "reduction", _REDUCTIONS)
 
-    def call(self, y_true: Any, y_pred: Any) -> Any:
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         """The loss of each sample, or of each pixel."""
         raise NotImplementedError(f"{type(self).__name__} must define `call(y_true, y_pred)`.")
 
-    def __call__(self, y_true: Any, y_pred: Any, sample_weight: Any = None) -> Any:
+    def __call__(
+        self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None = None
+    ) -> Tensor:
         """The weighted and reduced loss, of tensors or of arrays."""
         return operation(3, name=self.name)(self._reduced)(y_true, y_pred, sample_weight)
 
@@ -141,13 +146,17 @@ class Loss(Configurable):
     def _meaning(self) -> Meaning:
         return Meaning(ignored=getattr(self, "ignore_class", None))
 
-    def _targets(self, y_true: Any, y_pred: Any) -> Tensor:
+    def _targets(self, y_true: TensorLike, y_pred: TensorLike) -> Tensor:
         return targets_for(self.call, y_true, y_pred)
 
-    def _values(self, y_true: Any, y_pred: Any) -> Tensor:
-        return to_tensor(self.call(self._targets(y_true, y_pred), to_tensor(y_pred)))
+    def _values(self, y_true: TensorLike, y_pred: TensorLike) -> Tensor:
+        # As in Keras, a loss object's `call` gets floats, even for class numbers.
+        y_true, y_pred = ops.cast(y_true, "float32"), ops.cast(y_pred, "float32")
+        return as_float(self.call(self._targets(y_true, y_pred), y_pred))
 
-    def _reduced(self, y_true: Any, y_pred: Any, sample_weight: Any) -> Tensor:
+    def _reduced(
+        self, y_true: TensorLike, y_pred: TensorLike, sample_weight: TensorLike | None
+    ) -> Tensor:
         values = self._values(y_true, y_pred)
         terms = weighted(values, sample_weight)
         if self.reduction in (None, "none"):
@@ -186,10 +195,10 @@ class LossFunctionWrapper(Loss):
         # A subclass's own `call` may make probabilities of its predictions first.
         return declared if is_built_in(self.call) else replace(declared, probabilities=False)
 
-    def _targets(self, y_true: Any, y_pred: Any) -> Tensor:
+    def _targets(self, y_true: TensorLike, y_pred: TensorLike) -> Tensor:
         return with_trailing_one_aligned(y_true, y_pred)
 
-    def call(self, y_true: Any, y_pred: Any) -> Any:
+    def call(self, y_true: Tensor, y_pred: Tensor) -> Tensor:
         return call_on_targets(self.fn, y_true, y_pred, self._options)
 
     def get_config(self) -> dict[str, Any]:

@@ -4,10 +4,10 @@ from collections.abc import Callable
 from typing import Any, NamedTuple
 
 from cnnkit.ops.scope import REHEARSED_ROWS, tracing
-from cnnkit.ops.tensor import Tensor, apply, placeholder, to_tensor
+from cnnkit.ops.tensor import Tensor, TensorLike, apply, placeholder, to_tensor
 
 
-def with_trailing_one_aligned(y_true: Any, y_pred: Any) -> Tensor:
+def with_trailing_one_aligned(y_true: TensorLike, y_pred: TensorLike) -> Tensor:
     """`y_true` in the shape of `y_pred` if only a trailing 1 parts them, and otherwise as it is."""
     try:
         return apply("aligned_targets", y_true, y_pred)
@@ -15,7 +15,9 @@ def with_trailing_one_aligned(y_true: Any, y_pred: Any) -> Tensor:
         return to_tensor(y_true)
 
 
-def targets_for(function: Callable[[Any, Any], Any], y_true: Any, y_pred: Any) -> Tensor:
+def targets_for(
+    function: Callable[[Any, Any], Any], y_true: TensorLike, y_pred: TensorLike
+) -> Tensor:
     """The targets for a user's code, which Keras hands over as they are.
 
     Code that expects them aligned would then compare each sample with every other. Code that
@@ -44,7 +46,12 @@ def _faults(function: Callable[[Any, Any], Any], y_true: Tensor, y_pred: Tensor)
     with tracing() as scope:
         scope.rehearsal = True
         try:
-            function(*(placeholder((REHEARSED_ROWS, *x.shape[1:])) for x in (y_true, y_pred)))
+            function(
+                *(
+                    placeholder((REHEARSED_ROWS, *x.shape[1:]), dtype=x.dtype)
+                    for x in (y_true, y_pred)
+                )
+            )
         except Exception:
             # Code in NumPy ends here. If it fails on the real targets too, the user sees that.
             return _Faults(True, scope.crossings)

@@ -62,6 +62,7 @@ from cnnkit.ops.extents import (
     broadcast_to,
     convert_to_numpy,
     convert_to_tensor,
+    dtype,
     eye,
     full,
     full_like,
@@ -134,6 +135,7 @@ from cnnkit.ops.reductions import (
     sum,
     var,
 )
+from cnnkit.ops.scattering import scatter, scatter_update, segment_sum
 from cnnkit.ops.tensor import Tensor
 from cnnkit.ops.weight import Weight
 from cnnkit.ops.windows import (
@@ -185,6 +187,7 @@ __all__ = [
     "divide",
     "divide_no_nan",
     "dot",
+    "dtype",
     "elu",
     "equal",
     "erf",
@@ -256,6 +259,9 @@ __all__ = [
     "roll",
     "round",
     "rsqrt",
+    "scatter",
+    "scatter_update",
+    "segment_sum",
     "selu",
     "separable_conv",
     "shape",

@@ -1,59 +1,54 @@
 """Shapes whose extents only the data fixes, and the ops that take a shape."""
 
-import functools
 import math
+from collections.abc import Iterable
 from typing import Any
 
 import numpy as np
+from numpy.typing import NDArray
 
 from cnnkit._arguments import check_integer
-from cnnkit.ops.elementwise import add, cast
+from cnnkit._dtypes import as_array, promoted
+from cnnkit.ops.elementwise import cast
+from cnnkit.ops.lengths import (
+    axis_of,
+    batches_along_rows,
+    batches_in,
+    is_extent_of,
+    known_or_symbolic,
+    source_in_place,
+    with_extents,
+)
 from cnnkit.ops.operation import operation
-from cnnkit.ops.tensor import Tensor, apply, to_tensor, with_dtype
-
-
-class Extent(Tensor):
-    """The length of an axis that is None in `source.shape`: a scalar that shapes may hold."""
-
-    def __init__(self, source: Tensor, axis: int) -> None:
-        self.source, self.axis = source, axis
-        axes = list(range(source.ndim))
-        ones = apply("broadcast", 1, source, shape=_along(axis, source.ndim))
-        super().__init__(apply("sum", ones, axes=axes).value)
-
-    def zeros_along(self, position: int, rank: int) -> Tensor:
-        """Zeros with this extent at `position`, and 1 on every other axis."""
-        if position == self.axis:
-            return apply("broadcast", 0, self.source, shape=_along(position, rank))
-        line = self.zeros_along(self.axis, self.source.ndim)
-        return apply("reshape", line, shape=_along(position, rank))
-
-
-def _along(axis: int, rank: int) -> list[int]:
-    return [-1 if each == axis else 1 for each in range(rank)]
+from cnnkit.ops.tensor import Tensor, TensorLike, apply, to_tensor
 
 
 @operation(module="core")
-def extent(x: Any, axis: int) -> Any:
+def extent(x: TensorLike, axis: int) -> int | Tensor:
     """The length of one axis."""
     tensor = to_tensor(x)
     known = tensor.shape[axis]
-    return Extent(tensor, axis % tensor.ndim) if known is None else known
+    return apply("extent", tensor, axis=axis % tensor.ndim) if known is None else known
 
 
-def shape(x: Any) -> tuple[Any, ...]:
+def shape(x: TensorLike) -> tuple[Any, ...]:
     """The extents of x: integers where they are fixed, and scalar tensors where they are None."""
     if not isinstance(x, Tensor):
         return np.shape(x)
     return tuple(extent(x, axis) if known is None else known for axis, known in enumerate(x.shape))
 
 
-def ndim(x: Any) -> int:
+def dtype(x: TensorLike) -> str:
+    """The name of the dtype that x has as a tensor."""
+    return x.dtype if isinstance(x, Tensor) else as_array(x)[1]
+
+
+def ndim(x: TensorLike) -> int:
     """The number of axes."""
     return x.ndim if isinstance(x, Tensor) else np.ndim(x)
 
 
-def size(x: Any) -> Any:
+def size(x: TensorLike) -> int | Tensor:
     """The number of elements."""
     return math.prod(shape(x))
 
@@ -61,15 +56,14 @@ def size(x: Any) -> Any:
 def _read_shape(extents: Any, minimum: int) -> list[Any]:
     """Integers where the numbers are known, and tensors elsewhere."""
 
-    def read(item: Any) -> Any:
+    def read(item: Any) -> int | Tensor:
         if item is None:
             raise ValueError(
                 f"The shape {extents} holds None. Take extents from `ops.shape(x)`, not `x.shape`."
             )
         if isinstance(item, Tensor):
-            try:
-                item = int(item)
-            except TypeError:
+            item = known_or_symbolic(item)
+            if isinstance(item, Tensor):
                 return item
         elif isinstance(item, np.ndarray) and item == int(item):
             item = int(item)
@@ -80,41 +74,45 @@ def _read_shape(extents: Any, minimum: int) -> list[Any]:
 
 
 @operation()
-def broadcast_to(x: Any, shape: Any) -> Any:
+def broadcast_to(x: TensorLike, shape: Any) -> Tensor:
     """x, repeated to fill `shape`."""
     tensor, extents = to_tensor(x), _read_shape(shape, minimum=1)
     free = {axis: each for axis, each in enumerate(extents) if isinstance(each, Tensor)}
-    given = {axis: each for axis, each in free.items() if isinstance(each, Extent)}
-    if len(given) != len(free):
-        raise ValueError(
-            "A new tensor's extents must be integers or entries of `ops.shape(x)`, not the "
-            "results of arithmetic on an extent that is None."
-        )
-    likes = [each.source for each in given.values()][:1]
-    if any(each.axis != axis or each.source is not likes[0] for axis, each in given.items()):
-        lines = [each.zeros_along(axis, len(extents)) for axis, each in given.items()]
-        likes = [functools.reduce(add, lines)]
     target = [-1 if axis in free else each for axis, each in enumerate(extents)]
-    return with_dtype(apply("broadcast", tensor, *likes, shape=target), tensor.dtype)
+    return apply("broadcast", tensor, *with_extents(free, len(target)), shape=target)
+
+
+def broadcast_together(first: Tensor, second: Tensor, axes: Iterable[int]) -> list[Tensor]:
+    """Two tensors of one rank, each stretched on those of `axes` where it alone has extent 1."""
+    listed, stretched = list(axes), []
+    for x, other in ((first, second), (second, first)):
+        narrow = [axis for axis in listed if x.shape[axis] == 1 != other.shape[axis]]
+        if narrow:
+            x = broadcast_to(
+                x, [extent(other if axis in narrow else x, axis) for axis in range(x.ndim)]
+            )
+        stretched.append(x)
+    return stretched
 
 
 @operation()
-def reshape(x: Any, newshape: Any) -> Any:
+def reshape(x: TensorLike, newshape: Any) -> Tensor:
     """The elements of x in another shape, where one extent may be -1."""
     tensor, extents = to_tensor(x), _read_shape(newshape, minimum=-1)
     if any(isinstance(each, int) and each == 0 for each in extents):
         raise ValueError(f"`newshape` cannot hold 0, but got {newshape}.")
     target = [-1 if isinstance(each, Tensor) else each for each in extents]
+    if target.count(-1) == 2 and (rest := _rest_after_regrouping(tensor, extents)):
+        extents[1:] = target[1:] = [rest if each == -1 else each for each in target[1:]]
+        return broadcast_to(apply("reshape", tensor, shape=target), extents)
     # In the engine's shapes, 0 keeps the extent that x has on that axis.
-    in_place = {
-        axis: each
-        for axis, each in enumerate(extents)
-        if isinstance(each, Extent)
-        and each.axis == axis
-        and tensor.shape[axis : axis + 1] == (None,)
-    }
-    own = [axis for axis, each in in_place.items() if each.source.value.id == tensor.value.id]
-    foreign = [axis for axis in in_place if axis not in own]
+    own, foreign = [], []
+    for axis, (length, before) in enumerate(zip(extents, tensor.shape, strict=False)):
+        if isinstance(length, Tensor) and before is None:
+            if is_extent_of(length, tensor, axis):
+                own.append(axis)
+            elif source_in_place(length, axis) is not None or not axis_of(length):
+                foreign.append(axis)
     if target.count(-1) - len(own) <= 1:
         foreign = []
     for axis in own + foreign:
@@ -125,76 +123,94 @@ def reshape(x: Any, newshape: Any) -> Any:
             "None and differ from that of the same axis before."
         )
     result = apply("reshape", tensor, shape=target)
-    for axis in foreign:
-        # Has the engine check that the kept extent is the one that was asked for.
-        result = result + in_place[axis].zeros_along(axis, len(target))
-    return with_dtype(result, tensor.dtype)
+    if not foreign:
+        return result
+    # Has the engine check that the kept extents are those that were asked for.
+    asked = [extents[axis] if axis in foreign else each for axis, each in enumerate(shape(result))]
+    return broadcast_to(result, asked)
+
+
+def _rest_after_regrouping(x: Tensor, extents: list[Any]) -> int | None:
+    """What -1 seems to stand for in a shape such as `(batch * 4, -1)`."""
+    first, *others = extents
+    if not isinstance(first, Tensor) or any(isinstance(each, Tensor) for each in others):
+        return None
+    before, after = batches_along_rows(x.value), batches_in(first)
+    if not before or not after or before == after:
+        return None
+    elements = before * math.prod(length or 0 for length in x.shape[1:])
+    rest, left_over = divmod(elements, after * -math.prod(others))
+    return None if left_over else rest
 
 
 @operation(2)
-def full(shape: Any, fill_value: Any, dtype: Any = None) -> Any:
+def full(shape: Any, fill_value: TensorLike, dtype: Any = None) -> Tensor:
     """A tensor that holds `fill_value` everywhere."""
     return broadcast_to(cast(fill_value, dtype), shape)
 
 
-def zeros(shape: Any, dtype: Any = None) -> Any:
+def zeros(shape: Any, dtype: Any = None) -> Tensor:
     """A tensor of zeros."""
     return full(shape, 0, dtype)
 
 
-def ones(shape: Any, dtype: Any = None) -> Any:
+def ones(shape: Any, dtype: Any = None) -> Tensor:
     """A tensor of ones."""
     return full(shape, 1, dtype)
 
 
 @operation(2)
-def full_like(x: Any, fill_value: Any, dtype: Any = None) -> Any:
+def full_like(x: TensorLike, fill_value: TensorLike, dtype: Any = None) -> Tensor:
     """A tensor shaped as x that holds `fill_value` everywhere."""
     like = to_tensor(x)
     fill = cast(fill_value, like.dtype if dtype is None else dtype)
-    return with_dtype(apply("broadcast", fill, like), fill.dtype)
+    return apply("broadcast", fill, like)
 
 
 @operation()
-def zeros_like(x: Any, dtype: Any = None) -> Any:
+def zeros_like(x: TensorLike, dtype: Any = None) -> Tensor:
     """Zeros shaped as x."""
     return full_like(x, 0, dtype)
 
 
 @operation()
-def ones_like(x: Any, dtype: Any = None) -> Any:
+def ones_like(x: TensorLike, dtype: Any = None) -> Tensor:
     """Ones shaped as x."""
     return full_like(x, 1, dtype)
 
 
 @operation(module="core")
-def convert_to_tensor(x: Any, dtype: Any = None) -> Any:
+def convert_to_tensor(x: TensorLike, dtype: Any = None) -> Tensor:
     """x as a tensor in a trace, and as an array elsewhere."""
     return to_tensor(x) if dtype is None else cast(x, dtype)
 
 
-def convert_to_numpy(x: Any) -> Any:
+def convert_to_numpy(x: TensorLike) -> NDArray[Any]:
     """x as a plain array."""
     return np.asarray(x)
 
 
-def is_tensor(x: Any) -> bool:
+def is_tensor(x: object) -> bool:
     """Whether x is a symbolic tensor, a weight or an array."""
     return isinstance(x, Tensor | np.ndarray)
 
 
-def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Any:
+def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Tensor:
     """The constants from `start` up to `stop`, or from 0 up to `start`."""
+    given = [as_array(each)[1] for each in (start, stop, step) if each is not None]
     bounds = [np.asarray(each).item() for each in (start, stop) if each is not None]
     first, last = [0, *bounds][-2:]
-    return convert_to_tensor(np.arange(first, last, 1 if step is None else step), dtype)
+    numbers = np.arange(first, last, 1 if step is None else np.asarray(step).item())
+    return cast(numbers, promoted(["int32", *given]) if dtype is None else dtype)
 
 
-def linspace(start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None) -> Any:
+def linspace(
+    start: Any, stop: Any, num: int = 50, endpoint: bool = True, dtype: Any = None
+) -> Tensor:
     """`num` evenly spaced constants."""
     return convert_to_tensor(np.linspace(start, stop, num, endpoint), dtype)
 
 
-def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Any:
+def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Tensor:
     """A matrix with ones on diagonal `k`."""
     return convert_to_tensor(np.eye(N, M, k), dtype)

@@ -4,15 +4,15 @@ from typing import Any
 
 from cnnkit import config
 from cnnkit._arguments import to_axes, to_axis
+from cnnkit._dtypes import is_float
 from cnnkit.ops import elementwise, reductions
-from cnnkit.ops.elementwise import unary
+from cnnkit.ops.elementwise import as_float, as_numbers, unary
 from cnnkit.ops.extents import reshape
 from cnnkit.ops.layout import moveaxis
 from cnnkit.ops.operation import operation
-from cnnkit.ops.tensor import apply, to_tensor
+from cnnkit.ops.tensor import Tensor, TensorLike, apply, to_tensor
 
-relu = unary("relu", "max(x, 0).", "nn")
-relu6 = unary("relu6", "x, kept within [0, 6].", "nn")
+relu = unary("relu", "max(x, 0).", "nn", operand=as_numbers)
 selu = unary("selu", "The scaled exponential linear unit.", "nn")
 silu = unary("silu", "x * sigmoid(x).", "nn")
 sigmoid = unary("sigmoid", "1 / (1 + exp(-x)).", "nn")
@@ -22,37 +22,44 @@ softsign = unary("softsign", "x / (1 + |x|).", "nn")
 
 
 @operation(module="nn")
-def leaky_relu(x: Any, negative_slope: Any = 0.2) -> Any:
-    """x, times the slope where it is negative."""
-    return apply("leaky_relu", x, negative_slope)
+def relu6(x: TensorLike) -> Tensor:
+    """x, kept within [0, 6]."""
+    x = to_tensor(x)
+    return apply("relu6", x) if is_float(x.dtype) else elementwise.clip(x, 0, 6)
 
 
 @operation(module="nn")
-def elu(x: Any, alpha: float = 1.0) -> Any:
+def leaky_relu(x: TensorLike, negative_slope: TensorLike = 0.2) -> Tensor:
+    """x, times the slope where it is negative."""
+    return apply("leaky_relu", as_float(x), negative_slope)
+
+
+@operation(module="nn")
+def elu(x: TensorLike, alpha: float = 1.0) -> Tensor:
     """x where it is positive, and alpha * (exp(x) - 1) elsewhere."""
     return apply("elu", x, alpha=float(alpha))
 
 
 @operation(module="nn")
-def gelu(x: Any, approximate: bool = True) -> Any:
+def gelu(x: TensorLike, approximate: bool = True) -> Tensor:
     """x times the normal distribution function of x, or its tanh approximation."""
     return apply("gelu_tanh" if approximate else "gelu", x)
 
 
 @operation(module="nn")
-def hard_silu(x: Any) -> Any:
+def hard_silu(x: TensorLike) -> Tensor:
     """x * hard_sigmoid(x)."""
     return hard_sigmoid(x) * x
 
 
 @operation(module="nn")
-def log_sigmoid(x: Any) -> Any:
+def log_sigmoid(x: TensorLike) -> Tensor:
     """log(sigmoid(x)), without underflow."""
-    return -softplus(elementwise.negative(x))
+    return -softplus(-as_float(x))
 
 
 @operation(module="nn")
-def softmax(x: Any, axis: Any = -1) -> Any:
+def softmax(x: TensorLike, axis: Any = -1) -> Tensor:
     """exp(x), scaled to sum to 1 over the axis or axes."""
     x = to_tensor(x)
     axes = to_axes(axis, x.ndim)
@@ -62,7 +69,7 @@ def softmax(x: Any, axis: Any = -1) -> Any:
 
 
 @operation(module="nn")
-def log_softmax(x: Any, axis: Any = -1) -> Any:
+def log_softmax(x: TensorLike, axis: Any = -1) -> Tensor:
     """log(softmax(x)), without underflow."""
     x = to_tensor(x)
     axes = to_axes(axis, x.ndim)
@@ -72,8 +79,11 @@ def log_softmax(x: Any, axis: Any = -1) -> Any:
 
 
 @operation(module="nn")
-def normalize(x: Any, axis: Any = -1, order: int = 2, epsilon: float | None = None) -> Any:
+def normalize(
+    x: TensorLike, axis: Any = -1, order: int = 2, epsilon: float | None = None
+) -> Tensor:
     """x divided by its norm along the axis, or by `epsilon` if that is larger."""
+    x = as_float(x)
     least = config.epsilon() if epsilon is None else epsilon
     if order == 2:
         # Bounded before the root, whose gradient at 0 is infinite.
@@ -84,16 +94,16 @@ def normalize(x: Any, axis: Any = -1, order: int = 2, epsilon: float | None = No
 
 @operation(3, "nn")
 def batch_normalization(
-    x: Any,
-    mean: Any,
-    variance: Any,
+    x: TensorLike,
+    mean: TensorLike,
+    variance: TensorLike,
     axis: int,
-    offset: Any = None,
-    scale: Any = None,
+    offset: TensorLike | None = None,
+    scale: TensorLike | None = None,
     epsilon: float = 1e-3,
-) -> Any:
+) -> Tensor:
     """x standardised with the given statistics, which lie along `axis`."""
-    x = to_tensor(x)
+    x = as_float(x)
     along = [-1 if other == to_axis(axis, x.ndim) else 1 for other in range(x.ndim)]
     factor = elementwise.rsqrt(elementwise.add(variance, epsilon))
     x = (x - reshape(mean, along)) * reshape(factor if scale is None else factor * scale, along)

@@ -1,88 +1,117 @@
 """Ops that combine elements: reductions and matrix products."""
 
 import builtins
+import functools
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
 
 from cnnkit._arguments import to_axes, to_axis
+from cnnkit._dtypes import is_float, promoted
 from cnnkit.ops import elementwise
-from cnnkit.ops.extents import broadcast_to, extent, shape
-from cnnkit.ops.layout import expand_dims, fixed_extent, moveaxis, pad, ravel, slice_axis, squeeze
+from cnnkit.ops.elementwise import as_float, as_numbers, cast
+from cnnkit.ops.extents import broadcast_together
+from cnnkit.ops.layout import (
+    expand_dims,
+    fixed_extent,
+    moveaxis,
+    pad,
+    ravel,
+    slice_axis,
+    split,
+    squeeze,
+)
 from cnnkit.ops.operation import Function, operation
-from cnnkit.ops.tensor import Tensor, apply, to_tensor, with_dtype
+from cnnkit.ops.tensor import Tensor, TensorLike, apply, astype, to_tensor
+
+#: Whole numbers are multiplied elementwise, this many terms of each sum at a time.
+_TERMS_AT_ONCE = 32
+#: As in Keras, whose uint32 is held in int64.
+_ACCUMULATED = {"bool": "int32", "uint8": "int64"}
 
 
-def _reduction(op: str, what: str) -> Function:
-    def function(x: Any, axis: Any = None, keepdims: bool = False) -> Tensor:
-        tensor = to_tensor(x)
-        axes = to_axes(axis, tensor.ndim)
-        return apply(op, tensor, axes=axes, keepdims=int(keepdims)) if axes else tensor
+def _accumulating(x: TensorLike) -> Tensor:
+    x = to_tensor(x)
+    return astype(x, _ACCUMULATED.get(x.dtype, x.dtype))
+
+
+def _reduction(op: str, what: str, operand: Callable[[TensorLike], Tensor]) -> Function:
+    """The result has the dtype that `operand` gives."""
+
+    def function(x: TensorLike, axis: Any = None, keepdims: bool = False) -> Tensor:
+        x = operand(x)
+        axes = to_axes(axis, x.ndim)
+        return astype(apply(op, x, axes=axes, keepdims=int(keepdims)), x.dtype) if axes else x
 
     function.__doc__ = f"The {what} over some axes, or over all."
     return operation(name=op)(function)
 
 
-sum = _reduction("sum", "sum")
-mean = _reduction("mean", "mean")
-prod = _reduction("prod", "product")
-max = _reduction("max", "largest element")
-min = _reduction("min", "smallest element")
+sum = _reduction("sum", "sum", _accumulating)
+mean = _reduction("mean", "mean", as_float)
+prod = _reduction("prod", "product", _accumulating)
+max = _reduction("max", "largest element", to_tensor)
+min = _reduction("min", "smallest element", to_tensor)
 
 
 @operation()
-def var(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+def var(x: TensorLike, axis: Any = None, keepdims: bool = False) -> Tensor:
     """The mean squared distance from the mean."""
+    x = as_float(x)
     return mean(elementwise.square(x - mean(x, axis, keepdims=True)), axis, keepdims)
 
 
 @operation()
-def std(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+def std(x: TensorLike, axis: Any = None, keepdims: bool = False) -> Tensor:
     """The square root of `var`."""
     return elementwise.sqrt(var(x, axis, keepdims))
 
 
 @operation(module="nn")
-def moments(x: Any, axes: Any, keepdims: bool = False) -> Any:
+def moments(x: TensorLike, axes: Any, keepdims: bool = False) -> tuple[Tensor, Tensor]:
     """The mean and the variance."""
     return mean(x, axes, keepdims), var(x, axes, keepdims)
 
 
 @operation()
-def any(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+def any(x: TensorLike, axis: Any = None, keepdims: bool = False) -> Tensor:
     """Whether some element is true."""
-    return with_dtype(max(elementwise.cast(x, "bool"), axis, keepdims), "bool")
+    return max(cast(x, "bool"), axis, keepdims)
 
 
 @operation()
-def all(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+def all(x: TensorLike, axis: Any = None, keepdims: bool = False) -> Tensor:
     """Whether every element is true."""
-    return with_dtype(min(elementwise.cast(x, "bool"), axis, keepdims), "bool")
+    return min(cast(x, "bool"), axis, keepdims)
 
 
 @operation()
-def count_nonzero(x: Any, axis: Any = None) -> Any:
+def count_nonzero(x: TensorLike, axis: Any = None) -> Tensor:
     """How many elements are not 0."""
-    return with_dtype(sum(elementwise.cast(x, "bool"), axis), "int32")
+    return sum(cast(x, "bool"), axis)
 
 
 @operation()
-def argmax(x: Any, axis: int | None = None, keepdims: bool = False) -> Any:
+def argmax(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The index of the first largest element."""
     x = to_tensor(x)
     indices = apply("argmax", ravel(x) if axis is None else moveaxis(x, axis, -1))
-    return with_dtype(expand_dims(indices, to_axes(axis, x.ndim)) if keepdims else indices, "int32")
+    return expand_dims(indices, to_axes(axis, x.ndim)) if keepdims else indices
 
 
 @operation()
-def argmin(x: Any, axis: int | None = None, keepdims: bool = False) -> Any:
+def argmin(x: TensorLike, axis: int | None = None, keepdims: bool = False) -> Tensor:
     """The index of the first smallest element."""
-    return argmax(elementwise.negative(x), axis, keepdims)
+    x = to_tensor(x)
+    # The lowest whole number has no negative.
+    return argmax(-x if is_float(x.dtype) else -1 - x, axis, keepdims)
 
 
 @operation(module="math")
-def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
+def logsumexp(x: TensorLike, axis: Any = None, keepdims: bool = False) -> Tensor:
     """log(sum(exp(x))), without overflow."""
+    x = as_float(x)
     shift = elementwise.stop_gradient(max(x, axis, keepdims=True))
     shift = elementwise.where(elementwise.isfinite(shift), shift, 0)
     total = shift + elementwise.log(sum(elementwise.exp(x - shift), axis, keepdims=True))
@@ -90,9 +119,9 @@ def logsumexp(x: Any, axis: Any = None, keepdims: bool = False) -> Any:
 
 
 @operation(module="linalg")
-def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Any:
+def norm(x: TensorLike, ord: Any = None, axis: Any = None, keepdims: bool = False) -> Tensor:
     """A vector norm along one axis, or the Frobenius norm over several."""
-    x = to_tensor(x)
+    x = as_float(x)
     is_vector = len(to_axes(axis, x.ndim)) == 1
     if ord is None or ord == (2 if is_vector else "fro"):
         return elementwise.sqrt(sum(elementwise.square(x), axis, keepdims))
@@ -106,9 +135,10 @@ def norm(x: Any, ord: Any = None, axis: Any = None, keepdims: bool = False) -> A
 
 
 @operation()
-def cumsum(x: Any, axis: int | None = None) -> Any:
+def cumsum(x: TensorLike, axis: int | None = None, dtype: Any = None) -> Tensor:
     """The running sum along an axis of fixed extent."""
-    x = ravel(x) if axis is None else to_tensor(x)
+    x = as_numbers(x if dtype is None else cast(x, dtype))
+    x = ravel(x) if axis is None else x
     axis = to_axis(axis or 0, x.ndim)
     # Each round doubles the run that an element has summed.
     for doubling in range((fixed_extent(x, axis, "cumsum") - 1).bit_length()):
@@ -118,30 +148,35 @@ def cumsum(x: Any, axis: int | None = None) -> Any:
 
 
 @operation(2)
-def matmul(x1: Any, x2: Any) -> Any:
+def matmul(x1: TensorLike, x2: TensorLike) -> Tensor:
     """The matrix product over the last two axes. The axes before them broadcast."""
     left, right = to_tensor(x1), to_tensor(x2)
     if right.ndim == 1:
         return squeeze(matmul(left, expand_dims(right, -1)), -1)
     if left.ndim == 1:
         return squeeze(matmul(expand_dims(left, 0), right), -2)
+    if not is_float(dtype := promoted((left.dtype, right.dtype))):
+        return astype(_whole_product(as_numbers(left), as_numbers(right)), dtype)
     if right.ndim == 2 and None not in right.shape:
         return apply("dense", left, right)
     rank = builtins.max(left.ndim, right.ndim)
     left, right = (expand_dims(x, list(range(rank - x.ndim))) for x in (left, right))
-    if left.shape[:-2] != right.shape[:-2]:
-        leading = [
-            extent(right if left.shape[axis] == 1 else left, axis) for axis in range(rank - 2)
-        ]
-        left, right = (
-            broadcast_to(x, [*leading, *shape(x)[-2:]]) if 1 in x.shape[:-2] else x
-            for x in (left, right)
-        )
-    return apply("batch_matmul", left, right)
+    return apply("batch_matmul", *broadcast_together(left, right, range(rank - 2)))
+
+
+def _whole_product(left: Tensor, right: Tensor) -> Tensor:
+    """Exact, where the engine's products are for floats."""
+    terms = left.shape[-1] or right.shape[-2]
+    if right.shape[-2] not in (terms, None):
+        raise ValueError(f"Cannot multiply matrices of shapes {left.shape} and {right.shape}.")
+    left, right = expand_dims(left, -1), expand_dims(right, -3)
+    cuts = list(range(_TERMS_AT_ONCE, terms or 0, _TERMS_AT_ONCE))
+    parts = zip(split(left, cuts, -2), split(right, cuts, -2), strict=True)
+    return functools.reduce(elementwise.add, (sum(a * b, -2) for a, b in parts))
 
 
 @operation(2)
-def dot(x1: Any, x2: Any) -> Any:
+def dot(x1: TensorLike, x2: TensorLike) -> Tensor:
     """The product of anything with a scalar, a vector or a matrix."""
     left, right = to_tensor(x1), to_tensor(x2)
     if right.ndim > 2:
@@ -152,6 +187,6 @@ def dot(x1: Any, x2: Any) -> Any:
 
 
 @operation(2)
-def outer(x1: Any, x2: Any) -> Any:
+def outer(x1: TensorLike, x2: TensorLike) -> Tensor:
     """The product of each element of x1 with each of x2."""
     return expand_dims(ravel(x1), 1) * ravel(x2)

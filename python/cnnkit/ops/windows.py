@@ -4,18 +4,27 @@ from collections.abc import Callable
 from typing import Any
 
 from cnnkit._arguments import check_choice, to_tuple
+from cnnkit._dtypes import is_float
 from cnnkit.config import resolve_data_format
 from cnnkit.ops.extents import reshape
 from cnnkit.ops.layout import fixed_extent, moveaxis
 from cnnkit.ops.operation import Function, operation
-from cnnkit.ops.tensor import Tensor, apply, to_tensor
+from cnnkit.ops.tensor import Tensor, TensorLike, apply, astype, to_tensor
 
 
-def in_channels_last(function: Callable[[Tensor], Any], x: Any, data_format: str | None) -> Any:
+def in_channels_last(
+    function: Callable[[Tensor], Tensor], x: TensorLike, data_format: str | None
+) -> Tensor:
     """Applies a function of channels-last tensors to x, and gives the result in x's layout."""
     if resolve_data_format(data_format) == "channels_last":
         return function(to_tensor(x))
     return moveaxis(function(moveaxis(x, 1, -1)), -1, 1)
+
+
+def resize(images: Tensor, **options: Any) -> Tensor:
+    """The engine's `resize` in the dtype of the images. Whole numbers are rounded."""
+    resized = apply("resize", images, **options)
+    return astype(resized if is_float(images.dtype) else apply("round", resized), images.dtype)
 
 
 def _steps(x: Tensor, strides: Any, dilation_rate: Any) -> dict[str, Any]:
@@ -27,13 +36,13 @@ def _steps(x: Tensor, strides: Any, dilation_rate: Any) -> dict[str, Any]:
 
 @operation(2, "nn")
 def conv(
-    inputs: Any,
-    kernel: Any,
+    inputs: TensorLike,
+    kernel: TensorLike,
     strides: Any = 1,
     padding: str = "valid",
     data_format: str | None = None,
     dilation_rate: Any = 1,
-) -> Any:
+) -> Tensor:
     """Convolves with a kernel of shape (spatial..., in / groups, out)."""
     kernel = to_tensor(kernel)
     padding = check_choice(padding, "padding", ("valid", "same", "causal"))
@@ -48,13 +57,13 @@ def conv(
 
 @operation(2, "nn")
 def depthwise_conv(
-    inputs: Any,
-    kernel: Any,
+    inputs: TensorLike,
+    kernel: TensorLike,
     strides: Any = 1,
     padding: str = "valid",
     data_format: str | None = None,
     dilation_rate: Any = 1,
-) -> Any:
+) -> Tensor:
     """Convolves each channel alone, with a kernel of shape (spatial..., in, multiplier)."""
     inputs, kernel = to_tensor(inputs), to_tensor(kernel)
     channels = inputs.shape[-1 if resolve_data_format(data_format) == "channels_last" else 1]
@@ -66,14 +75,14 @@ def depthwise_conv(
 
 @operation(3, "nn")
 def separable_conv(
-    inputs: Any,
-    depthwise_kernel: Any,
-    pointwise_kernel: Any,
+    inputs: TensorLike,
+    depthwise_kernel: TensorLike,
+    pointwise_kernel: TensorLike,
     strides: Any = 1,
     padding: str = "valid",
     data_format: str | None = None,
     dilation_rate: Any = 1,
-) -> Any:
+) -> Tensor:
     """A depthwise convolution, then one that mixes the channels."""
     x = depthwise_conv(inputs, depthwise_kernel, strides, padding, data_format, dilation_rate)
     return conv(x, pointwise_kernel, data_format=data_format)
@@ -81,14 +90,14 @@ def separable_conv(
 
 @operation(2, "nn")
 def conv_transpose(
-    inputs: Any,
-    kernel: Any,
+    inputs: TensorLike,
+    kernel: TensorLike,
     strides: Any = 1,
     padding: str = "valid",
     output_padding: Any = None,
     data_format: str | None = None,
     dilation_rate: Any = 1,
-) -> Any:
+) -> Tensor:
     """The adjoint of `conv`, with a kernel of shape (spatial..., out, in)."""
     padding = check_choice(padding, "padding", ("valid", "same"))
 
@@ -101,14 +110,14 @@ def conv_transpose(
     return in_channels_last(convolve, inputs, data_format)
 
 
-def _pooling(op: str, doc: str) -> Function:
+def _pooling(op: str, doc: str, keeps_dtype: bool = False) -> Function:
     def function(
-        inputs: Any,
+        inputs: TensorLike,
         pool_size: Any,
         strides: Any = None,
         padding: str = "valid",
         data_format: str | None = None,
-    ) -> Any:
+    ) -> Tensor:
         x = to_tensor(inputs)
         window = to_tuple(pool_size, x.ndim - 2, "pool_size")
         options = {
@@ -116,11 +125,12 @@ def _pooling(op: str, doc: str) -> Function:
             "strides": window if strides is None else to_tuple(strides, x.ndim - 2, "strides"),
             "padding": check_choice(padding, "padding", ("valid", "same")),
         }
-        return in_channels_last(lambda images: apply(op, images, **options), x, data_format)
+        pooled = in_channels_last(lambda images: apply(op, images, **options), x, data_format)
+        return astype(pooled, x.dtype) if keeps_dtype else pooled
 
     function.__doc__ = doc
     return operation(1, "nn", op)(function)
 
 
-max_pool = _pooling("max_pool", "The largest element of each window.")
+max_pool = _pooling("max_pool", "The largest element of each window.", keeps_dtype=True)
 average_pool = _pooling("average_pool", "The mean of each window. Padding does not count.")

@@ -1,0 +1,139 @@
+import numpy as np
+import pytest
+
+import cnnkit as keras
+from cnnkit import ops
+from op_cases import A, assert_same
+from typed_cases import BY_BATCH, lambda_model
+
+IDS = np.array([[3, 0], [1, 1], [-1, 2]], "int32")
+
+
+def traced(function, *arrays):
+    """The function's result when it is traced with an unknown batch."""
+    return lambda_model(function, *arrays).predict_on_batch(list(arrays))
+
+
+@pytest.mark.parametrize(
+    "function",
+    [
+        lambda o, x, ids: o.take(A[0], ids, axis=0),
+        lambda o, x, ids: o.take(x, ids),
+        lambda o, x, ids: x[:, ids[0]],
+        lambda o, x, ids: x[..., abs(ids[:2])],
+        lambda o, x, ids: x[:, 1, ids[2]],
+        lambda o, x, ids: x[ids[:, 1]],
+        lambda o, x, ids: x[:, o.argmax(x[0, :, 0])],
+        lambda o, x, ids: x[0, :, ids[0, 0]],
+        lambda o, x, ids: o.take_along_axis(x, ids[:, :, None], 1),
+        lambda o, x, ids: o.take_along_axis(x, ids[:, None, :], -1),
+        lambda o, x, ids: o.take_along_axis(A[:1, 0], ids, 1),
+        lambda o, x, ids: o.take_along_axis(x[:, 0, :2], ids % 3, 0),
+    ],
+)
+def test_indices_that_are_tensors(function):
+    expected = function(np, A, IDS)
+    assert_same(traced(lambda x, ids: function(ops, x, ids), A, IDS), expected)
+
+
+@pytest.mark.parametrize("index", [4, -5])
+def test_an_index_out_of_range_raises(index):
+    ids = np.array([[0], [index], [1]], "int32")
+    for table in (A[0], keras.Variable(A[0])):
+        with pytest.raises(IndexError, match=f"Index {index} is out of range"):
+            ops.take(table, ids, 0)
+    for function in (
+        lambda x, ids: ops.take(A[0], ids, 0),
+        lambda x, ids: ops.take_along_axis(x[..., 0], ids, 1),
+        lambda x, ids: ops.scatter(ids, x[:, 0], (4, 5)),
+        lambda x, ids: ops.scatter_update(A[0], ids, x[:, 0]),
+        lambda x, ids: ops.scatter(ops.pad(ids, [(0, 0), (1, 0)]), x[:, 0, 0], (9, 4)),
+        lambda x, ids: ops.segment_sum(x, abs(ids[:, 0]), 4),
+    ):
+        with pytest.raises(ValueError, match="range"):
+            traced(function, A, ids)
+
+
+def test_indices_parted_by_a_slice_are_refused():
+    with pytest.raises(IndexError, match="two steps"):
+        keras.Variable(A)[0, :, [1, 2]]
+
+
+def test_a_table_is_not_copied_for_a_few_rows():
+    # A copy would take 400 GB.
+    table = np.broadcast_to(np.arange(10.0), (10**10, 10))
+    np.testing.assert_array_equal(ops.take(table, [5, -1], 0), table[:2])
+
+
+@pytest.mark.parametrize("run", [lambda function, *arrays: function(*arrays), traced])
+@pytest.mark.parametrize("depth", [1, 2])
+def test_scattering_with_repeated_places(run, depth, rng):
+    base = rng.normal(size=(5, 3, 2)).astype("float32")
+    indices = rng.integers(-3, 3, size=(11, depth))
+    values = rng.normal(size=(11, *base.shape[depth:])).astype("float32")
+    sums, replaced = np.zeros_like(base), base.copy()
+    for place, value in zip(map(tuple, indices), values, strict=True):
+        sums[place] += value
+        replaced[place] = value
+    assert_same(run(lambda i, v: ops.scatter(i, v, base.shape), indices, values), sums)
+    assert_same(
+        run(lambda i, v: ops.scatter_update(base, i, v, "add"), indices, values), base + sums
+    )
+    found = run(lambda i, v: ops.scatter_update(base, i, v), indices, values)
+    np.testing.assert_array_equal(found, replaced)
+
+
+def test_segments_leave_out_negative_ids():
+    data, ids = np.array([[1, 2], [np.nan, 4], [5, 6], [7, 8]]), np.array([2, -1, 0, 2])
+    expected = [[5, 6], [0, 0], [8, 10]]
+    assert ops.segment_sum(data, ids).tolist() == expected
+    assert traced(lambda x, i: ops.segment_sum(x, i, 3), data, ids).tolist() == expected
+    with pytest.raises(ValueError, match="needs `num_segments`"):
+        traced(ops.segment_sum, data, ids)
+
+
+def test_values_must_fit_the_indices():
+    with pytest.raises(ValueError, match=r"values of shape \(2, 3\)"):
+        ops.scatter([[0], [1]], np.ones((2, 2)), (4, 3))
+    with pytest.raises(ValueError, match="coordinates"):
+        ops.scatter_update(np.ones(4), [[0, 1]], [1.0])
+    with pytest.raises(ValueError, match="`reduction` must be one of 'add'"):
+        ops.scatter_update(np.ones(4), [[0]], [1.0], "max")
+
+
+@pytest.mark.parametrize("rows", [2, 3])
+@pytest.mark.parametrize("name", BY_BATCH)
+def test_shapes_made_of_an_unknown_batch(name, rows):
+    found = traced(lambda x: BY_BATCH[name](ops, x, ops.shape(x)[0]), A[:rows])
+    assert_same(found, BY_BATCH[name](np, A[:rows], rows))
+
+
+def test_a_cut_is_never_guessed():
+    with pytest.raises(TypeError, match=r"ops\.take"):
+        traced(lambda x: x[: ops.shape(x)[0] // 2], A)
+    with pytest.raises(ValueError, match="broadcast"):
+        traced(lambda x: ops.reshape(x, (-1, 5))[: ops.shape(x)[0]], A)
+    with pytest.raises(ValueError, match="a tensor's values"):
+        traced(lambda x: ops.ones((ops.argmax(x), 1)), A)
+
+
+def test_noise_and_losses_for_an_unknown_batch():
+    def noise(x):
+        rows = ops.shape(x)[0]
+        return keras.random.normal((2 * rows, 7)), keras.random.uniform((rows, 1, 1, 1))
+
+    normal, uniform = traced(noise, A)
+    assert (normal.shape, uniform.shape) == ((6, 7), (3, 1, 1, 1))
+    assert len(np.unique(normal)) == normal.size
+
+    def costs(x):
+        losses, labels = keras.losses, ops.cast(x > 0, "float32") + 0.05
+        values = [
+            ops.mean(losses.binary_crossentropy(ops.abs(x) / 9, ops.sigmoid(x))),
+            losses.KLDivergence()(ops.softmax(x / 3, axis=1), ops.softmax(-x / 3, axis=1)),
+            losses.BinaryCrossentropy(from_logits=True)(labels, x),
+        ]
+        return ops.stack(values)
+
+    assert_same(traced(costs, A), costs(A))
+    assert_same(costs(A)[2], np.mean(np.logaddexp(0, A) - A * ((A > 0) + 0.05)))
