@@ -16,6 +16,10 @@ BOTH_HAVE = {
     "tensor as scale": lambda ops, x: ops.batch_normalization(
         x, *ops.moments(x, [0, 1]), -1, ONES, ops.max(x, (0, 1))
     ),
+    "ids": lambda ops, x: ops.one_hot(ops.cast(ops.abs(x), "int64") // 2, 3, dtype="int32"),
+    "scatter": lambda ops, x: ops.scatter(np.array([[1], [1], [0]]), x, (2, 4, 5)),
+    "scatter_update": lambda ops, x: ops.scatter_update(x[0], np.array([[1], [3]]), x[1, :2]),
+    "segment_sum": lambda ops, x: ops.segment_sum(x, np.array([1, 0, 1]), 2),
     "pooling": lambda ops, x: ops.max_pool(x, 2),
 }
 ONLY_OURS = {

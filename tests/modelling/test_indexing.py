@@ -83,6 +83,24 @@ def test_scattering_with_repeated_places(run, depth, rng):
     np.testing.assert_array_equal(found, replaced)
 
 
+def test_gradients_go_back_to_the_places_that_were_read():
+    table, updates = keras.Variable(np.ones((4, 2))), keras.Variable(np.ones((3, 2)))
+    ids, factors = np.array([3, 0, 3]), np.arange(1.0, 5)[:, None]
+
+    def slopes(function):
+        with keras.GradientTape() as tape:
+            total = ops.sum(function())
+        return [
+            None if each is None else np.asarray(each)[:, 0].tolist()
+            for each in tape.gradient(total, [table, updates])
+        ]
+
+    assert slopes(lambda: table[ids] * factors[:3]) == [[2, 0, 0, 4], None]
+    assert slopes(lambda: ops.segment_sum(updates, ids) * factors) == [None, [4, 1, 4]]
+    replaced = slopes(lambda: ops.scatter_update(table, ids[:, None], updates) * factors)
+    assert replaced == [[0, 2, 3, 0], [0, 1, 4]]
+
+
 def test_segments_leave_out_negative_ids():
     data, ids = np.array([[1, 2], [np.nan, 4], [5, 6], [7, 8]]), np.array([2, -1, 0, 2])
     expected = [[5, 6], [0, 0], [8, 10]]
