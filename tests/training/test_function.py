@@ -160,8 +160,8 @@ def test_it_is_inlined_in_a_layer_and_can_wrap_a_model():
 
 
 def test_an_input_signature_gives_dtypes():
-    half = cnnkit.function(lambda x: x * 100, input_signature=[layers.InputSpec(dtype="float32")])
-    assert half(np.array([3], np.uint8)) == 300
+    scaled = cnnkit.function(lambda x: x * 100, input_signature=[SimpleNamespace(dtype="float32")])
+    assert scaled(np.array([3], np.uint8)) == 300
 
 
 def test_mistakes_are_named():

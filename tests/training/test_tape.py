@@ -71,7 +71,7 @@ def test_only_recorded_ops_pass_gradients(run):
         before = w * w
         with GradientTape(persistent=True) as tape:
             with tape.stop_recording():
-                paused = w**3
+                paused = w * w * w
             y = w * (before + paused)
         return tape.gradient(y, w), tape.gradient(y * 2, w)
 
@@ -176,7 +176,7 @@ def test_later_phases_see_updates_and_a_tape_keeps_the_old_weights(run):
 
     def body(x):
         with GradientTape(persistent=True) as tape:
-            square, cube = w * w, w**3
+            square, cube = w * w, w * w * w
         first.apply_gradients([(tape.gradient(square, w), w)])
         between = w * 1
         second.apply([tape.gradient(cube, w)], [w])
@@ -289,8 +289,10 @@ def test_misuse_is_named():
         with pytest.warns(UserWarning, match="plain NumPy"):
             tape.watch(X)
         with pytest.warns(UserWarning, match="int32"):
-            tape.watch(ops.arange(3))
+            tape.watch(ops.arange(3, dtype="int32"))
     with pytest.raises(TypeError, match="NumPy's results have no gradient"):
         tape.gradient(float(y), w)
+    with pytest.raises(ValueError, match="Functional graph"):
+        tape.gradient(cnnkit.Input((2,)), w)
     with pytest.raises(ValueError, match="same function"):
         cnnkit.function(lambda: tape.gradient(y, w))()

@@ -15,11 +15,12 @@ from cnnkit.ops.results import Results
 from cnnkit.ops.scope import current_record, current_scope, taping, tracing, watched_node
 from cnnkit.ops.step import Step, Stored, settle, unsettled
 from cnnkit.ops.tensor import Array, Shape, Tensor
+from cnnkit.ops.weight import Weight
 
 _plans = _core.PlanCache(64)
 #: Bounds a graph that goes on growing after its tapes have ended, and that nobody reads.
 _MOST_CALLS_OFF_TAPE = 4096
-_computing = new_lock()
+_copying = new_lock()
 
 
 class _Copy:
@@ -44,9 +45,10 @@ def _forget(key: int, variable: int) -> None:
 
 def _track(weight: Stored) -> None:
     """Has the plans that hold a weight's variable go when the weight does."""
-    if id(weight) not in _copies:
-        _copies[id(weight)] = None
-        weakref.finalize(weight, _forget, id(weight), weight._variable.id).atexit = False
+    with _copying:
+        if id(weight) not in _copies:
+            _copies[id(weight)] = None
+            weakref.finalize(weight, _forget, id(weight), weight._variable.id).atexit = False
 
 
 def forget_plans(weights: Sequence[Stored]) -> None:
@@ -68,10 +70,9 @@ class Immediate(Step):
     def _run(self, values: Sequence[_core.Value]) -> list[NDArray[Any]]:
         if not values and not self.has_effects:
             return []
-        with _computing:
-            for weight in self.parts.values():
-                if isinstance(weight, Tensor):
-                    _track(weight)  # type: ignore[arg-type]
+        for part in self.parts.values():
+            if isinstance(part, Weight):
+                _track(part)
         # A plan with new seeds would never be found again, and would push out those that are.
         plans = _core.PlanCache(1) if self.needs_new_seeds and self.seeds_drawn else _plans
         return plans.run(
@@ -91,7 +92,7 @@ class Deferred(Immediate):
     def __init__(self) -> None:
         super().__init__()
         self._random_step = draw_step()
-        self._thread = threading.get_ident()
+        self._thread, self._computing = threading.get_ident(), new_lock()
         #: The node of each lazy value. They are kept here so that they go when the step does.
         self.nodes: list[_core.Value] = []
         self._waiting: weakref.WeakValueDictionary[int, Lazy] = weakref.WeakValueDictionary()
@@ -102,7 +103,7 @@ class Deferred(Immediate):
         if unsettled:
             settle(weight, but=self)
         source = weight._variable
-        with _computing:
+        with _copying:
             _track(weight)
             copy = _copies[id(weight)]
             if copy is None or (copy.version != source.version and copy.readers):
@@ -150,7 +151,7 @@ class Deferred(Immediate):
 
     def compute(self, wanted: Sequence[_core.Value] = ()) -> list[NDArray[Any]]:
         """Runs the step, and gives the numbers of `wanted`."""
-        with _computing:
+        with self._computing:
             others = list(self._waiting.values())
             try:
                 values = {each.id: each for each in (*wanted, *map(self.node_of, others))}

@@ -15,8 +15,10 @@ from cnnkit._warnings import warn
 from cnnkit.ops.lazy import Deferred, Lazy, run_in
 from cnnkit.ops.scope import current_record, current_scope, taping, tracing
 from cnnkit.ops.step import Step
-from cnnkit.ops.tensor import Array, Tensor, apply, astype, to_tensor
+from cnnkit.ops.tensor import Array, Tensor, apply, astype, is_graph_tensor, to_tensor
 from cnnkit.ops.weight import Weight
+
+_Source = Tensor | np.ndarray | np.generic
 
 
 class GradientTape:
@@ -105,7 +107,7 @@ class GradientTape:
         """Makes tensors, arrays or weights, or a nest of them, sources for `gradient`."""
         step = self._recording_step("watch")
         for each in _tree.flatten(tensor):
-            if not isinstance(each, Tensor | np.ndarray):
+            if not isinstance(each, _Source):
                 raise ValueError(f"`watch` takes tensors, but got {each!r:.80}.")
             if isinstance(each, Weight):
                 self._weights[id(each)] = each
@@ -183,7 +185,12 @@ class GradientTape:
             raise ValueError("Ask a tape for gradients in the same function in which it recorded.")
         zeros = check_choice(unconnected, "unconnected_gradients", ("none", "zero")) == "zero"
         for each in _tree.flatten((target, sources)):
-            if not isinstance(each, Tensor | np.ndarray):
+            if is_graph_tensor(each) and not scope:
+                raise ValueError(
+                    "A tape cannot differentiate the tensors of a Functional graph, such as "
+                    "`layer.output`. Make a Model that gives them, and call it under the tape."
+                )
+            if not isinstance(each, Tensor | np.ndarray) and id(each) not in step.watched:
                 raise TypeError(
                     f"A tape's targets and sources are tensors and weights, but got {each!r:.80}. "
                     "Compute with `cnnkit.ops`: NumPy's results have no gradient."
