@@ -47,7 +47,7 @@ def runs(monkeypatch):
 
     def describe(value):
         is_number = value.constant is not None and value.constant.size == 1
-        stored = value.variable.id if value.variable else is_number and value.constant.item()
+        stored = value.variable.id if value.variable else is_number and value.constant.tobytes()
         return value.op, str(value.attributes), stored
 
     monkeypatch.setattr(lazy, "_plans", Watching())
@@ -98,8 +98,8 @@ def test_values_keep_the_weights_of_their_time(change):
     model = classifier()
     model.compile(optimizers.SGD(1.0), "sparse_categorical_crossentropy")
     expected = model.predict(X, verbose=0), model.gradients(X, of=0)
+    x = ops.convert_to_tensor(X)
     with GradientTape() as tape:
-        x = ops.convert_to_tensor(X)
         tape.watch(x)
         scores = model(x)
         first = scores[:, 0]

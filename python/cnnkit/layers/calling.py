@@ -12,7 +12,7 @@ from cnnkit.data.stored import is_sparse_matrix
 from cnnkit.layers.container import Container, all_layers
 from cnnkit.ops import lazy
 from cnnkit.ops.operation import has_numbers
-from cnnkit.ops.scope import Scope, current_scope, not_tracing, tracing
+from cnnkit.ops.scope import Scope, current_scope, not_tracing, tracing, watched_node
 from cnnkit.ops.tensor import Node, Tensor, astype, is_graph_tensor, placeholder, to_tensor
 
 
@@ -54,7 +54,7 @@ def data_as_arrays(inputs: Any) -> Any:
         return inputs
 
     def convert(leaf: Any) -> Any:
-        if leaf is None or isinstance(leaf, Tensor):
+        if leaf is None or isinstance(leaf, Tensor) or watched_node(leaf):
             return leaf
         return leaf.toarray() if is_sparse_matrix(leaf) else np.asarray(leaf)
 

@@ -284,10 +284,6 @@ def astype(x: Any, dtype: str) -> Tensor:
     return tensor if tensor.dtype == dtype else apply("cast", tensor, dtype=dtype)
 
 
-def with_dtype(x: Tensor, dtype: str) -> Tensor:
-    return astype(x, standardize_dtype(dtype))
-
-
 def to_result(values: NDArray[Any], tensor: Tensor) -> Array:
     return values.view(Array)
 

@@ -13,7 +13,7 @@ from numpy.typing import NDArray
 from cnnkit import _core
 from cnnkit._arguments import check_integer
 from cnnkit._context import setting
-from cnnkit._dtypes import as_array, standardize_dtype
+from cnnkit._dtypes import as_array, numpy_dtype, standardize_dtype
 from cnnkit._naming import unique_name
 from cnnkit.ops.dependencies import freezing_changed, structure_changed
 from cnnkit.ops.scope import current_scope, current_tapes, not_tracing
@@ -88,7 +88,7 @@ class Weight(Tensor):
                 raise ValueError(f"Weight {self._name!r} needs a `shape` for its initializer.")
             dtype = standardize_dtype(dtype)
             with not_tracing():
-                initializer = resolve(initializer, "initializers")(extents, dtype="float32")
+                initializer = resolve(initializer, "initializers")(extents, dtype=numpy_dtype(dtype))
         elif isinstance(initializer, Tensor) and (scope := current_scope()):
             # Such as `zeros_like(kernel)`, which needs no data although it reads a weight.
             node = initializer._read().value
