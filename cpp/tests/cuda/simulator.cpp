@@ -128,7 +128,7 @@ class Simulator final : public Runtime {
   using Action = std::function<void()>;
 
   /// Memory may be freed on any thread, and after the runtime.
-  struct Device {
+  struct Device {  // NOLINT(bugprone-random-generator-seed): a failing test should fail again
     std::recursive_mutex mutex;
     std::deque<Action> queue;
     std::atomic<int64_t> submitted = 0;

@@ -30,20 +30,6 @@ int64_t pack(std::vector<Field>& fields) {
 
 int element_bytes(const Value& value) { return static_cast<int>(bytes_of(value.dtype())); }
 
-LayoutChange crop_of(const Value& crop) {
-  const Shape& source = crop.input(0).shape();
-  const Integers before = crop.attributes().integers("before");
-  StridedCopy copy{0, crop.shape(), Integers(source.size()), Integers(source.size())};
-  int64_t source_stride = 1;
-  int64_t target_stride = 1;
-  for (size_t axis = source.size(); axis-- > 0;) {
-    copy.source_offset += before[axis] * source_stride;
-    copy.source_strides[axis] = std::exchange(source_stride, source_stride * source[axis]);
-    copy.target_strides[axis] = std::exchange(target_stride, target_stride * copy.extents[axis]);
-  }
-  return {.copies = {copy}};
-}
-
 /// Whether it moves adjacent elements, in aligned groups of `lanes`, which is a power of two.
 bool moves_groups(const StridedCopy& copy, int64_t lanes) {
   int64_t bits = copy.extents.back() | copy.source_offset | copy.target_offset;
@@ -255,18 +241,16 @@ void Emitter::add_product(const Step& step) {
 void Emitter::add_convolution(const Step& step) {
   const Value& node = step.nodes[0];
   const Access access = access_of(step);
-  Convolution conv = convolution_of(node);
+  auto [conv, direction, precision] = parameters_of(node).get<CudnnParameters>();
   conv.samples = scaled(node.input(0), conv.samples);
-  const ConvolutionCall call =
-      convolution_call(conv, static_cast<Direction>(node.attributes().integer("direction")),
-                       static_cast<Precision>(node.attributes().integer("precision")));
-  sequence_.add(context_.runtime().convolution(call), access);
+  sequence_.add(context_.runtime().convolution(convolution_call(conv, direction, precision)),
+                access);
 }
 
 void Emitter::add_layout_change(const Step& step) {
   const Value& node = step.nodes[0];
-  std::optional<LayoutChange> change =
-      node.is(opcode::crop) ? crop_of(node) : layout_change_of(node);
+  const auto* given = parameters_of(node).find<LayoutChange>();
+  std::optional<LayoutChange> change = given != nullptr ? *given : layout_change_of(node);
   if (!change) fail("the GPU has no kernel for '", node.op(), "'");
   for (StridedCopy& copy : change->copies) copy.extents[0] = scaled(node, copy.extents[0]);
 

@@ -112,7 +112,7 @@ std::shared_ptr<std::byte> Feed::upload_arrays() {
       return nullptr;
     }
   }
-  const std::shared_ptr<std::byte> memory = runtime.allocate(rows * layout_.row_bytes);
+  std::shared_ptr<std::byte> memory = runtime.allocate(rows * layout_.row_bytes);
   if (!memory) return nullptr;
 
   int half = 0;

@@ -1,6 +1,6 @@
 #include "backend/cuda/select.h"
 
-#include <algorithm>
+#include <utility>
 
 #include "graph/rewrite.h"
 #include "graph/typing.h"
@@ -9,9 +9,6 @@
 #include "ops/matmul.h"
 #include "ops/reduction.h"
 #include "ops/rules.h"
-
-constinit const cnnkit::Op cnnkit::opcode::crop = {
-    .name = "crop", .shape = given_shape, .batching = rows_of_first};
 
 namespace cnnkit::cuda {
 namespace {
@@ -26,6 +23,19 @@ constexpr Op cudnn_convolution(decltype(Op::batching) batching) {
 
 constexpr Op kConvolution = cudnn_convolution(rows_of_first);
 constexpr Op kKernelGradient = cudnn_convolution(summed_over_all);
+constexpr Op kCrop = {.name = "crop", .shape = given_shape, .batching = rows_of_first};
+
+LayoutChange crop_of(const Shape& source, const Integers& before, const Shape& shape) {
+  StridedCopy copy{0, shape, Integers(source.size()), Integers(source.size())};
+  int64_t source_stride = 1;
+  int64_t target_stride = 1;
+  for (size_t axis = source.size(); axis-- > 0;) {
+    copy.source_offset += before[axis] * source_stride;
+    copy.source_strides[axis] = std::exchange(source_stride, source_stride * source[axis]);
+    copy.target_strides[axis] = std::exchange(target_stride, target_stride * copy.extents[axis]);
+  }
+  return {.copies = {copy}};
+}
 
 /// Converting the tensors takes passes of its own, which only many products for each element repay.
 /// The tensor cores also want channels in eights.
@@ -42,16 +52,16 @@ bool may_round(const Value& product, Rounding rounding) {
 
 class ConvolutionRewriter {
  public:
-  ConvolutionRewriter(const Value& value, Rounding rounding) : value_(value) {
-    const Convolution conv = convolution_of(value);
-    const int rank = conv.window.rank;
+  ConvolutionRewriter(const Value& value, Rounding rounding)
+      : value_(value), conv_(convolution_of(value)) {
+    const int rank = conv_.window.rank;
     image_ = value.attributes().integers("image", value.input(0).shape());
     padded_ = image_;
     before_ = after_ = Integers(rank + 2);
     filter_axes_ = {rank + 1};
     Shape kernel;
     for (int i = 0; i < rank; ++i) {
-      const WindowAxis& axis = conv.window.axes[3 - rank + i];
+      const WindowAxis& axis = conv_.window.axes[3 - rank + i];
       before_[i + 1] = axis.pad_before - implicit_padding(axis);
       after_[i + 1] = axis.pad_after - implicit_padding(axis);
       padded_[i + 1] += before_[i + 1] + after_[i + 1];
@@ -59,16 +69,13 @@ class ConvolutionRewriter {
       kernel.push_back(axis.size);
     }
     filter_axes_.push_back(rank);
-    kernel.push_back(conv.in_channels / conv.groups);
-    kernel.push_back(conv.out_channels);
+    kernel.push_back(conv_.in_channels / conv_.groups);
+    kernel.push_back(conv_.out_channels);
     for (const int64_t axis : filter_axes_) filter_.push_back(kernel[axis]);
 
     const bool rounds = may_round(value, rounding);
-    narrows_ = rounds && gains_from_bfloat16(conv);
     const Precision wide = rounding.tf32 || rounds ? Precision::kTf32 : Precision::kFloat32;
-    const auto precision = static_cast<int64_t>(narrows_ ? Precision::kBfloat16 : wide);
-    attributes_ =
-        with(value.attributes(), {{"image", image_}, {"kernel", kernel}, {"precision", precision}});
+    precision_ = rounds && gains_from_bfloat16(conv_) ? Precision::kBfloat16 : wide;
   }
 
   Value rewritten() const {
@@ -83,7 +90,8 @@ class ConvolutionRewriter {
     }
     Value gradient = call(Direction::kInputGradient, first, filter(second), padded_);
     if (padded_ == image_) return gradient;
-    return make_op(opcode::crop, {gradient}, {{"shape", image_}, {"before", before_}});
+    return make_op(kCrop, {gradient}, {{"shape", image_}},
+                   Parameters::of(crop_of(padded_, before_, image_)));
   }
 
  private:
@@ -97,23 +105,23 @@ class ConvolutionRewriter {
 
   Value call(Direction direction, const Value& first, const Value& second,
              const Shape& shape) const {
-    const DType stored = narrows_ ? DType::kBfloat16 : DType::kFloat32;
-    const Value result = make_op(
-        direction == Direction::kKernelGradient ? kKernelGradient : kConvolution,
-        {ops::cast(first, stored), ops::cast(second, stored)},
-        with(attributes_, {{"shape", shape}, {"direction", static_cast<int64_t>(direction)}}));
+    const DType stored = precision_ == Precision::kBfloat16 ? DType::kBfloat16 : DType::kFloat32;
+    const Value result =
+        make_op(direction == Direction::kKernelGradient ? kKernelGradient : kConvolution,
+                {ops::cast(first, stored), ops::cast(second, stored)}, {{"shape", shape}},
+                Parameters::of(CudnnParameters{conv_, direction, precision_}));
     return ops::cast(result, DType::kFloat32);
   }
 
   Value value_;
-  Attributes attributes_;
+  Convolution conv_;
   Shape image_;
   Shape padded_;
   Integers before_;
   Integers after_;
   Shape filter_;
   Integers filter_axes_;
-  bool narrows_;
+  Precision precision_;
 };
 
 /// The low bits of a sum or product are the same in any width.

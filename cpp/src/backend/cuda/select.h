@@ -4,11 +4,6 @@
 #include "backend/cuda/descriptors.h"
 #include "plan/schedule.h"
 
-namespace cnnkit::opcode {
-/// (x; shape, before). A box of `x`.
-extern const Op crop;
-}  // namespace cnnkit::opcode
-
 namespace cnnkit::cuda {
 
 /// What the settings and the card allow.
@@ -17,9 +12,15 @@ struct Rounding {
   bool bfloat16;  ///< for the products that have the attribute "bfloat16"
 };
 
-/// Each convolution becomes a "cudnn_convolution" with the attributes "direction" and "precision",
-/// between the transposes, padding, crop and casts that it needs. Whole numbers are reduced and
-/// scattered as int64.
+struct CudnnParameters {
+  Convolution conv;
+  Direction direction;
+  Precision precision;
+};
+
+/// Each convolution becomes a "cudnn_convolution" with CudnnParameters, between the transposes,
+/// padding and casts that it needs, and a "crop" whose parameters are a LayoutChange. Whole numbers
+/// are reduced and scattered as int64.
 void select_kernels(LoweredGraph& graph, Rounding rounding);
 
 Precision precision_of_product(const Value& product, Rounding rounding);

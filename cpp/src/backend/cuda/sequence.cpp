@@ -94,6 +94,7 @@ std::byte* Sequence::address_of(Place place) const {
 
 std::vector<std::byte*> Sequence::addresses_of(const Item& item) const {
   std::vector<std::byte*> addresses;
+  addresses.reserve(item.places.size());
   for (const Place& place : item.places) addresses.push_back(address_of(place));
   return addresses;
 }
@@ -104,16 +105,16 @@ void Sequence::bind(std::byte* workspace) {
   std::vector<Duty> duties;
   std::vector<Launch> launches;
   const auto append = [&](const Item& item) {
-    tasks.push_back(*item.task);
+    tasks.push_back(*item.task);  // NOLINT(bugprone-unchecked-optional-access): it is no call
     std::ranges::copy(addresses_of(item), tasks.back().buffers);
   };
   for (const Wave& wave : waves_) {
     Launch launch{.tail_length = static_cast<int>(wave.tail.size())};
     for (const Item& item : wave.head) {
-      for (int part = 0; part < item.task->parts; ++part, ++launch.blocks) {
-        duties.push_back({static_cast<int>(tasks.size()), part});
-      }
       append(item);
+      for (int part = 0; part < tasks.back().parts; ++part, ++launch.blocks) {
+        duties.push_back({static_cast<int>(tasks.size()) - 1, part});
+      }
     }
     launch.first_of_tail = static_cast<int>(tasks.size());
     std::ranges::for_each(wave.tail, append);
