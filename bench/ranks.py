@@ -15,7 +15,8 @@ from mpi4py import MPI
 import cnnkit
 import suites
 from cnnkit import _core, distribution
-from cnnkit.training.programs import Step
+from cnnkit.data.batches import Batch
+from cnnkit.training.scorer import Scorer
 from engines.keras_api import compiled_model
 from nets import Net
 
@@ -28,7 +29,7 @@ def _exchanges(net: Net) -> list[int]:
     """The bytes in each all-reduce of one training step."""
     model, (x, y), sizes = compiled_model(cnnkit, net), net.data(net.batch), []
     counter = _core.Communicator(0, 2, lambda values: sizes.append(values.nbytes))
-    Step(model, (x, y, None), model.optimizer, None, counter).program.run([x, y])
+    Scorer(model, Batch(x, y), True, None, counter).run([x, y], 1)
     return sizes
 
 

@@ -28,9 +28,18 @@ class Ranks:
         """Rank 0's `value`."""
         return value
 
-    def align(self, model: Any, optimizer: Any, block: Any, start: int = 0) -> bool:
-        """Takes on rank 0's state for a run from batch `start`. True if programs became stale."""
-        return False
+    def align(
+        self,
+        owner: object,
+        variables: list[_core.Variable],
+        attributes: Sequence[tuple[object, str]],
+        purpose: str,
+    ) -> None:
+        """Takes on rank 0's values of a model's variables, and of these objects' attributes.
+
+        Args:
+            purpose: All that must be the same on every rank, in words.
+        """
 
     def run(
         self, program: _core.Program, outputs: Sequence[Any], *arguments: Any

@@ -1,5 +1,6 @@
 """Scripts for ranks: `python jobs.py NAME` leaves each rank's result in NAME-RANK.pickle."""
 
+import functools
 import os
 import pickle
 import random
@@ -13,8 +14,9 @@ from mpi4py import MPI
 from PIL import Image
 
 import cnnkit
-from cnnkit import callbacks, distribution, layers, metrics, optimizers
+from cnnkit import callbacks, distribution, layers, metrics, ops, optimizers
 from cnnkit.data import windows
+from custom_models import dcgan, vae, wgan
 
 PARALLEL = distribution.DataParallel()
 RANK = PARALLEL.rank
@@ -62,6 +64,20 @@ class LargestError(metrics.Metric):
         return self.largest
 
 
+class LargestInVariable(metrics.Metric):
+    """Can be traced, but the engine cannot share it among ranks."""
+
+    def __init__(self):
+        super().__init__()
+        self.largest = self.add_variable()
+
+    def update_state(self, y_true, y_pred, sample_weight=None):
+        self.largest.assign(ops.maximum(self.largest, ops.max(ops.abs(y_true - y_pred))))
+
+    def result(self):
+        return self.largest
+
+
 class Batches(cnnkit.utils.PyDataset):
     def __len__(self):
         return 5
@@ -81,6 +97,14 @@ def results():
     numbers["on_batch"] = [*model.train_on_batch(X[:5], Y[:5]), *model.test_on_batch(X[:2], Y[:2])]
     model.compile("sgd", "mse", metrics=[LargestError()])
     numbers["python_metric"] = model.evaluate(X, Y, batch_size=8, verbose=0)
+
+    model.compile("sgd", "mse", metrics=[LargestInVariable()])
+    numbers["maximum_metric"] = model.evaluate(X, Y, batch_size=8, verbose=0)
+
+    for make in (functools.partial(dcgan, draws=True), wgan, vae):
+        cnnkit.utils.set_random_seed(RANK)
+        own, data = make(cnnkit, cnnkit.GradientTape)
+        numbers[type(own).__name__] = trained(own, *data)
 
     numbers["other_seeds"] = trained(new_model(seed=RANK), X, Y)
     numbers["stream"] = trained(new_model(), [(X[:7], Y[:7]), (X[7:9], Y[7:9])])

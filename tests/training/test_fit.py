@@ -314,12 +314,6 @@ def test_bad_arguments_raise_before_any_step(options, message):
 
 
 def test_what_the_engine_cannot_honour_raises():
-    class Custom(cnnkit.Model):
-        def train_step(self, data):
-            return {}
-
-    with pytest.raises(NotImplementedError, match="train_step"):
-        Custom().compile()
     with pytest.raises(ValueError, match="Call `compile`"):
         small_model().fit(*labelled())
     with pytest.raises(AttributeError, match="`fit` takes generators"):

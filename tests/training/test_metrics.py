@@ -87,7 +87,7 @@ def test_two_sigmoid_units_are_both_scored():
 def test_auc_agrees_with_scikit_learn(limit, offset, rng, monkeypatch):
     reference = pytest.importorskip("sklearn.metrics")
     monkeypatch.setattr("cnnkit.metrics.auc.EXACT_SCORES", limit)
-    monkeypatch.setattr("cnnkit.training.programs._MOST_SAMPLES", 4000)
+    monkeypatch.setattr("cnnkit.training.scorer._MOST_SAMPLES", 4000)
     y, weights = rng.random(20000) < 0.02, rng.random(20000)
     x = (rng.normal(size=20000) + 2 * y + offset)[:, None]
     model = pass_through(

@@ -53,7 +53,7 @@ class MonitorCallback(Callback):
 
     def _awaits_validation(self, name: str, values: Logs) -> bool:
         is_metric = name.startswith("val_") and name.removeprefix("val_") in values
-        has_validated = "val_loss" in values
+        has_validated = any(each.startswith("val_") for each in values)
         return bool(is_metric and (self.params or {}).get("validates") and not has_validated)
 
     def _report_absence(self, name: str, logs: Logs) -> None:

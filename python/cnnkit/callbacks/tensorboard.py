@@ -97,27 +97,34 @@ class TensorBoard(Callback):
         value.tensor.string_val.append(config.encode())
         self._write("train", summary, 0)
 
+    def _steps(self) -> int:
+        """The optimizer's count, as in Keras, unless the model's own step leaves that one idle."""
+        count = int(getattr(self.model.optimizer, "iterations", 0))
+        return count or self.model.training_state.steps_run * (
+            len(self.model.held_optimizers()) > 1
+        )
+
     def on_epoch_begin(self, epoch: int, logs: Logs | None = None) -> None:
-        self._started = (time.monotonic(), self.model.optimizer.iterations)
+        self._started = (time.monotonic(), self._steps())
 
     def on_train_batch_end(self, batch: int, logs: Logs | None = None) -> None:
-        step = int(self.model.optimizer.iterations)
+        step = self._steps()
         if not isinstance(self.update_freq, str) and step % self.update_freq == 0:
             self._write_scalars("train", "batch_{}", logs or {}, step)
 
     def on_test_end(self, logs: Logs | None = None) -> None:
-        step = int(getattr(self.model.optimizer, "iterations", 0))
+        step = self._steps()
         self._write_scalars("validation", "evaluation_{}_vs_iterations", logs or {}, step)
 
     def on_epoch_end(self, epoch: int, logs: Logs | None = None) -> None:
         optimizer = self.model.optimizer
-        training = {"learning_rate": float(optimizer.learning_rate), **(logs or {})}
+        is_in_use = optimizer and optimizer.iterations
+        training = {"learning_rate": float(optimizer.learning_rate)} if is_in_use else {}
+        training.update(logs or {})
         validation = {name[4:]: training.pop(name) for name in list(training) if name[:4] == "val_"}
         if self.write_steps_per_second:
             start, first_step = self._started
-            training["steps_per_second"] = (optimizer.iterations - first_step) / (
-                time.monotonic() - start
-            )
+            training["steps_per_second"] = (self._steps() - first_step) / (time.monotonic() - start)
         self._write_scalars("train", "epoch_{}", training, epoch)
         self._write_scalars("validation", "epoch_{}", validation, epoch)
         if self.histogram_freq and epoch % self.histogram_freq == 0:

@@ -17,7 +17,7 @@ class Batch(NamedTuple):
         x: A NumPy array, or lists, tuples and dicts of them, as the caller gave them.
         y: The same, or None.
         sample_weight: The same, or None.
-        batch_size: The rows of each step.
+        batch_size: The rows of each step. 0 takes them all in one.
         order: The rows of the arrays to visit, perhaps not all of them. None is all, in order.
         source_rows: The caller's number for each row of the arrays, if they are part of a file.
         is_share: Whether the arrays hold only the rows that this rank computes.
@@ -25,9 +25,9 @@ class Batch(NamedTuple):
     """
 
     x: Any
-    y: Any
-    sample_weight: Any
-    batch_size: int
+    y: Any = None
+    sample_weight: Any = None
+    batch_size: int = 0
     order: Rows | None = None
     source_rows: Rows | None = None
     is_share: bool = False
@@ -43,7 +43,7 @@ class Batch(NamedTuple):
     @property
     def steps(self) -> int:
         """The number of batches. An empty one counts, as it does in its source's length."""
-        return -(-self.rows // self.batch_size) or 1
+        return (self.batch_size and -(-self.rows // self.batch_size)) or 1
 
     def batches(self, start: int, stop: int | None = None) -> "Batch":
         """Returns the batches from `start` up to `stop`, without copying the arrays."""

@@ -1,5 +1,6 @@
 """The one path by which data reaches `fit`, `evaluate` and `predict`."""
 
+import functools
 from collections.abc import Callable, Generator, Iterator
 from typing import Any
 
@@ -39,13 +40,13 @@ class Feed:
     Attributes:
         steps: The batches in one pass over the source, or None if that is not known yet.
         rows: The rows in one pass, or None if the source makes its own batches.
-        arrays: (x, y, sample_weight), or None if the source makes its own batches.
+        arrays: All the rows, or None if the source makes its own batches.
         restartable: Whether there can be more than one pass.
     """
 
     steps: int | None = None
     rows: int | None = None
-    arrays: Data | None = None
+    arrays: Batch | None = None
     restartable = True
     _depth = 0  # How many blocks a thread makes ahead of their use.
 
@@ -144,7 +145,7 @@ class _MemoryFeed(Feed):
     def __init__(self, arrays: tuple[Any, Any, Any], batch_size: int, shuffle: bool) -> None:
         super().__init__()
         self._arrays, self._batch_size, self._shuffle = arrays, batch_size, shuffle
-        self.arrays, self.rows = arrays, common_rows(*arrays)
+        self.arrays, self.rows = Batch(*arrays), common_rows(*arrays)
         if not self.rows:
             raise ValueError("`x` has no rows. Expected at least one sample.")
         self.steps = -(-self.rows // batch_size)
@@ -228,14 +229,14 @@ class _StorageFeed(_MemoryFeed):
 class _StreamFeed(Feed):
     _depth = 4
 
-    def __init__(self, stream: Stream, in_order: bool, prepare: Prepare) -> None:
+    def __init__(self, stream: Stream, in_order: bool, read: Callable[[Any], Batch]) -> None:
         super().__init__()
-        self._stream, self._in_order, self._prepare = stream, in_order, prepare
+        self._stream, self._in_order, self._read = stream, in_order, read
         self.steps, self.restartable = stream.count, stream.restartable
 
     def _one_pass(self, seed: int, number: int) -> Iterator[Batch]:
         batches = self._stream._batches_of_rank(self._in_order)
-        return (_batch_as_block(batch, self._prepare) for batch in batches)
+        return (self._read(batch) for batch in batches)
 
 
 class _Borrowed(PyDataset):
@@ -262,10 +263,10 @@ class _Borrowed(PyDataset):
 
 
 class _PyDatasetFeed(Feed):
-    def __init__(self, given: Any, shuffle: bool, prepare: Prepare) -> None:
+    def __init__(self, given: Any, shuffle: bool, read: Callable[[Any], Batch]) -> None:
         super().__init__()
         dataset = given if isinstance(given, PyDataset) else _Borrowed(given)
-        self._dataset, self._shuffle, self._prepare = dataset, shuffle, prepare
+        self._dataset, self._shuffle, self._read = dataset, shuffle, read
         self.steps = dataset.num_batches
         self._depth = dataset.max_queue_size if dataset.workers == 1 else min(1, dataset.workers)
 
@@ -281,7 +282,7 @@ class _PyDatasetFeed(Feed):
         if self._shuffle and count:
             numbers = _core.shuffled_order(count, seed, number).tolist()
         for done, batch in enumerate(load_batches(self._dataset, numbers), start=1):
-            block = _batch_as_block(batch, self._prepare)
+            block = self._read(batch)
             if done == count:  # With a count of steps, nothing asks for more after the last batch.
                 self._dataset.on_epoch_end()
             yield block
@@ -297,6 +298,7 @@ def make_feed(
     in_order: bool = False,
     any_order: bool = False,
     prepare: Prepare = as_arrays,
+    unpack: Callable[[Any], Data] = unpacked,
 ) -> Feed:
     """Checks the data that a model was given, and returns its feed.
 
@@ -309,6 +311,7 @@ def make_feed(
         in_order: Turns off a stream's own shuffling too, as `predict` does.
         any_order: Lets the rows of lazy arrays come in the order that is fastest to read.
         prepare: Is applied to the arrays, or else to each batch of the source.
+        unpack: Tells the parts of each batch of a source.
     """
     size = DEFAULT_BATCH_SIZE if batch_size is None else check_integer(batch_size, "batch_size")
     if is_batched(x):
@@ -317,9 +320,10 @@ def make_feed(
                 f"`x` is a {type(x).__name__}, which gives whole batches, so `y` and "
                 f"`sample_weight` must be left out. Have it give (x, y) or (x, y, sample_weight)."
             )
+        read = functools.partial(_as_batch, unpack=unpack, prepare=prepare)
         if is_py_dataset(x):
-            return _PyDatasetFeed(x, shuffle, prepare)
-        return _StreamFeed(Stream(x), in_order, prepare)
+            return _PyDatasetFeed(x, shuffle, read)
+        return _StreamFeed(Stream(x), in_order, read)
 
     x, y, sample_weight = prepare((x, y, sample_weight))
     if any(is_lazy(array) for array in leaves((x, y, sample_weight))):
@@ -355,9 +359,9 @@ def _arranged_like(structure: Any, arrays: list[Any]) -> Any:
     return map_leaves(lambda _: next(remaining), structure)
 
 
-def _batch_as_block(batch: Any, prepare: Prepare) -> Batch:
+def _as_batch(batch: Any, unpack: Callable[[Any], Data], prepare: Prepare) -> Batch:
     try:
-        x, y, weights = data = prepare(unpacked(batch))
+        x, y, weights = data = prepare(unpack(batch))
     except ValueError as error:
         hint = " If it gives single samples, use data.batch." * isinstance(error, RowsError)
         raise ValueError(f"The data gave a bad batch. {error}{hint}") from error

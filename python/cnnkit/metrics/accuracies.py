@@ -1,46 +1,60 @@
 """How often predictions are right."""
 
+import itertools
 from typing import Any
 
 from cnnkit import ops
 from cnnkit._arguments import check_integer, check_number
 from cnnkit.metrics.head import Head, is_sparse
-from cnnkit.metrics.means import Average, MeanMetricWrapper, PlainMean, mean_parts
+from cnnkit.metrics.means import (
+    Average,
+    MeanMetricWrapper,
+    PlainMean,
+    counts_hits,
+    mean_parts,
+    quotient,
+)
 from cnnkit.metrics.metric import Measurement
 from cnnkit.ops.operation import operation
 from cnnkit.ops.tensor import Tensor, apply
 
 
+@counts_hits()
 @operation(2)
 def accuracy(y_true: Any, y_pred: Any) -> Any:
     """1 for each prediction that equals its target exactly."""
     return apply("equal", apply("aligned_targets", y_true, y_pred), y_pred)
 
 
+@counts_hits(at_threshold=True)
 @operation(2)
 def binary_accuracy(y_true: Any, y_pred: Any, threshold: float = 0.5) -> Any:
     """1 for each element that is on its target's side of `threshold`."""
     return apply("binary_accuracy", y_true, y_pred, threshold=float(threshold))
 
 
+@counts_hits()
 @operation(2)
 def categorical_accuracy(y_true: Any, y_pred: Any) -> Any:
     """1 where the highest prediction is the class of the one-hot target."""
     return apply("categorical_accuracy", y_true, y_pred)
 
 
+@counts_hits()
 @operation(2)
 def sparse_categorical_accuracy(y_true: Any, y_pred: Any) -> Any:
     """1 where the highest prediction is the class whose number is the target."""
     return apply("sparse_categorical_accuracy", y_true, y_pred)
 
 
+@counts_hits()
 @operation(2)
 def top_k_categorical_accuracy(y_true: Any, y_pred: Any, k: int = 5) -> Any:
     """1 where the one-hot target's class is among the `k` highest predictions."""
     return apply("top_k_categorical_accuracy", y_true, y_pred, k=k)
 
 
+@counts_hits()
 @operation(2)
 def sparse_top_k_categorical_accuracy(y_true: Any, y_pred: Any, k: int = 5) -> Any:
     """1 where the class whose number is the target is among the `k` highest predictions."""
@@ -131,17 +145,15 @@ class ChosenAccuracy(Average):
         odd_rows = ops.sum(ops.greater(ops.absolute(ops.sum(y_true, -1) - 1), 1e-3))
         return Measurement([*by_class, *by_element, odd_rows])
 
-    def _add(self, state: Any, totals: list[Any], samples: Any, rows: int) -> Any:
-        by_class, by_element = state or (None, None)
-        half = len(totals) // 2
-        if len(totals) <= 2:
-            return super()._add(by_class, totals, samples, rows), None
-        if totals[-1].item() and self.name not in self.multi_label:
+    def _add(self, state: Any, totals: list[Any], samples: Any) -> Any:
+        if len(totals) > 2 and totals[-1].item() and self.name not in self.multi_label:
             self.multi_label.append(self.name)
-        return (
-            super()._add(by_class, totals[:half], samples, rows),
-            super()._add(by_element, totals[half:-1], samples, rows),
-        )
+        sums = [each.item() for each in totals]
+        return [*map(sum, itertools.zip_longest(state, sums, fillvalue=0.0))] if state else sums
 
     def _value(self, state: Any) -> Any:
-        return super()._value(state[1] if state[1] and self.name in self.multi_label else state[0])
+        is_by_element = len(state) > 2 and self.name in self.multi_label
+        value = quotient(*(state[2:4] if is_by_element else state[:2]))
+        if len(state) > 2 and isinstance(value, Tensor):
+            return ops.where(ops.sum(state[4]) > 0, quotient(*state[2:4]), value)
+        return value

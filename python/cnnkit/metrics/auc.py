@@ -8,9 +8,9 @@ import numpy as np
 from cnnkit import ops
 from cnnkit._arguments import check_choice, check_integer, check_number
 from cnnkit.losses.loss import aligned_weights
-from cnnkit.metrics.confusion import one_column, ratio
+from cnnkit.metrics.confusion import one_column
 from cnnkit.metrics.head import Head, class_probabilities
-from cnnkit.metrics.metric import EngineMetric, Measurement
+from cnnkit.metrics.metric import EngineMetric, Measurement, ratio
 from cnnkit.metrics.score_table import ScoreTable
 from cnnkit.ops.tensor import Tensor
 
@@ -110,7 +110,7 @@ class AUC(EngineMetric):
         weights = aligned_weights(weights, scores)
         return Measurement([], (ops.where(weights, scores, 0), labels, weights))
 
-    def _add(self, state: Any, totals: list[Any], samples: Any, rows: int) -> Any:
+    def _add(self, state: Any, totals: list[Any], samples: Any) -> Any:
         scores, labels, *given = samples
         weights = given[0] if given else np.float32(1)
         if self.label_weights and not self.multi_label:

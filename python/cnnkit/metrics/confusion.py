@@ -8,7 +8,7 @@ from cnnkit import ops
 from cnnkit._arguments import check_choice, check_integer, check_number
 from cnnkit.losses.loss import aligned_weights, weighted
 from cnnkit.metrics.head import Head
-from cnnkit.metrics.metric import EngineMetric, Measurement
+from cnnkit.metrics.metric import EngineMetric, Measurement, ratio, summed
 from cnnkit.ops.tensor import Tensor
 
 
@@ -18,11 +18,6 @@ class Counts(NamedTuple):
     true_positives: Any
     predicted: Any
     actual: Any
-
-
-def ratio(numerator: Any, denominator: Any) -> Any:
-    """The quotient, or 0 where the denominator is."""
-    return numerator / np.where(denominator == 0, np.inf, denominator)
 
 
 def one_column(x: Tensor, class_id: int) -> Tensor:
@@ -99,7 +94,7 @@ class _Thresholded(EngineMetric):
 
     def _value(self, state: Any) -> Any:
         values = self._of_counts(Counts(*state[:3]), *state[3:])
-        return values.item() if len(values) == 1 else values
+        return summed(values) if len(values) == 1 else values
 
     def get_config(self) -> dict[str, Any]:
         config = super().get_config()
@@ -220,14 +215,16 @@ class FBetaScore(EngineMetric):
         return Measurement([ops.sum(each, list(range(y_pred.ndim - 1))) for each in counts])
 
     def _value(self, state: Any) -> Any:
-        counts = Counts(*(each.sum() if self.average == "micro" else each for each in state))
+        counts = Counts(*(summed(each) if self.average == "micro" else each for each in state))
         factor = self.beta**2
         scores = ratio(
             (1 + factor) * counts.true_positives, factor * counts.actual + counts.predicted
         )
         if self.average == "weighted":
-            return float(ratio(scores @ counts.actual, counts.actual.sum()))
-        return float(np.mean(scores)) if self.average else scores
+            return summed(ratio(scores * counts.actual, summed(counts.actual)))
+        if self.average == "macro":
+            return summed(scores) / len(scores)
+        return summed(scores) if self.average else scores
 
 
 class F1Score(FBetaScore):

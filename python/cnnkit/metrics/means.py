@@ -1,8 +1,6 @@
 """Metrics that sum or average a value."""
 
 import functools
-import inspect
-import math
 from collections.abc import Callable, Mapping
 from typing import Any
 
@@ -11,8 +9,8 @@ from cnnkit.losses.loss import as_weighed_rows, call_on_targets, counted_weights
 from cnnkit.losses.meaning import meaning_of
 from cnnkit.losses.targets import targets_for, with_trailing_one_aligned
 from cnnkit.metrics.head import Head
-from cnnkit.metrics.metric import EngineMetric, Measurement
-from cnnkit.ops.tensor import Tensor, apply, to_tensor
+from cnnkit.metrics.metric import EngineMetric, Measurement, as_floats, ratio, summed
+from cnnkit.ops.tensor import Tensor, apply
 from cnnkit.serialization import deserialize_keras_object, is_built_in, serialize_keras_object
 
 
@@ -20,27 +18,37 @@ def _each_row(values: Tensor) -> Any:
     return ops.mean(values, list(range(1, values.ndim)))
 
 
+def row_count(values: Tensor) -> Tensor:
+    """The extent of the first axis, or 1 for a scalar."""
+    return as_floats(ops.shape(values)[0] if values.ndim else 1)
+
+
 def mean_parts(values: Tensor, sample_weight: Any) -> list[Any]:
-    """The numerator and denominator of a mean. The latter is left out if it is the row count."""
+    """The numerator and denominator of a mean."""
     weights = counted_weights(values, sample_weight)
-    if weights is not None:
-        terms = weighted(values, weights)
-        spread = weights if weights.shape[:1] == terms.shape[:1] else weights * ops.ones_like(terms)
-        return [ops.sum(_each_row(terms)), ops.sum(_each_row(spread))]
-    total = ops.sum(_each_row(values))
-    count = values.shape[0] if values.ndim else 1
-    return [total] if count is None else [total, to_tensor(float(count))]
+    if weights is None:
+        return [ops.sum(_each_row(values)), row_count(values)]
+    terms = weighted(values, weights)
+    spread = weights if weights.shape[:1] == terms.shape[:1] else weights * ops.ones_like(terms)
+    return [ops.sum(_each_row(terms)), ops.sum(_each_row(spread))]
+
+
+def quotient(total: Any, count: Any) -> Any:
+    """A mean from its parts, which are floats or tensors."""
+    if type(count) is float:
+        return total / count if count else 0.0
+    return summed(ratio(total, count))
 
 
 class Average(EngineMetric):
     """A metric whose totals come from `mean_parts`."""
 
-    def _add(self, state: Any, totals: list[Any], samples: Any, rows: int) -> Any:
+    def _add(self, state: Any, totals: list[Any], samples: Any) -> Any:
         total, count = state or (0.0, 0.0)
-        return total + totals[0].item(), count + (totals[1].item() if len(totals) > 1 else rows)
+        return total + totals[0].item(), count + totals[1].item()
 
     def _value(self, state: Any) -> Any:
-        return state[0] / state[1] if state[1] else 0.0
+        return quotient(*state)
 
 
 class Mean(Average):
@@ -48,7 +56,7 @@ class Mean(Average):
 
     def update_state(self, values: Any, sample_weight: Any = None) -> None:  # type: ignore[override]
         """Takes in more values."""
-        self._update(lambda: Measurement(mean_parts(to_tensor(values), sample_weight)))
+        self._update(lambda *data: Measurement(mean_parts(*data)), values, sample_weight)
 
 
 class Sum(EngineMetric):
@@ -56,10 +64,24 @@ class Sum(EngineMetric):
 
     def update_state(self, values: Any, sample_weight: Any = None) -> None:  # type: ignore[override]
         """Takes in more values."""
-        self._update(lambda: Measurement([ops.sum(weighted(to_tensor(values), sample_weight))]))
+        self._update(lambda *data: Measurement([ops.sum(weighted(*data))]), values, sample_weight)
 
     def _value(self, state: Any) -> Any:
-        return state[0].item()
+        return summed(state[0])
+
+
+def counts_hits(at_threshold: bool = False) -> Callable[[Any], Any]:
+    """A decorator that declares a function an accuracy, which takes the classes last.
+
+    Args:
+        at_threshold: It compares each score with its option `threshold`.
+    """
+
+    def decorate(function: Any) -> Any:
+        function._counts_hits, function._has_threshold = True, at_threshold
+        return function
+
+    return decorate
 
 
 class MeanMetricWrapper(Average):
@@ -72,7 +94,7 @@ class MeanMetricWrapper(Average):
         self.fn = fn
         self._options = kwargs
         if isinstance(fn, losses.Loss) or is_built_in(fn):
-            self._direction = "up" if "accuracy" in name_of(fn) else "down"
+            self._direction = "up" if hasattr(fn, "_counts_hits") else "down"
 
     def _measure(self, y_true: Tensor, y_pred: Tensor, weights: Any, head: Head) -> Measurement:
         if isinstance(self.fn, losses.Loss) and weights is not None:
@@ -87,10 +109,9 @@ class MeanMetricWrapper(Average):
             options["ignore_class"] = head.ignored
         if is_built_in(self.fn):
             y_pred = as_weighed_rows(y_pred, weights)
-            name = self.fn.__name__ if inspect.isfunction(self.fn) else ""
-            if "accuracy" in name:
+            if hasattr(self.fn, "_counts_hits"):
                 y_true, y_pred = head.classes_last(y_true, y_pred)
-            if name == "binary_accuracy":
+            if getattr(self.fn, "_has_threshold", False):
                 y_pred = head.scores(y_pred, [options.get("threshold", 0.5)])
             y_true = with_trailing_one_aligned(y_true, y_pred)
         else:
@@ -132,7 +153,7 @@ class RootMeanSquaredError(MeanSquaredError):
         return Measurement(mean_parts(ops.square(errors), weights))
 
     def _value(self, state: Any) -> Any:
-        return math.sqrt(super()._value(state))
+        return super()._value(state) ** 0.5
 
 
 class MeanAbsoluteError(PlainMean):

@@ -6,17 +6,17 @@ from typing import Any
 
 import numpy as np
 
-from cnnkit import _core, _tree, saving
-from cnnkit._seeds import draw_step
+from cnnkit import _tree, saving
 from cnnkit._version import __version__
 from cnnkit.data.frames import is_pandas
 from cnnkit.data.structure import leaves
 from cnnkit.export import export_model
 from cnnkit.layers import calling
+from cnnkit.models.direct_call import DirectCall
 from cnnkit.network import graph_config
 from cnnkit.network.summary import print_summary
-from cnnkit.ops.scope import current_scope
-from cnnkit.ops.tensor import Array, placeholder, to_result
+from cnnkit.ops.scope import current_scope, current_tapes
+from cnnkit.ops.tensor import Array, Tensor
 from cnnkit.serialization import custom_object_scope, is_built_in, serialize_keras_object
 from cnnkit.training.arguments import needed_inputs
 from cnnkit.training.columns import Columns
@@ -41,7 +41,7 @@ class Model(Trainer):
         self, inputs: Any = None, outputs: Any = None, name: str | None = None, **kwargs: Any
     ) -> None:
         super().__init__(inputs, outputs, name=name, **kwargs)
-        self._direct_calls = ProgramCache(_MOST_DIRECT_CALLS, self.compile_state.freezing.state)
+        self._direct_calls = ProgramCache(_MOST_DIRECT_CALLS, self.compile_state.freezing)
         if self.layer_graph and not self.trainable:
             self.trainable = False
 
@@ -49,10 +49,11 @@ class Model(Trainer):
         """Applies the model. Arrays go through as one batch, and give arrays."""
         if not args and "inputs" in kwargs and self.layer_graph:
             args = (kwargs.pop("inputs"),)
-        if args and type(args[0]) is not np.ndarray:
+        if args and type(args[0]) is not np.ndarray and not isinstance(args[0], Tensor):
             args = (self._without_frames(args[0]), *args[1:])
         runs_graph = self.layer_graph and is_built_in(type(self).call)
-        if runs_graph and len(args) == 1 and kwargs.keys() <= {"training"} and not current_scope():
+        is_recorded = current_scope() or current_tapes()
+        if runs_graph and len(args) == 1 and kwargs.keys() <= {"training"} and not is_recorded:
             arrays = self.flatten_inputs(calling.data_as_arrays(args[0]))
             is_batch = all(isinstance(each, np.ndarray) and each.ndim for each in arrays)
             if is_batch and len({len(each) for each in arrays}) == 1:
@@ -64,25 +65,11 @@ class Model(Trainer):
     def _run_directly(self, arrays: list[Any], training: bool | None) -> Any:
         """One batch, without tracing and planning anew each time."""
         key = (training, *(array.shape[1:] for array in arrays))
-        program, outputs, owners = self._direct_calls.get(key, self._plan_call, key[1:], training)
-        values, _ = program.run(arrays, random_step=draw_step())
-        if owners:
-            self._remember_penalties(owners, values[len(outputs) :])
-        return self.pack_outputs([*map(to_result, values, outputs)])
-
-    def _plan_call(self, shapes: Any, training: bool | None) -> Any:
-        inputs = [
-            placeholder((None, *shape), name)
-            for shape, name in zip(shapes, self.input_names, strict=True)
-        ]
-        trace = self.trace_call(inputs, training)
-        results = [*trace.outputs, *(penalty for _, penalty in trace.scope.penalties)]
-        program = _core.Program(
-            [each.value for each in inputs],
-            [each.value for each in results],
-            training=bool(training),
-        )
-        return program, trace.outputs, [owner for owner, _ in trace.scope.penalties]
+        call = self._direct_calls.get(key, DirectCall, self, arrays, training)
+        outputs, penalties = call.run(arrays)
+        if penalties:
+            self._remember_penalties(call.owners, penalties)
+        return outputs
 
     def _without_frames(self, inputs: Any) -> Any:
         names = []

@@ -10,8 +10,9 @@ from cnnkit.layers.layer import Layer
 from cnnkit.models.model import Model
 from cnnkit.network import graph_config
 from cnnkit.network.graph import Graph
+from cnnkit.ops.dependencies import structure_changed
 from cnnkit.ops.operation import is_graph_tensor
-from cnnkit.ops.scope import not_tracing, structure_changed
+from cnnkit.ops.scope import not_tracing
 from cnnkit.serialization import CustomObjects, custom_object_scope
 
 
@@ -85,7 +86,7 @@ class Sequential(Model):
 
     def _refresh(self) -> None:
         if self.built:
-            structure_changed()
+            structure_changed(self)
         self._output_nest = None
         self.layer_graph = Graph(self._tensors[0], self._tensors[-1]) if self._tensors[1:] else None
         self.built = self.layer_graph is not None

@@ -13,7 +13,7 @@ from cnnkit._configurable import constructor_arguments, parameter_names
 from cnnkit._warnings import warn
 from cnnkit.data.structure import check_order, is_nested_like, only_needed
 from cnnkit.layers import calling
-from cnnkit.layers.container import held
+from cnnkit.layers.container import all_layers, held
 from cnnkit.layers.input_layer import Input
 from cnnkit.layers.layer import COMMON_KEYS, Layer
 from cnnkit.metrics import Metric
@@ -22,6 +22,7 @@ from cnnkit.network.state import FitState, TrainingState
 from cnnkit.network.trace import Trace
 from cnnkit.ops.operation import is_graph_tensor
 from cnnkit.ops.scope import not_tracing, tracing
+from cnnkit.ops.step import Step
 from cnnkit.ops.tensor import Tensor, to_tensor
 from cnnkit.optimizers import Optimizer
 from cnnkit.serialization import is_built_in, serialize_keras_object
@@ -91,15 +92,11 @@ class Network(Layer):
 
     @property
     def metrics(self) -> list[Metric]:
-        """The metrics that attributes hold, here and in the layers inside, but not in models."""
-        found, waiting = dict[Metric, None](), [self]
-        seen = {self}
-        for layer in waiting:
-            found.update(dict.fromkeys(held(layer, Metric)))
-            inner = [each for each in layer._sublayers() if each not in seen]
-            seen.update(inner)
-            waiting += [each for each in inner if not isinstance(each, Network)]
-        return list(found)
+        """The metrics in its attributes and its layers'. A model inside keeps its own."""
+        layers = [
+            each for each in all_layers(self) if each is self or not isinstance(each, Network)
+        ]
+        return list(dict.fromkeys(metric for layer in layers for metric in held(layer, Metric)))
 
     def held_optimizers(self) -> dict[str, Optimizer]:
         """The optimizers in attributes, by name. One in a list or dict is "name/key"."""
@@ -152,7 +149,7 @@ class Network(Layer):
         if self.layer_graph is None:
             return super().call(inputs)
         given = zip(self.flatten_inputs(inputs), self.layer_graph.inputs, strict=True)
-        return _unwrapped(self.layer_graph.run([_fitted(*pair) for pair in given]))
+        return unwrapped(self.layer_graph.run([_fitted(*pair) for pair in given]))
 
     def flatten_inputs(self, inputs: Any) -> list[Any]:
         """The leaves of an array, list or dict of inputs, in the order that `trace_call` takes."""
@@ -176,28 +173,33 @@ class Network(Layer):
             )
         return flat
 
+    def pack_inputs(self, flat: Sequence[Tensor]) -> Any:
+        """The inverse of `flatten_inputs`, in the form that `call` takes."""
+        nest = self.layer_graph.input_nest if self.layer_graph else self._input_nest
+        if nest is None or len(_tree.flatten(nest)) != len(flat):
+            nest = self._input_nest = 0 if len(flat) == 1 else [0] * len(flat)
+        return _tree.pack_as(nest, flat)
+
+    def note_outputs(self, outputs: Any) -> None:
+        """Keeps the form of what `call` gave, from which a subclassed model's outputs get names."""
+        self._output_nest = _tree.map_structure(lambda _: 0, outputs)
+
+    def new_step(self) -> Step:
+        """An empty step. Its unseeded random ops follow this model's seed, which files keep."""
+        return Step(seeds=self._seed_generator)
+
     def trace_call(self, inputs: Sequence[Tensor], training: bool | None) -> Trace:
         """Runs every `call` on new tensors, building the model first if need be."""
-        nest = self.layer_graph.input_nest if self.layer_graph else self._input_nest
-        if nest is None or len(_tree.flatten(nest)) != len(inputs):
-            nest = 0 if len(inputs) == 1 else [0] * len(inputs)
-        with tracing(training) as scope:
-            outputs = self(_tree.pack_as(nest, inputs))
+        step = self.new_step()
+        with tracing(training, step=step) as scope:
+            outputs = self(self.pack_inputs(inputs))
             flat = [to_tensor(each) for each in _tree.flatten(outputs)]
             losses = [penalty for _, penalty in scope.penalties] + self._weight_penalties()
-        self._input_nest = _tree.map_structure(lambda _: 0, nest)
-        self._output_nest = _tree.map_structure(lambda _: 0, outputs)
+        self.note_outputs(outputs)
         if self._exposed and len(self._exposed.inputs) == len(inputs):
             for exposed, tensor in zip(self._exposed.inputs, inputs, strict=True):
                 scope.results[id(exposed)] = [tensor]
-        return Trace(flat, losses, scope)
-
-    def pack_outputs(self, flat: Sequence[Any]) -> Any:
-        """Flat outputs in the model's own form. As in Keras, a list of one is unwrapped."""
-        nest = self._output_nest
-        if nest is None and self.layer_graph:
-            nest = self.layer_graph.output_nest
-        return _unwrapped(_tree.pack_as(nest, flat))
+        return Trace(flat, unwrapped(outputs), losses, scope, step)
 
     @property
     def input_names(self) -> list[str]:
@@ -249,12 +251,12 @@ class Network(Layer):
     @property
     def input(self) -> Any:
         """The input tensor, or their list or dict."""
-        return _unwrapped(self.shown_graph().input_nest)
+        return unwrapped(self.shown_graph().input_nest)
 
     @property
     def output(self) -> Any:
         """The output tensor, or their list or dict."""
-        return _unwrapped(self.shown_graph().output_nest)
+        return unwrapped(self.shown_graph().output_nest)
 
     @property
     def input_shape(self) -> Any:
@@ -305,7 +307,8 @@ def _remembering(compile: Callable[..., None]) -> Callable[..., None]:
     return wrapper
 
 
-def _unwrapped(nest: Any) -> Any:
+def unwrapped(nest: Any) -> Any:
+    """As in Keras, a list of one input or output stands for that one."""
     return nest[0] if isinstance(nest, list | tuple) and len(nest) == 1 else nest
 
 

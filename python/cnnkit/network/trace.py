@@ -6,6 +6,7 @@ from typing import Any
 from cnnkit import _tree
 from cnnkit.layers.input_layer import InputLayer
 from cnnkit.ops.scope import Scope
+from cnnkit.ops.step import Step
 from cnnkit.ops.tensor import Tensor
 from cnnkit.ops.weight import Weight
 
@@ -16,9 +17,12 @@ class Trace:
 
     #: Flat, in the order of the model's outputs.
     outputs: list[Tensor]
+    #: The same in the model's own form.
+    nest: Any
     #: Every scalar penalty: those from `add_loss` and on activity, then those on weights.
     losses: list[Tensor]
     scope: Scope
+    step: Step
 
     def tensor_for(self, source: Any) -> Any:
         """This trace's counterpart of a layer's output, of a model's tensor, or of a weight."""

@@ -16,7 +16,7 @@ from cnnkit.data.structure import leaves, map_leaves
 from cnnkit.models import Model
 from cnnkit.plot.labels import Labels
 from cnnkit.training.arguments import prepared
-from cnnkit.training.programs import output_head
+from cnnkit.training.predictor import output_head
 from cnnkit.utils.image_folder import ImageDataset
 
 _PICTURES_AT_ONCE = 16

@@ -8,12 +8,14 @@ from typing import Any
 import numpy as np
 
 from cnnkit._arguments import suggestion
-from cnnkit.data.block import Data, as_arrays, is_plain, is_plain_batch
+from cnnkit.data.batches import Batch
+from cnnkit.data.block import Data, as_arrays, is_plain, is_plain_batch, unpacked
 from cnnkit.data.feed import Feed, make_feed
+from cnnkit.data.packing import unpacked_for_own_step
 from cnnkit.data.sources import is_batched, is_text
 from cnnkit.data.structure import check_order, is_nested_like, leaves, map_leaves, only_needed
 from cnnkit.training.columns import Columns
-from cnnkit.training.compiling import Compilable
+from cnnkit.training.steps import Stepper, has_own_steps, overrides
 
 _ON_THE_DATA = "Give it to the PyDataset instead."
 _RETIRED = {
@@ -39,16 +41,23 @@ def refuse_keywords(method: Any, keywords: dict[str, Any]) -> None:
         raise TypeError(f"`{method.__name__}` has no argument `{name}`.{hint}")
 
 
-def prepared(model: Compilable, data: Data, columns: Columns | None = None) -> Data:
+def prepared(
+    model: Stepper, data: Data, columns: Columns | None = None, as_given: bool = False
+) -> Data:
     """(x, y, sample_weight) as checked arrays in lists and dicts. All data comes this way, be it
-    whole or one batch of a source."""
+    whole or one batch of a source.
+
+    Args:
+        as_given: It is for a user's step, and need not match the model's inputs and outputs.
+    """
     x, y, weights = data
     if is_plain_batch(x, y, weights) or (y is None and weights is None and is_plain(x)):
         return data
-    columns, x = columns or Columns(model), needed_inputs(model, x)
+    columns, x = columns or Columns(model), needed_inputs(model, x, as_given)
     input_names, output_names = [], []
     if model.layer_graph:
         input_names, output_names = model.input_names, model.output_names
+    if model.layer_graph and not as_given:
         y = _targets(model, y, output_names)
         check_order(weights, model.layer_graph.output_nest, "`sample_weight`")
     return as_arrays(
@@ -60,9 +69,9 @@ def prepared(model: Compilable, data: Data, columns: Columns | None = None) -> D
     )
 
 
-def needed_inputs(model: Compilable, x: Any) -> Any:
+def needed_inputs(model: Stepper, x: Any, as_given: bool = False) -> Any:
     """`x` without the entries of a dict that the model cannot be reading."""
-    if model.layer_graph:
+    if model.layer_graph and not as_given:
         return only_needed(x, model.layer_graph.input_nest, model.input_names)
     text = [key for key, part in x.items() if is_text(part)] if isinstance(x, Mapping) else []
     if not text or len(text) == len(x):
@@ -76,7 +85,7 @@ def needed_inputs(model: Compilable, x: Any) -> Any:
     return {key: part for key, part in x.items() if key not in text}
 
 
-def _targets(model: Compilable, y: Any, names: list[str]) -> Any:
+def _targets(model: Stepper, y: Any, names: list[str]) -> Any:
     nest = model.declared_outputs
     outputs = (
         model.compile_state.objective.scoring(names).outputs
@@ -96,39 +105,43 @@ def _targets(model: Compilable, y: Any, names: list[str]) -> Any:
     return leaves(y) if is_nested_like(y, nest) else y
 
 
-def inputs_only(model: Compilable, data: Data, columns: Columns | None = None) -> Data:
+def inputs_only(model: Stepper, data: Data, columns: Columns | None = None) -> Data:
     """Like `prepared`, for a prediction. What comes beside `x`, such as file names, is unread."""
     x, y, _ = data
     # A lone label gives away a single sample, which could pass for a batch.
-    return prepared(model, (x, y if isinstance(y, Real) else None, None), columns)
+    data = (x, y if isinstance(y, Real) else None, None)
+    return prepared(model, data, columns, overrides(model, "predict_step"))
 
 
-def one_batch(model: Compilable, data: Data, columns: Columns | None = None) -> Data:
+def one_batch(
+    model: Stepper, data: Data, columns: Columns | None = None, as_given: bool = False
+) -> Batch:
     """Like `prepared`, but everything is in memory."""
     if is_batched(data[0]):
         raise ValueError(f"`x` must be one batch of arrays, but got a {type(data[0]).__name__}.")
     x, y, weights = data
     is_one_weight = isinstance(weights, Real) or getattr(weights, "shape", None) == ()
-    given = prepared(model, (x, y, None if is_one_weight else weights), columns)
+    given = prepared(model, (x, y, None if is_one_weight else weights), columns, as_given)
     if is_one_weight:
         given = (*given[:2], np.full(len(leaves(given[0])[0]), weights))
-    x, y, weights = (map_leaves(np.asarray, part) for part in given)
-    return x, y, weights
+    return Batch(*(map_leaves(np.asarray, part) for part in given))
 
 
 def scored_feed(
-    model: Compilable,
+    model: Stepper,
     data: Data,
     batch_size: int | None,
     columns: Columns | None = None,
     **options: bool,
 ) -> Feed:
     """The feed of inputs and targets, to train on or to score."""
-    prepare = functools.partial(prepared, model, columns=columns or Columns(model))
-    return make_feed(*data, batch_size, prepare=prepare, **options)
+    is_own, columns = has_own_steps(model), columns or Columns(model)
+    prepare = functools.partial(prepared, model, columns=columns, as_given=is_own)
+    unpack = unpacked_for_own_step if is_own else unpacked
+    return make_feed(*data, batch_size, prepare=prepare, unpack=unpack, **options)
 
 
-def prediction_feed(model: Compilable, x: Any, batch_size: int | None, any_order: bool) -> Feed:
+def prediction_feed(model: Stepper, x: Any, batch_size: int | None, any_order: bool) -> Feed:
     """The feed of inputs alone, unshuffled."""
     prepare = functools.partial(inputs_only, model, columns=Columns(model))
     return make_feed(x, None, None, batch_size, in_order=True, any_order=any_order, prepare=prepare)

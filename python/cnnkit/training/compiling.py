@@ -8,15 +8,15 @@ import numpy as np
 from cnnkit import optimizers
 from cnnkit.callbacks import History
 from cnnkit.layers.container import all_layers
+from cnnkit.metrics import Metric
 from cnnkit.network import Network
+from cnnkit.ops import lazy
+from cnnkit.ops.scope import current_scope
 from cnnkit.serialization import deserialize_keras_object, serialize_keras_object
 from cnnkit.training.freezing import Freezing
-from cnnkit.training.objective import Objective
+from cnnkit.training.objective import Objective, Scoring
 from cnnkit.training.program_cache import ProgramCache
-from cnnkit.training.tally import ByBatch, by_name
-
-_CUSTOM_STEPS = ("train_step", "test_step", "predict_step", "compute_loss", "compute_metrics")
-
+from cnnkit.training.scoring import CompiledMetrics, results_of, update_compiled_metrics
 
 _MOST_PROGRAMS = 32
 
@@ -26,7 +26,9 @@ class CompileState:
 
     def __init__(self, freezing: Freezing, objective: Objective | None = None) -> None:
         self.freezing, self.objective = freezing, objective
-        self.programs = ProgramCache(_MOST_PROGRAMS, freezing.state)
+        self.programs = ProgramCache(_MOST_PROGRAMS, freezing)
+        #: Only their names matter, which a step or a metric's dict may have chosen.
+        self.latest_logs: Mapping[str, Any] = {}
 
 
 class Compilable(Network):
@@ -60,12 +62,6 @@ class Compilable(Network):
             weighted_metrics: Like `metrics`, but weighted by `sample_weight` and `class_weight`.
             run_eagerly, steps_per_execution, jit_compile, auto_scale_loss: Hints for other engines.
         """
-        for method in _CUSTOM_STEPS:
-            if hasattr(self, method):
-                raise NotImplementedError(
-                    f"{type(self).__name__} defines `{method}`, which the engine would never call. "
-                    "Write the loss as a function in `ops`, or use `add_loss` in `call`."
-                )
         multi_label = self.training_state.multi_label
         objective = Objective(
             loss,
@@ -100,35 +96,52 @@ class Compilable(Network):
         return self.compile_state.objective is not None
 
     @property
-    def metrics(self) -> list[Any]:
-        """The objects behind the logged values, in the order that `evaluate` returns them."""
-        logged = self._logged()
-        ordered = dict.fromkeys(logged[name] for name in self.metrics_names)
-        return [each.metric if isinstance(each, ByBatch) else each for each in ordered]
+    def metrics(self) -> list[Metric]:
+        """The objects behind the logs, in `evaluate`'s order: those that `compile` made, and those
+        in attributes. Inside a step, as in Keras, all that `compile` was given count as one."""
+        objective, others = self.compile_state.objective, super().metrics
+        if objective is None:
+            return others
+        if current_scope():
+            is_empty = not (objective.given_metrics or objective.matched.parts)
+            others = [each for each in others if each not in objective.given_metrics]
+            return [objective.loss_tracker, *([] if is_empty else [self.compiled_metrics]), *others]
+        places = objective.matched.places
+        ordered = sorted(objective.logged, key=lambda each: (places.get(each.name, 0), each.name))
+        placed = [each for each in ordered if each.name in places]
+        return list(dict.fromkeys([*placed, *others, *ordered]))
 
     @property
     def metrics_names(self) -> list[str]:
         """The names of the values that `evaluate` returns."""
-        return (
-            list(self.compile_state.objective.matched.in_order(self._logged()))
-            if self.compile_state.objective
-            else []
-        )
+        return list(self.compile_state.latest_logs) or [each.name for each in self.metrics]
 
-    def _logged(self) -> dict[str, Any]:
-        logged = self.compile_state.objective.matched.logged if self.compile_state.objective else []
-        return {
-            name: metric
-            for metric in logged
-            for name in (metric.logged_names if isinstance(metric, ByBatch) else [metric.name])
-        }
+    def places_of_logs(self) -> dict[str, int]:
+        """Where names go in the list that `evaluate` returns. Any others follow, sorted."""
+        matched = self.compiled_objective("evaluate").matched
+        unplaced = {each.name for each in matched.logged} - matched.places.keys()
+        names = dict.fromkeys(each.name for each in self.metrics if each.name not in unplaced)
+        return {name: place for place, name in enumerate(names)}
 
-    def _results(self, logs: dict[str, Any], return_dict: bool) -> Any:
-        if return_dict:
-            return by_name(logs)
-        if len(logs) == 1:
-            return logs["loss"]
-        return [logs[name] for name in self.compiled_objective("evaluate").matched.in_order(logs)]
+    @property
+    def compiled_metrics(self) -> CompiledMetrics:
+        """The metrics that `compile` was given, as one that takes all outputs and targets."""
+        objective = self.compiled_objective("compute_metrics")
+
+        def update(y: Any, y_pred: Any, sample_weight: Any) -> None:
+            if objective.given_metrics:
+                scoring = self.scoring_of(y_pred, "compute_metrics")
+                lazy.run(update_compiled_metrics, scoring, y, y_pred, sample_weight)
+
+        return CompiledMetrics(lambda: objective.matched.logged, update)
+
+    def scoring_of(self, y_pred: Any, method: str) -> Scoring:
+        """The losses and metrics of each output. A subclassed model learns here which it has."""
+        objective = self.compiled_objective(method)
+        if y_pred is None:
+            return Scoring([], {}, {})
+        self.note_outputs(y_pred)
+        return objective.scoring(self.output_names)
 
     def reset_metrics(self) -> None:
         """Clears `metrics`. Each epoch, evaluation and `_on_batch` call starts afresh anyway."""
@@ -137,10 +150,9 @@ class Compilable(Network):
 
     def get_metrics_result(self) -> dict[str, Any]:
         """The latest value of each of `metrics`, by name."""
-        results: dict[str, Any] = {}
-        for metric in self.metrics:
-            result = metric.result()
-            results.update(result if isinstance(result, Mapping) else {metric.name: result})
+        results = results_of(self.metrics)
+        if current_scope():
+            return results
         return {name: np.asarray(result).tolist() for name, result in results.items()}
 
     def get_compile_config(self) -> dict[str, Any]:

@@ -11,6 +11,7 @@ from cnnkit import _core, _ranks
 from cnnkit._arguments import check_integer
 from cnnkit._warnings import warn
 from cnnkit.callbacks import CallbackList, History, TerminateOnNaN
+from cnnkit.data.batches import Batch
 from cnnkit.data.block import Data
 from cnnkit.data.feed import DEFAULT_BATCH_SIZE, Feed
 from cnnkit.data.sources import is_batched
@@ -18,10 +19,10 @@ from cnnkit.data.streams import Stream
 from cnnkit.data.training_signal import feeding_fit, trained
 from cnnkit.training.arguments import prepared, scored_feed, validation_parts
 from cnnkit.training.columns import Columns
-from cnnkit.training.compiling import Compilable
 from cnnkit.training.labels import ClassWeights, count_classes
 from cnnkit.training.passes import Blocks, ScoredPass, is_stopped
 from cnnkit.training.progress import Progress
+from cnnkit.training.steps import Stepper, has_own_steps
 from cnnkit.training.tally import by_name
 from cnnkit.training.targets import balanced_weights, check_targets, is_balanced
 from cnnkit.training.validation_split import check_split, split_rows
@@ -56,7 +57,7 @@ class Fit:
 
     def __init__(
         self,
-        model: Compilable,
+        model: Stepper,
         data: Data,
         batch_size: int | None,
         shuffle: bool,
@@ -69,26 +70,26 @@ class Fit:
         self._held_out_data = None if validation.data is None else validation_parts(validation.data)
         self._held_out: Feed | None = None
         self._is_ready = False
+        whole = None
         if validation.split:
-            data = self._split(data, validation.split)
+            whole = self._whole(data)
+            data, self._held_out_data = split_rows(whole, validation.split)
         self._feed = scored_feed(model, data, batch_size, self._columns, shuffle=shuffle)
         self._steps = self._feed.checked_steps(steps_per_epoch, "steps_per_epoch")
-        check_targets(model, self._feed.arrays, model.optimizer)
-        self._class_weights = self._parse_class_weight(class_weight, data[0])
+        self._class_weights = weights = self._parse_class_weight(class_weight, data[0])
+        check_targets(model, Batch(*whole) if whole else self._feed.arrays, True, weights)
+        if whole and self._held_out_data:
+            check_split(model, whole, data, self._held_out_data, weights)
         if self._feed.arrays:
             self._get_ready()
 
-    def _split(self, data: Data, share: float) -> Data:
+    def _whole(self, data: Data) -> Data:
         if is_batched(data[0]):
             raise ValueError(
                 f"`validation_split` needs arrays, but `x` is a {type(data[0]).__name__}. "
                 "Give `validation_data`."
             )
-        whole = prepared(self._model, data, self._columns)
-        training, self._held_out_data = split_rows(whole, share)
-        check_targets(self._model, whole, self._model.optimizer)
-        check_split(self._model, whole, training, self._held_out_data)
-        return training
+        return prepared(self._model, data, self._columns, has_own_steps(self._model))
 
     def _get_ready(self) -> None:
         """Opens the validation data, once the training data has set the order of columns."""
@@ -101,7 +102,7 @@ class Fit:
                     model, self._held_out_data, size, columns, any_order=not validation.steps
                 )
                 self._held_out.checked_steps(validation.steps, "validation_steps")
-                check_targets(model, self._held_out.arrays, None)
+                check_targets(model, self._held_out.arrays, False)
             except ValueError as error:
                 raise ValueError(f"`validation_data`: {error}") from error
         self._columns.remember()
@@ -111,7 +112,7 @@ class Fit:
         with contextlib.closing(blocks):
             for block in blocks:
                 if not self._is_ready and block.rows:
-                    check_targets(self._model, block[:3], self._model.optimizer)
+                    check_targets(self._model, block, True, self._class_weights)
                     self._get_ready()
                 yield block
 
@@ -132,7 +133,7 @@ class Fit:
                 "no end or no second pass. Give the weights as a dict."
             )
         with contextlib.closing(feed.once()) as blocks:
-            return balanced_weights(self._model, (block[:3] for block in blocks if block.rows))
+            return balanced_weights(self._model, (block for block in blocks if block.rows))
 
     def run(self, epochs: range, verbose: int, given_callbacks: Any) -> History:
         """Trains, and returns the history."""
@@ -179,6 +180,7 @@ class Fit:
         state.shuffle_seed, state.epochs_run = key
         blocks = feeding_fit(self._feed.epoch(*key, self._steps))
         logs = training.run(blocks if self._is_ready else self._getting_ready(blocks))
+        model.compile_state.latest_logs, logs = logs, dict(by_name(logs))
         state.epochs_run += 1
         if self._held_out and self._validation.is_due(epoch):
             model.stop_evaluating = False
@@ -187,7 +189,7 @@ class Fit:
                     progress.draw(training.steps, logs)
                 callbacks.call("on_test_begin", {})
                 scoring = ScoredPass(model, callbacks, Progress(0, None), False)
-                results = scoring.run(self._held_out.once(self._validation.steps))
+                results = by_name(scoring.run(self._held_out.once(self._validation.steps)))
                 callbacks.call("on_test_end", results)
             logs.update((f"val_{name}", value) for name, value in results.items())
         shown, logs = list(logs), by_name(logs)

@@ -12,7 +12,7 @@ from cnnkit.layers.container import (
     direct_weights,
     still_frozen,
 )
-from cnnkit.ops.scope import freezing_changed
+from cnnkit.ops.dependencies import freezing_changed
 
 
 class Freezing:
@@ -36,7 +36,7 @@ class Freezing:
         for inner in inside:
             if not inner.is_placed:
                 inner.is_placed = True
-                freezing_changed()
+                freezing_changed(inner._model)
 
     def note_freezing(self, whole: Any) -> None:
         """Is told that `whole`, which is this model or holds it, is about to be frozen."""
@@ -68,18 +68,19 @@ class Freezing:
         weights = [weight for layer in layers for weight in direct_weights(layer)]
         return frozenset(each for each in (*layers, *weights) if not each._trainable)
 
-    def _parts(self) -> list[Any]:
+    def parts(self) -> list[Any]:
+        """The layers and weights that can be frozen."""
         return [*all_layers(self._model), *self._model.weights]
 
     def get_notes(self) -> dict[str, Any]:
         """What a file must keep for the model's own steps to go on as they were."""
         if self._frozen is None or not self.is_overruled():
             return {}
-        return {"frozen_in_own_steps": [each in self._frozen for each in self._parts()]}
+        return {"frozen_in_own_steps": [each in self._frozen for each in self.parts()]}
 
     def set_notes(self, notes: Mapping[str, Any]) -> None:
         """Takes on the result of `get_notes`."""
-        flags, parts = notes.get("frozen_in_own_steps"), self._parts()
+        flags, parts = notes.get("frozen_in_own_steps"), self.parts()
         if flags and len(flags) == len(parts):
             self._frozen = frozenset(itertools.compress(parts, flags))
             self.is_placed = True

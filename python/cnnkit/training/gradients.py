@@ -6,12 +6,13 @@ from typing import Any
 
 from cnnkit import _core, _tree, ops
 from cnnkit._seeds import draw_step
-from cnnkit.data.block import Data
+from cnnkit.data.batches import Batch
 from cnnkit.layers.layer import Layer
 from cnnkit.metrics.confusion import one_column
+from cnnkit.network.trace import Trace
 from cnnkit.ops.scope import tracing
+from cnnkit.ops.step import settle
 from cnnkit.ops.tensor import Tensor, apply
-from cnnkit.training.compiling import Compilable
 from cnnkit.training.programs import (
     arrays_of,
     placeholders,
@@ -19,12 +20,13 @@ from cnnkit.training.programs import (
     traced,
     values_of,
 )
-from cnnkit.training.scoring import score
+from cnnkit.training.scoring import compiled_loss
+from cnnkit.training.steps import Stepper
 
 _ACTIVATIONS = ("softmax", "log_softmax", "sigmoid")
 
 
-def _located(model: Compilable, trace: Any, source: Any, argument: str) -> Any:
+def _located(model: Stepper, trace: Trace, source: Any, argument: str) -> Any:
     if isinstance(source, str):
         source = model.get_layer(source)
     if not isinstance(source, Layer | Tensor):
@@ -42,8 +44,8 @@ def logits_of(output: Tensor) -> Tensor:
     return output
 
 
-def _objective(model: Compilable, trace: Any, of: Any, logits: bool) -> Any:
-    outputs = model.pack_outputs([*map(logits_of, trace.outputs)] if logits else trace.outputs)
+def _objective(model: Stepper, trace: Trace, of: Any, logits: bool) -> Any:
+    outputs = _tree.pack_as(trace.nest, map(logits_of, trace.outputs) if logits else trace.outputs)
     if isinstance(of, str) and of == "output":
         return outputs
     if isinstance(of, Integral):
@@ -59,12 +61,10 @@ def _objective(model: Compilable, trace: Any, of: Any, logits: bool) -> Any:
     return _tree.map_structure(logits_of, found) if logits else found
 
 
-def gradients(
-    model: Compilable, data: Data, of: Any, wrt: Any, logits: bool, training: bool
-) -> Any:
+def gradients(model: Stepper, data: Batch, of: Any, wrt: Any, logits: bool, training: bool) -> Any:
     """Does the work of `Model.gradients`."""
-    inputs, trace = traced(model, data[0], training)
-    y, weights = placeholders(data[1], "y"), placeholders(data[2], "sample_weight")
+    inputs, trace = traced(model, data.x, training)
+    y, weights = placeholders(data.y, "y"), placeholders(data.sample_weight, "sample_weight")
     if of is None:
         of = "output" if y is None else "loss"
     of_loss = isinstance(of, str) and of == "loss"
@@ -76,8 +76,8 @@ def gradients(
     def source(item: Any) -> Any:
         if isinstance(item, str) and item == "input":
             if model.layer_graph is None:
-                return _tree.pack_as(data[0], inputs)
-            if isinstance(data[0], dict) and len(data[0]) == len(inputs):
+                return _tree.pack_as(data.x, inputs)
+            if isinstance(data.x, dict) and len(data.x) == len(inputs):
                 return dict(zip(model.input_names, inputs, strict=True))
             return inputs[0] if len(inputs) == 1 else list(inputs)
         if isinstance(item, str) and item == "weights":
@@ -85,16 +85,18 @@ def gradients(
         return _located(model, trace, item, "wrt")
 
     sources = _tree.map_structure(source, wrt)
-    if of_loss:
-        scoring = model.compiled_objective("gradients").scoring(model.output_names)
-        total = score(scoring, trace, inputs[0], y, weights).loss
-    with tracing():
-        if not of_loss:
+    with tracing(step=trace.step):
+        if of_loss:
+            scoring = model.compiled_objective("gradients").scoring(model.output_names)
+            total = compiled_loss(scoring, y, trace.outputs, weights, trace.losses)
+        else:
             parts = _tree.flatten(_objective(model, trace, of, logits))
             total = functools.reduce(ops.add, map(ops.sum, parts))
         results = [apply("gradient", total, each) for each in _tree.flatten(sources)]
+    # Not the step's own program, since that would also update the statistics.
     program = _core.Program(
         values_of(inputs + present((y, weights))), values_of(results), training=training
     )
-    arrays, _ = program.run(arrays_of(model, *data), random_step=draw_step())
+    settle()
+    arrays, _ = program.run(arrays_of(model, *data[:3]), random_step=draw_step())
     return _tree.pack_as(sources, arrays)

@@ -8,7 +8,7 @@ from typing import Any
 
 import numpy as np
 
-from cnnkit import _core, ops
+from cnnkit import _core, _tree, ops
 from cnnkit._arguments import check_number
 from cnnkit._warnings import warn
 from cnnkit.data.block import CHUNK_ELEMENTS, chunks
@@ -121,10 +121,19 @@ class ClassWeights:
             no, yes = self._table(2, -1 if head.signed else 0)
             return ops.where(ops.greater(y_true, 0.5), yes, no)
         # One linear unit may predict any whole number, such as a grade.
-        labels, weights = ops.round(y_true), ops.ones_like(y_true)
-        for label, weight in self.pairs:
-            weights = ops.where(ops.equal(labels, label), weight, weights)
-        return weights
+        return self._look_up(y_true)
+
+    def as_sample_weights(self, y: Any, sample_weight: Any) -> Any:
+        """The weights for a user's step, in which only the targets can tell the classes."""
+        labels = only_targets(y)
+        if labels.ndim > 1:
+            labels = ops.squeeze(labels, -1) if labels.shape[-1] == 1 else ops.argmax(labels, -1)
+        return weight_product(self._look_up(labels), sample_weight)
+
+    def _look_up(self, labels: Tensor) -> Any:
+        classes, weights = np.array(self.pairs, np.float32).reshape(-1, 2).T
+        matches = ops.equal(ops.expand_dims(ops.round(ops.cast(labels, "float32")), -1), classes)
+        return ops.where(ops.any(matches, -1), ops.sum(ops.where(matches, weights, 0.0), -1), 1.0)
 
     def _table(self, classes: int, first: int = 0, ignored: int | None = None) -> list[float]:
         if self.listed and len(self.pairs) != classes:
@@ -141,3 +150,23 @@ class ClassWeights:
                 )
             table[max(label, 0)] = weight
         return table
+
+
+def only_targets(y: Any) -> Any:
+    """The one array or tensor of targets, from which `class_weight` reads the classes."""
+    targets = [] if y is None else _tree.flatten(y)
+    if len(targets) != 1:
+        raise ValueError(
+            f"`class_weight` needs one array of targets, but `y` has {len(targets)}. Give "
+            "`sample_weight` instead."
+        )
+    return targets[0]
+
+
+def weight_product(first: Any, second: Any) -> Any:
+    """Two sets of weights as one. Their axes are the leading ones, and the second may be None."""
+    if second is None:
+        return first
+    rank = max(first.ndim, second.ndim)
+    first, second = (ops.expand_dims(x, list(range(x.ndim, rank))) for x in (first, second))
+    return first * second

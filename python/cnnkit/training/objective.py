@@ -1,18 +1,18 @@
 """What `compile` was given, matched to a model's outputs."""
 
 import copy
-from collections.abc import Callable, Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 from cnnkit import _tree, losses, metrics
 from cnnkit._arguments import check_number, suggestion
 from cnnkit._warnings import warn
 from cnnkit.data.structure import is_ambiguous, is_nested_like
+from cnnkit.metrics import Mean, Metric
 from cnnkit.metrics.accuracies import ChosenAccuracy
-from cnnkit.metrics.metric import EngineMetric
+from cnnkit.ops.scope import not_tracing
 from cnnkit.serialization import is_built_in
-from cnnkit.training.tally import ByBatch
 
 
 @dataclass
@@ -22,7 +22,7 @@ class Output:
     name: str
     loss: Any
     loss_weight: float
-    metrics: list[tuple[EngineMetric, bool]]
+    metrics: list[tuple[Metric, bool]]
 
     @property
     def needs_targets(self) -> bool:
@@ -32,22 +32,32 @@ class Output:
 
 @dataclass
 class Scoring:
-    """The outputs, and all that is logged, in the order in which a step measures it: the loss,
-    each output's loss if there are several, then the metrics output by output."""
+    """The outputs, and what is logged of them.
+
+    Attributes:
+        parts: The mean of each output's loss, by output, if more than one has a loss.
+        places: The place of each name that Keras does not leave to the alphabet.
+    """
 
     outputs: list[Output]
-    logged: list[EngineMetric]
-    #: The place of each name that Keras does not leave to the alphabet.
+    parts: dict[str, Mean]
     places: dict[str, int]
-    #: Sorting anew would add a sixth to a small step.
-    _orders: dict[tuple[str, ...], list[str]] = field(default_factory=dict)
 
-    def in_order(self, names: Iterable[str]) -> list[str]:
-        """The names in the order of the list that `evaluate` returns."""
-        key, places = tuple(names), self.places
-        if key not in self._orders:
-            self._orders[key] = sorted(key, key=lambda name: (places.get(name, len(places)), name))
-        return self._orders[key]
+    @property
+    def metrics(self) -> list[Metric]:
+        """Those that were compiled, output by output."""
+        return [metric for output in self.outputs for metric, _ in output.metrics]
+
+    @property
+    def logged(self) -> list[Metric]:
+        """The `parts`, and then the `metrics`."""
+        return [*self.parts.values(), *self.metrics]
+
+
+def _mean_of_loss(name: str) -> Mean:
+    mean = Mean(name)
+    mean._direction = "down"
+    return mean
 
 
 def _is_config(item: Any) -> bool:
@@ -143,16 +153,25 @@ class Objective:
         self._losses = _tree.map_structure(_as_loss, loss, _is_config)
         self._plain = _tree.map_structure(_as_metric, plain, _is_config)
         self._weighted = _tree.map_structure(_as_metric, weighted, _is_config)
+        #: The metrics as objects, before any is copied for another name.
+        self.given_metrics = [*filter(None, _tree.flatten((self._plain, self._weighted)))]
         self._multi_label, self._output_nest = multi_label, output_nest
         self._names: list[str] = []
         self._has_checked_lists = False
         #: The latest match, which is empty until the outputs are known.
-        self.matched = Scoring([], [], {})
+        self.matched = Scoring([], {}, {"loss": 0})
+        self.loss_tracker = _mean_of_loss("loss")
+
+    @property
+    def logged(self) -> list[Metric]:
+        """The mean of the loss, and all that the latest match logs."""
+        return [self.loss_tracker, *self.matched.logged]
 
     def scoring(self, names: list[str]) -> Scoring:
         """The match for outputs of these names, which a subclassed model has only once traced."""
         if names != self._names:
-            self.matched, self._names = self._match(names), names
+            with not_tracing():
+                self.matched, self._names = self._match(names), names
         return self.matched
 
     def warn_of_lists(self) -> None:
@@ -185,11 +204,8 @@ class Objective:
         is_named = isinstance(nest, dict) or hasattr(_tree.flatten(nest)[0], "name")
         is_named = is_named or any(isinstance(each, Mapping) for each in self.arguments.values())
         has_prefixes = is_named and len(outputs) > 1
-        total = metrics.Mean("loss")
         parts = self._loss_parts(outputs, is_named)
-        for mean in (total, *parts.values()):
-            mean._direction = "down"
-        taken = [total.name, *(part.name for part in parts.values())]
+        taken = ["loss", *(part.name for part in parts.values())]
         for is_weighted, argument in ((False, "metrics"), (True, "weighted_metrics")):
             chosen = _unnested(self._weighted if is_weighted else self._plain, nest)
             groups = _metrics_per_output(chosen, names, argument)
@@ -202,13 +218,12 @@ class Objective:
         keys = written[0] if isinstance(nest, dict) and set(nest) == set(names) else names
         leading = ["loss", *([] if has_prefixes else taken[1 + len(parts) :])]
         leading += [parts[key].name for key in keys if key in parts]
-        measured = [metric for output in outputs for metric, _ in output.metrics]
         places = {name: place for place, name in enumerate(leading)}
-        return Scoring(outputs, [total, *parts.values(), *measured], places)
+        return Scoring(outputs, parts, places)
 
-    def _loss_parts(self, outputs: list[Output], is_named: bool) -> dict[str, EngineMetric]:
+    def _loss_parts(self, outputs: list[Output], is_named: bool) -> dict[str, Mean]:
         """The mean of each output's loss, by output, if more than one has a loss."""
-        parts: dict[str, EngineMetric] = {}
+        parts: dict[str, Mean] = {}
         spellings = _tree.flatten(self.arguments["loss"], _is_config)
         for place, output in enumerate(outputs):
             if output.loss is not None:
@@ -216,17 +231,15 @@ class Objective:
                 own_name = spelling if isinstance(spelling, str) else output.loss.name
                 name = f"{output.name if is_named else own_name}_loss"
                 taken = [part.name for part in parts.values()]
-                parts[output.name] = metrics.Mean(_free_name("", name, False, taken))
+                parts[output.name] = _mean_of_loss(_free_name("", name, False, taken))
         return parts if len(parts) > 1 else {}
 
-    def _ready(self, metric: Any, name: str) -> EngineMetric:
+    def _ready(self, metric: Metric, name: str) -> Metric:
         if name != metric.name:
             metric = _renamed_copy(metric, name)
         if isinstance(metric, ChosenAccuracy):
             metric.multi_label = self._multi_label
-        methods = (type(metric).update_state, type(metric).result)
-        runs_in_engine = isinstance(metric, EngineMetric) and all(map(is_built_in, methods))
-        return metric if runs_in_engine else ByBatch(metric)
+        return metric
 
 
 def _free_name(prefix: str, name: str, is_weighted: bool, taken: list[str]) -> str:

@@ -12,16 +12,18 @@ from cnnkit._seeds import draw_step
 from cnnkit.callbacks import CallbackList
 from cnnkit.callbacks.callback import runs_users_code
 from cnnkit.data.batches import Batch
-from cnnkit.training.compiling import Compilable
+from cnnkit.training.aligning import align
 from cnnkit.training.labels import ClassWeights
-from cnnkit.training.programs import Step, arrays_of, shared_predictor_for, step_for
+from cnnkit.training.predictor import shared_predictor_for
 from cnnkit.training.progress import Progress
-from cnnkit.training.tally import Tally
+from cnnkit.training.scorer import scorer_for
+from cnnkit.training.steps import Stepper
+from cnnkit.training.tally import Readout, Tally, by_name
 
 Blocks = Generator[Batch, None, None]
 
 
-def is_stopped(model: Compilable, flag: str) -> bool:
+def is_stopped(model: Stepper, flag: str) -> bool:
     """Whether a callback, on any rank, has set this attribute of the model."""
     if _ranks.current.on_any(getattr(model, flag), f"for `{flag}`"):
         setattr(model, flag, True)
@@ -33,36 +35,13 @@ def _wants_batches(callbacks: CallbackList, phase: str) -> bool:
     return _ranks.current.on_any(callbacks.wants_batches(phase), f"how to start a {phase} pass")
 
 
-def run_step(
-    model: Compilable,
-    step: Step,
-    arrays: list[Any],
-    steps: int,
-    batch_size: int = 0,
-    order: Any = None,
-    on_progress: Any = None,
-    cache: Any = None,
-) -> tuple[list[Any], list[Any]]:
-    """Runs `steps` batches, and keeps the model's count of training steps true however it ends."""
-    optimizer, run = step.optimizer, _ranks.current.run
-    common = (step.program, step.samples, arrays, batch_size, order)
-    if optimizer is None:
-        return run(*common, draw_step(), None, on_progress, cache)
-    state, engine = model.training_state, optimizer.engine
-    before = engine.iterations
-    try:
-        return run(*common, state.steps_run, optimizer._rates(steps), on_progress, cache)
-    finally:
-        state.steps_run += engine.iterations - before
-
-
 class ScoredPass:
-    """Trains, given an optimizer, or else only scores. A block is one run of the engine, unless
+    """Trains or only scores. A block is one run of the engine, unless
     a callback or a metric needs Python sooner."""
 
     def __init__(
         self,
-        model: Compilable,
+        model: Stepper,
         callbacks: CallbackList,
         progress: Progress,
         training: bool,
@@ -78,7 +57,7 @@ class ScoredPass:
         self.steps = 0
 
     def run(self, blocks: Blocks) -> dict[str, Any]:
-        """Returns the logs."""
+        """Returns the logs, in `evaluate`'s order."""
         stop_flag = "stop_training" if self._training else "stop_evaluating"
         with contextlib.closing(blocks), self._progress:
             for block in blocks:
@@ -94,51 +73,43 @@ class ScoredPass:
         return self._tally.logs()
 
     def _run_from(self, block: Batch, start: int, stop: int) -> int:
-        model, data = self._model, (block.x, block.y, block.sample_weight)
+        model, training = self._model, self._training
         if self._by_batch:
             self._callbacks.call(f"on_{self._phase}_batch_begin", self.steps, {})
         # Asked each time, since a callback may have frozen a layer or compiled again.
-        optimizer = model.optimizer if self._training else None
-        step = step_for(model, data, optimizer, self._class_weights)
-        if _ranks.current.align(model, optimizer, block, start):
-            step = step_for(model, data, optimizer, self._class_weights)
-        arrays = arrays_of(model, *data)
+        scorer = scorer_for(model, block, training, self._class_weights)
+        if scorer.needs_reset and not self.steps:
+            scorer.reset_metrics()
+        if _ranks.current.size > 1 and align(model, scorer.step, training, block, start):
+            scorer = scorer_for(model, block, training, self._class_weights)
+        arrays = scorer.arrays_of(block)
         # Arrays that every pass gives again were checked before the first.
-        if step.needs_checks and start == 0 and block.cache is None:
-            step.check_targets(arrays)
-        count = min(
-            1 if self._by_batch else step.most_steps(block.batch_size) or stop, stop - start
-        )
+        if scorer.needs_checks and start == 0 and block.cache is None:
+            scorer.check_targets(arrays)
+        most = 1 if self._by_batch else scorer.most_steps(block.batch_size)
+        count = min(most or stop, stop - start)
         part = block if count == stop else block.batches(start, start + count)
-        rows = len(arrays[0] if part.order is None else part.order)
-        draw = (
-            functools.partial(self._draw, step, block.batch_size, rows)
-            if self._progress.is_live
-            else None
-        )
+        draw = functools.partial(self._draw, scorer.readout) if self._progress.is_live else None
         cache = block.cache if self._keeps_arrays else None
-        samples, totals = run_step(
-            model, step, arrays, count, block.batch_size, part.order, draw, cache
-        )
-        self._tally.add(step.slots, totals, samples, rows)
+        samples, totals = scorer.run(arrays, count, block.batch_size, part.order, draw, cache)
+        self._tally.add(scorer.readout, totals, samples)
         self.steps += count
         if self._by_batch:
-            logs = self._tally.logs(final=False)
+            logs = by_name(self._tally.logs(final=False))
             self._callbacks.call(f"on_{self._phase}_batch_end", self.steps - 1, logs)
         if self._progress.is_due():
-            self._progress.draw(self.steps, self._tally.logs(final=False))
+            self._progress.draw(self.steps, by_name(self._tally.logs(final=False)))
         return count
 
-    def _draw(self, step: Step, batch_size: int, rows: int, steps: int, totals: list[Any]) -> None:
+    def _draw(self, readout: Readout, steps: int, totals: list[Any]) -> None:
         if steps and self._progress.is_due():
-            logs = self._tally.preview(step.slots, totals, min(steps * batch_size, rows))
-            self._progress.draw(self.steps + steps, logs)
+            self._progress.draw(self.steps + steps, self._tally.preview(readout, totals))
 
 
 class PredictionPass:
     """Collects a model's outputs."""
 
-    def __init__(self, model: Compilable, callbacks: CallbackList, progress: Progress) -> None:
+    def __init__(self, model: Stepper, callbacks: CallbackList, progress: Progress) -> None:
         self._model, self._callbacks, self._progress = model, callbacks, progress
         self._by_batch = _wants_batches(callbacks, "predict")
         self.predictor: Any = None
@@ -149,7 +120,7 @@ class PredictionPass:
         with contextlib.closing(blocks), self._progress:
             results = [self._run_part(part) for part in self._parts(blocks)]
         joined = [_joined(parts) for parts in zip(*results, strict=True)]
-        return self.predictor.packed(self._model, joined)
+        return self.predictor.packed(joined)
 
     def _parts(self, blocks: Blocks) -> Blocks:
         for block in filter(lambda block: block.rows, blocks):
@@ -164,21 +135,23 @@ class PredictionPass:
         if self._by_batch:
             self._callbacks.call("on_predict_batch_begin", self.steps, {})
         self.predictor = shared_predictor_for(model, part.x)
-        if _ranks.current.align(model, None, part):
+        if _ranks.current.size > 1 and align(model, self.predictor.step, False, part):
             self.predictor = shared_predictor_for(model, part.x)
         outputs, _ = _ranks.current.run(
             self.predictor.program,
             self.predictor.outputs,
-            arrays_of(model, part.x),
+            self.predictor.arrays_of(part.x),
             part.batch_size,
             part.order,
             draw_step(),
             None,
             self._draw if self._progress.is_live else None,
+            None,
+            self.predictor.step.prepare(part.steps),
         )
         self.steps += part.steps
         if self._by_batch:
-            logs = {"outputs": self.predictor.packed(model, outputs)}
+            logs = {"outputs": self.predictor.packed(outputs)}
             self._callbacks.call("on_predict_batch_end", self.steps - 1, logs)
         self._draw(0, [])
         return outputs

@@ -1,31 +1,34 @@
 """The engine's plan for a model, as text."""
 
-import copy
 from typing import Any
 
 from cnnkit import _core
-from cnnkit.data.block import Data
-from cnnkit.layers.container import all_layers, hidden_weights
-from cnnkit.training.compiling import Compilable
-from cnnkit.training.programs import Step, arrays_of, predictor_for
+from cnnkit.data.batches import Batch
+from cnnkit.training.predictor import predictor_for
+from cnnkit.training.programs import changing_state
+from cnnkit.training.scorer import Scorer
+from cnnkit.training.steps import Stepper
 
 
-def describe_prediction(model: Compilable, x: Any, batch_size: int, timed: bool) -> str:
+def describe_prediction(model: Stepper, x: Any, batch_size: int, timed: bool) -> str:
     """The plan of `predict`."""
-    return _describe(predictor_for(model, x).program, arrays_of(model, x), batch_size, timed)
+    predictor = predictor_for(model, x)
+    return _describe(predictor.program, predictor.arrays_of(x), batch_size, timed)
 
 
-def describe_training(model: Compilable, data: Data, batch_size: int, timed: bool) -> str:
-    """The plan of a training step."""
-    # Timing takes real steps. A copy of an optimizer has its options but none of its state.
-    program = Step(model, data, copy.copy(model.optimizer), None).program
-    hidden = [weight for layer in all_layers(model) for weight in hidden_weights(layer)]
-    before = [(each.variable, each.variable.numpy()) for each in (*model.weights, *hidden)]
+def describe_training(model: Stepper, batch: Batch, batch_size: int, timed: bool) -> str:
+    """The plan of a training step. Timing takes real steps, which are then undone."""
+    scorer = Scorer(model, batch, training=True)
+    variables, counters = changing_state(scorer.step)
+    values = [each.numpy() for each in variables] if timed else []
+    counts = [getattr(*place) for place in counters]
     try:
-        return _describe(program, arrays_of(model, *data), batch_size, timed)
+        return _describe(scorer.program, scorer.arrays_of(batch), batch_size, timed)
     finally:
-        for variable, values in before:
-            variable.assign(values)
+        for variable, before in zip(variables, values, strict=False):
+            variable.assign(before)
+        for place, count in zip(counters, counts, strict=True):
+            setattr(*place, count)
 
 
 def _describe(program: _core.Program, arrays: list[Any], batch_size: int, timed: bool) -> str:

@@ -1,34 +1,45 @@
 """A model's recent programs, kept while they are valid."""
 
 from collections.abc import Callable, Hashable
-from typing import Any
+from typing import Any, Protocol, TypeVar
 
 from cnnkit._locks import new_lock
-from cnnkit.ops.scope import design_version, structure_version
+from cnnkit.layers.layer import Layer
+from cnnkit.ops.dependencies import Dependencies
+from cnnkit.ops.step import Step
+from cnnkit.ops.weight import Weight
+from cnnkit.training.freezing import Freezing
 
 #: A loop may freeze and thaw a model in turn, and should find the programs of both states.
 _MOST_STATES = 2
 
 
+class Traced(Protocol):
+    """A program, with the trace that it was made from."""
+
+    step: Step
+
+
+Kept = TypeVar("Kept", bound=Traced)
+
+
 class ProgramCache:
-    """Makes each program once. Any thread may ask for one.
+    """Makes each program once. Any thread may ask for one."""
 
-    Args:
-        frozen: Gives what is frozen in the model, on which its programs depend.
-    """
-
-    def __init__(self, most: int, frozen: Callable[[], Hashable]) -> None:
-        #: The programs that are valid while `version` is the structure version.
+    def __init__(self, most: int, freezing: Freezing) -> None:
+        #: The programs that are valid unless `parts` is stale.
         self.kept: dict[Hashable, Any] = {}
-        self.version = -1
-        self._design_version = -1
+        self.parts = Dependencies()
         self._by_freezing: dict[Hashable, dict[Hashable, Any]] = {}
-        self._most, self._frozen = most, frozen
+        #: A step has used a layer or weight that the model does not hold.
+        self._reaches_out = False
+        self._most, self._freezing = most, freezing
         self._making = new_lock()
 
-    def get(self, key: Hashable, make: Callable[..., Any], *arguments: Any) -> Any:
+    def get(self, key: Hashable, make: Callable[..., Kept], *arguments: Any) -> Kept:
         """The program for `key`, which is `make(*arguments)`."""
-        if self.version == structure_version() and (program := self.kept.get(key)):
+        program: Kept | None
+        if not self.parts.stale and (program := self.kept.get(key)):
             return program
         # One thread at a time, since tracing may build the model.
         with self._making:
@@ -36,18 +47,31 @@ class ProgramCache:
             if (program := self.kept.get(key)) is None:
                 program = make(*arguments)
                 self._catch_up()
+                self._depend_on(program.step)
                 if len(self.kept) == self._most:
                     del self.kept[next(iter(self.kept))]
                 self.kept[key] = program
             return program
 
+    def _depend_on(self, step: Step) -> None:
+        own, used = self._freezing.parts(), step.parts.values()
+        self.parts.add([*own, *used])
+        learners = (each for each in used if _can_be_frozen(each))
+        self._reaches_out |= not set(map(id, own)).issuperset(map(id, learners))
+
     def _catch_up(self) -> None:
-        version = structure_version()
-        if version == self.version:
+        if not self.parts.stale:
             return
-        if self._design_version != design_version():
-            self._by_freezing, self._design_version = {}, design_version()
-        state = self._frozen()
-        self.kept = self._by_freezing.pop(state, {})
+        self.kept = {}  # Other threads look here as soon as `parts` is fresh.
+        if self.parts.refresh() or self._reaches_out:
+            self._by_freezing, self._reaches_out = {}, False
+        state = self._freezing.state()
+        kept = self._by_freezing.pop(state, {})
         others = list(self._by_freezing.items())[1 - _MOST_STATES :]
-        self._by_freezing, self.version = dict([*others, (state, self.kept)]), version
+        self._by_freezing, self.kept = dict([*others, (state, kept)]), kept
+
+
+def _can_be_frozen(part: object) -> bool:
+    if isinstance(part, Weight):
+        return part.trainable
+    return isinstance(part, Layer) and bool(part.weights)

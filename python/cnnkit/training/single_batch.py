@@ -5,48 +5,48 @@ from typing import Any
 from cnnkit import _ranks
 from cnnkit.data.batches import Batch
 from cnnkit.data.block import Data, is_plain_batch
-from cnnkit.data.structure import leaves
 from cnnkit.data.training_signal import trained
+from cnnkit.training.aligning import align
 from cnnkit.training.arguments import one_batch
 from cnnkit.training.columns import Columns
-from cnnkit.training.compiling import Compilable
 from cnnkit.training.labels import ClassWeights
-from cnnkit.training.passes import run_step
-from cnnkit.training.programs import arrays_of, step_for
+from cnnkit.training.scorer import scorer_for
+from cnnkit.training.steps import Stepper, has_own_steps
 from cnnkit.training.tally import Tally
 from cnnkit.training.targets import balanced_weights, is_balanced
 
 
-def run_batch(model: Compilable, data: Data, optimizer: Any, class_weight: Any) -> dict[str, Any]:
-    """Trains with `optimizer`, or only scores if that is None. Returns the results by name."""
+def run_batch(model: Stepper, data: Data, training: bool, class_weight: Any) -> dict[str, Any]:
+    """Trains or only scores. Returns the results by name, in `evaluate`'s order."""
     columns = class_weights = None
-    if not is_plain_batch(*data):
+    if is_plain_batch(*data):
+        batch = Batch(*data)
+    else:
         columns = Columns(model)
-        data = one_batch(model, data, columns)
-        if not len(leaves(data[0])[0]):
+        batch = one_batch(model, data, columns, has_own_steps(model))
+        if not batch.rows:
             # As in Keras. A loop over `len(x) // size + 1` slices may end on an empty one.
-            step_for(model, data, optimizer, None)
-            return dict.fromkeys(model.metrics_names, 0.0)
+            sources = scorer_for(model, batch, training).readout.sources
+            return dict.fromkeys(model.compile_state.latest_logs or (s[0] for s in sources), 0.0)
     if class_weight is not None:
         class_weights = (
-            balanced_weights(model, [data])
+            balanced_weights(model, [batch])
             if is_balanced(class_weight)
             else ClassWeights.parse(class_weight)
         )
-    step = step_for(model, data, optimizer, class_weights)
-    arrays = arrays_of(model, *data)
-    ranks = _ranks.current
-    if ranks.size > 1 and ranks.align(
-        model, optimizer, Batch(data[0], data[1], None, len(arrays[0]))
-    ):
-        step = step_for(model, data, optimizer, class_weights)
-    if step.needs_checks:
-        step.check_targets(arrays)
-    samples, totals = run_step(model, step, arrays, 1)
-    if optimizer:
+    scorer = scorer_for(model, batch, training, class_weights)
+    if scorer.needs_reset:
+        scorer.reset_metrics()
+    if _ranks.current.size > 1 and align(model, scorer.step, training, batch):
+        scorer = scorer_for(model, batch, training, class_weights)
+    arrays = scorer.arrays_of(batch)
+    if scorer.needs_checks:
+        scorer.check_targets(arrays)
+    samples, totals = scorer.run(arrays, 1)
+    if training:
         trained.rows += len(arrays[0])
-    if columns and optimizer:
-        columns.remember()
+        if columns:
+            columns.remember()
     tally = Tally()
-    tally.add(step.slots, totals, samples, len(arrays[0]))
-    return tally.results()
+    tally.add(scorer.readout, totals, samples)
+    return tally.logs()

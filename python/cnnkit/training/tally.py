@@ -1,70 +1,105 @@
 """The running results of one pass over data."""
 
-import copy
-from collections import deque
 from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
 
-from cnnkit._configurable import parameter_names
-from cnnkit.losses.targets import targets_for
-from cnnkit.metrics.head import Head
-from cnnkit.metrics.metric import EngineMetric, Measurement, Metric
-from cnnkit.ops.tensor import Array, Tensor
+from cnnkit import _core
+from cnnkit.metrics.metric import EngineMetric, Metric
+from cnnkit.metrics.updates import Update
+from cnnkit.ops.tensor import Tensor
+from cnnkit.ops.weight import Weight
+from cnnkit.serialization import is_built_in
+
+
+class LastRows:
+    """A log with a value for each row, which stands for the latest batch alone."""
+
+    name = "log"
+
+    def __init__(self, values: Tensor) -> None:
+        self._values: Any = None
+        self.update = Update(self, (), [values], self._receive, each_batch=True)
+
+    def _receive(self, totals: list[Any], samples: list[Any]) -> None:
+        self._values = samples[0]
+
+    def result(self) -> Any:
+        """The values."""
+        return self._values
 
 
 class Slot(NamedTuple):
-    """Where a metric finds its part of a program's totals and outputs."""
+    """Where an update finds its part of a program's totals and outputs."""
 
-    metric: EngineMetric
+    update: Update
     totals: slice
     samples: slice
+    #: Its metric, if each pass keeps a state of its own for that.
+    private: EngineMetric | None
 
 
-class ByBatch(EngineMetric):
-    """Hands each batch's arrays to a metric whose `update_state` is the user's."""
-
-    def __init__(self, metric: Metric) -> None:
-        super().__init__(metric.name)
-        self.metric = metric
-        self._direction = metric._direction
-        #: Its name, or the keys of its latest result if that was a dict.
-        self.logged_names = [metric.name]
-
-    def _measure(self, y_true: Tensor, y_pred: Tensor, weights: Any, head: Head) -> Measurement:
-        samples = (targets_for(self._rehearse, y_true, y_pred), y_pred)
-        return Measurement([], samples if weights is None else (*samples, weights))
-
-    def _add(self, state: Any, totals: list[Any], samples: Any, rows: int) -> Any:
-        if state is None:
-            self.metric.reset_state()
-        _update(self.metric, *(each.view(Array) for each in samples))
-        return True
-
-    def _rehearse(self, y_true: Tensor, y_pred: Tensor) -> None:
-        """Updates a copy, since the metric may count or collect in plain attributes."""
-        stand_in = copy.copy(self.metric)
-        for name, held in vars(self.metric).items():
-            if isinstance(held, list | dict | set | deque | np.ndarray):
-                vars(stand_in)[name] = copy.copy(held)
-        _update(stand_in, y_true, y_pred)
-
-    def _value(self, state: Any) -> Any:
-        result = self.metric.result()
-        if isinstance(result, Mapping):
-            self.logged_names = list(result)
-            return {name: _plain(each) for name, each in result.items()}
-        return _plain(result)
+def _is_plain_metric(source: object) -> bool:
+    if not isinstance(source, EngineMetric):
+        return False
+    return is_built_in(type(source).update_state) and is_built_in(type(source).result)
 
 
-def _update(metric: Metric, y_true: Any, y_pred: Any, weights: Any = None) -> None:
-    asks = "sample_weight" in parameter_names(type(metric).update_state)
-    options = {"sample_weight": weights} if asks or weights is not None else {}
-    metric.update_state(y_true, y_pred, **options)
+class Readout:
+    """How a program's results become logs.
+
+    Args:
+        sources: For each log: a metric, a variable or a constant.
+        compiled: The metrics that `compile` made, which no other code updates.
+        places: Where logs go in the list that `evaluate` returns. The rest follow, sorted.
+    """
+
+    def __init__(
+        self,
+        updates: Sequence[Update],
+        sources: Mapping[str, Any],
+        compiled: Sequence[Metric],
+        places: Mapping[str, int],
+    ) -> None:
+        self.totals: list[Tensor] = []
+        self.samples: list[Tensor] = []
+        private: set[Any] = {each for each in compiled if _is_plain_metric(each)}
+        private -= {each.metric for each in updates if each.resets}
+        self.slots = [
+            Slot(
+                each,
+                _append(self.totals, each.totals),
+                _append(self.samples, each.samples),
+                each.metric if each.metric in private else None,  # type: ignore[arg-type]
+            )
+            for each in updates
+        ]
+        involved = [*(each.metric for each in updates), *sources.values()]
+        #: Whether any metric has state that outlasts a pass.
+        self.has_shared = any(isinstance(m, Metric) and m not in private for m in involved)
+        self._places = places
+        #: In order, each with whether it is a built-in metric.
+        self.sources = [
+            (name, each, _is_plain_metric(each)) for name, each in self.in_order(sources).items()
+        ]
+
+    def in_order(self, logs: Mapping[str, Any]) -> dict[str, Any]:
+        """The logs in the order of the list that `evaluate` returns."""
+        last = len(self._places)
+        names = sorted(logs, key=lambda name: (self._places.get(name, last), name))
+        return {name: logs[name] for name in names}
 
 
-def _plain(value: Any) -> Any:
+def _append(items: list[Tensor], more: Sequence[Tensor]) -> slice:
+    items.extend(more)
+    return slice(len(items) - len(more), len(items))
+
+
+def plain(value: Any) -> Any:
+    """A log as a float, or as an array if it has several values."""
+    if isinstance(value, str) or value is None:
+        return value
     return float(np.asarray(value).item()) if np.size(value) == 1 else np.array(value)
 
 
@@ -74,41 +109,55 @@ def by_name(logs: dict[str, Any]) -> dict[str, Any]:
 
 
 class Tally:
-    """A state for each metric. Passes keep their own, so that they may nest or run at once."""
+    """A state for each compiled metric. Passes keep their own, so they may nest or run at once."""
 
     def __init__(self) -> None:
-        self._states: dict[EngineMetric, Any] = {}
+        self._states: dict[Any, Any] = {}
+        self._readout: Readout | None = None
 
-    def add(self, slots: Sequence[Slot], totals: list[Any], samples: list[Any], rows: int) -> None:
-        """Takes in the result of a run over `rows` rows."""
-        states = self._states
-        for metric, its_totals, its_samples in slots:
-            states[metric] = metric._state = metric._add(
-                states.get(metric), totals[its_totals], samples[its_samples], rows
-            )
+    def add(self, readout: Readout, totals: list[Any], samples: list[Any]) -> None:
+        """Takes in the result of a run."""
+        states, self._readout = self._states, readout
+        for update, its_totals, its_samples, metric in readout.slots:
+            if metric is None:
+                update.receive(totals[its_totals], samples[its_samples])
+            else:
+                states[metric] = metric._state = metric._add(
+                    states.get(metric), totals[its_totals], samples[its_samples]
+                )
 
     def logs(self, final: bool = True) -> dict[str, Any]:
-        """Each value, by name in Keras's order. Unless `final`, a costly one may lag a little."""
-        return by_name(self.results(final))
-
-    def results(self, final: bool = True) -> dict[str, Any]:
-        """Like `logs`, but unsorted."""
-        logs = {}
-        for metric, state in self._states.items():
-            value = metric._value(state) if final else metric._running_value(state)
-            if type(value) is dict:
-                logs.update(value)
+        """Each value, in `evaluate`'s order. Unless `final`, a costly one may lag a little."""
+        if self._readout is None:
+            return {}
+        logs, is_in_order = {}, True
+        for name, source, is_plain_metric in self._readout.sources:
+            if is_plain_metric:
+                state = self._states.get(source) or source._state
+                value = source._value if final else source._running_value
+                logs[name] = 0.0 if state is None else value(state)
+                continue
+            result = source.result() if isinstance(source, Metric | LastRows) else source
+            if isinstance(result, Mapping):
+                logs.update((key, plain(each)) for key, each in result.items())
+                is_in_order = False
             else:
-                logs[metric.name] = value
-        return logs
+                logs[name] = plain(result.numpy() if isinstance(result, Weight) else result)
+        return logs if is_in_order else self._readout.in_order(logs)
 
-    def preview(self, slots: Sequence[Slot], totals: list[Any], rows: int) -> dict[str, Any]:
+    def preview(self, readout: Readout, totals: list[Any]) -> dict[str, Any]:
         """The logs in the middle of a run, whose totals so far are given but not kept."""
-        ahead = Tally()
-        ahead._states = dict(self._states)
-        for metric, its_totals, its_samples in slots:
-            if its_samples.start == its_samples.stop:
-                ahead._states[metric] = metric._add(
-                    self._states.get(metric), totals[its_totals], (), rows
-                )
-        return ahead.logs(final=False)
+        states = dict(self._states)
+        for update, its_totals, _, private in readout.slots:
+            metric = update.metric
+            if isinstance(metric, EngineMetric) and update.totals:
+                before = states.get(metric, None if private else metric._state)
+                states[metric] = metric._add(before, totals[its_totals], ())
+        logs = {}
+        for name, source, is_plain_metric in readout.sources:
+            if is_plain_metric and source in states:
+                logs[name] = source._running_value(states[source])
+            # A GPU hands variables back only as a run ends.
+            elif isinstance(source, Weight) and _core.device() == "cpu":
+                logs[name] = plain(source.numpy())
+        return by_name(logs)

@@ -6,25 +6,31 @@ from typing import Any
 
 import numpy as np
 
-from cnnkit.data.block import Data, chunks
-from cnnkit.training.compiling import Compilable
-from cnnkit.training.labels import ClassWeights, as_classes, count_classes
-from cnnkit.training.programs import arrays_of, step_for
+from cnnkit.data.batches import Batch
+from cnnkit.data.block import chunks
+from cnnkit.metrics.head import Head
+from cnnkit.training.labels import ClassWeights, as_classes, count_classes, only_targets
+from cnnkit.training.scorer import scorer_for
 from cnnkit.training.scoring import Target
+from cnnkit.training.steps import Stepper, has_own_steps
 
 
-def check_targets(model: Compilable, data: Data | None, optimizer: Any) -> None:
+def check_targets(
+    model: Stepper, batch: Batch | None, training: bool, class_weights: ClassWeights | None = None
+) -> None:
     """Checks the shapes and labels of whole arrays. A source's batches are checked as they come."""
-    if data is not None:
-        step = step_for(model, data, optimizer, None)
-        step.check_targets(arrays_of(model, *data))
+    if batch is not None:
+        scorer = scorer_for(model, batch, training, class_weights)
+        scorer.check_targets(scorer.arrays_of(batch))
 
 
-def targets_of(model: Compilable, data: Data) -> list[tuple[Any, Target]]:
+def targets_of(
+    model: Stepper, batch: Batch, class_weights: ClassWeights | None = None
+) -> list[tuple[Any, Target]]:
     """Each scored output's array of targets, with what they mean."""
-    step = step_for(model, data, model.optimizer, None)
-    arrays = arrays_of(model, *data)
-    return [(arrays[place], target) for place, target in step.targets]
+    scorer = scorer_for(model, batch, True, class_weights)
+    arrays = scorer.arrays_of(batch)
+    return [(arrays[place], target) for place, target in scorer.targets]
 
 
 def classes_in(y: Any, target: Target) -> Iterator[Any]:
@@ -47,13 +53,19 @@ def is_balanced(class_weight: Any) -> bool:
     return isinstance(class_weight, str) and class_weight == "balanced"
 
 
-def balanced_weights(model: Compilable, batches: Iterable[Data]) -> ClassWeights | None:
+def balanced_weights(model: Stepper, batches: Iterable[Batch]) -> ClassWeights | None:
     """Counts the classes in some batches, or in whole arrays."""
     counts: Counter[float] = Counter()
-    for data in batches:
-        targets = targets_of(model, data)
+    for batch in batches:
+        if has_own_steps(model):
+            y = only_targets(batch.y)
+            width, axis = (y.shape[-1], y.ndim - 1) if y.ndim > 1 else (1, None)
+            for part in chunks(y):
+                counts.update(count_classes(as_classes(part, width, axis, Head())))
+            continue
+        targets = targets_of(model, batch)
         if not targets:
             raise ValueError('`class_weight="balanced"` needs targets to count.')
-        check_targets(model, data, model.optimizer)
+        check_targets(model, batch, True)
         counts.update(class_counts(*targets[0]))
     return ClassWeights.balanced(counts)

@@ -13,22 +13,24 @@ from cnnkit.data.block import is_plain
 from cnnkit.data.feed import DEFAULT_BATCH_SIZE
 from cnnkit.data.sources import is_batched
 from cnnkit.data.structure import leaves
-from cnnkit.ops.scope import structure_version
+from cnnkit.ops.step import unsettled
 from cnnkit.training.arguments import (
+    inputs_only,
     one_batch,
     prediction_feed,
-    prepared,
     refuse_keywords,
     scored_feed,
 )
-from cnnkit.training.compiling import Compilable
 from cnnkit.training.fitting import Fit, Validation
 from cnnkit.training.gradients import gradients
 from cnnkit.training.passes import PredictionPass, ScoredPass
 from cnnkit.training.plan_text import describe_prediction, describe_training
-from cnnkit.training.programs import arrays_of, predictor_for
+from cnnkit.training.predictor import predictor_for
+from cnnkit.training.programs import form_of
 from cnnkit.training.progress import Progress, verbosity
 from cnnkit.training.single_batch import run_batch
+from cnnkit.training.steps import Stepper, has_own_steps, overrides
+from cnnkit.training.tally import by_name
 from cnnkit.training.targets import check_targets
 
 
@@ -40,19 +42,26 @@ def _retired(old: str, new: str) -> Any:
     return method
 
 
-class Trainer(Compilable):
+class Trainer(Stepper):
     """The part of `Model` that trains, scores and predicts."""
 
     def _begin_training(self, method: str) -> None:
         """Takes `fit_state.lock`, which the caller must release."""
         self.compiled_objective(method)
-        if self.optimizer is None:
+        if self.optimizer is None and not overrides(self, "train_step"):
             raise ValueError(f"`{method}` needs an optimizer, but `compile` was given None.")
         if not self.fit_state.lock.acquire(blocking=False):
             raise RuntimeError(
                 f"{self.name!r} is already being trained in another thread. Wait for that to end, "
                 "or train a copy."
             )
+
+    def _results(self, logs: dict[str, Any], return_dict: bool) -> Any:
+        self.compile_state.latest_logs = logs
+        if return_dict:
+            return dict(by_name(logs))
+        values = [*logs.values()]
+        return values[0] if len(values) == 1 else values
 
     def fit(
         self,
@@ -132,15 +141,16 @@ class Trainer(Compilable):
         self.compiled_objective("evaluate")
         feed = scored_feed(self, (x, y, sample_weight), batch_size, any_order=not steps)
         verbose, total = verbosity(verbose), feed.checked_steps(steps) or feed.steps
-        check_targets(self, feed.arrays, None)
+        check_targets(self, feed.arrays, False)
         self.stop_evaluating = False
         with CallbackList(callbacks, self, verbose=verbose, epochs=1, steps=total) as hooks:
             hooks.call("on_test_begin", {})
             progress = Progress(verbose, total)
             scoring = ScoredPass(self, hooks, progress, training=False)
             logs = scoring.run(feed.once(steps))
-            progress.finish(scoring.steps, logs)
-            hooks.call("on_test_end", logs)
+            shown = dict(by_name(logs))
+            progress.finish(scoring.steps, shown)
+            hooks.call("on_test_end", shown)
         return self._results(logs, return_dict)
 
     def predict(
@@ -171,7 +181,7 @@ class Trainer(Compilable):
         self, x: Any, batch_size: int | None, verbose: int, steps: int | None, callbacks: Any
     ) -> Any:
         if not is_batched(x):
-            x = prepared(self, (x, None, None))[0]
+            x = inputs_only(self, (x, None, None))[0]
             if not len(leaves(x)[0]):
                 return Trainer.predict_on_batch(self, x), predictor_for(self, x)
         feed = prediction_feed(self, x, batch_size, any_order=not (steps or callbacks))
@@ -191,7 +201,7 @@ class Trainer(Compilable):
         scores, predictor = self._predict(x, batch_size, verbosity(verbose), None, None)
         if not isinstance(scores, np.ndarray):
             raise ValueError("`predict_classes` needs a model with one output. Use `predict`.")
-        head = predictor.head(self)
+        head = predictor.head()
         if scores.ndim > 1 and scores.shape[head.axis] > 1:
             return scores.argmax(head.axis)
         return (scores > (0 if head.logits else 0.5)).astype(np.int32)
@@ -200,11 +210,11 @@ class Trainer(Compilable):
         """The outputs for one batch, with the least delay. Many threads may call it at once."""
         if type(x) is np.ndarray and x.size and x.dtype.kind in "fiub":
             programs = self.compile_state.programs
-            predictor = programs.version == structure_version() and programs.kept.get(x.shape[1:])
-            if predictor and predictor.is_plain and x.ndim:
+            predictor = not programs.parts.stale and programs.kept.get(form_of(x))
+            if predictor and predictor.is_plain and x.ndim and not unsettled:
                 return predictor.program.run((x,), 0, None, draw_step())[0][0]
-        x = one_batch(self, (x, None, None))[0]
-        return predictor_for(self, x).run(self, arrays_of(self, x))
+        x = one_batch(self, (x, None, None), None, overrides(self, "predict_step")).x
+        return predictor_for(self, x).run(x)
 
     def train_on_batch(
         self,
@@ -217,7 +227,7 @@ class Trainer(Compilable):
         """Takes one step. Returns this batch's results from before it, as `evaluate` does."""
         self._begin_training("train_on_batch")
         try:
-            logs = run_batch(self, (x, y, sample_weight), self.optimizer, class_weight)
+            logs = run_batch(self, (x, y, sample_weight), True, class_weight)
         finally:
             self.fit_state.lock.release()
         return self._results(logs, return_dict)
@@ -227,7 +237,7 @@ class Trainer(Compilable):
     ) -> Any:
         """The results for one batch, as `evaluate` returns them."""
         self.compiled_objective("test_on_batch")
-        return self._results(run_batch(self, (x, y, sample_weight), None, None), return_dict)
+        return self._results(run_batch(self, (x, y, sample_weight), False, None), return_dict)
 
     def gradients(
         self,
@@ -252,22 +262,25 @@ class Trainer(Compilable):
             training: Runs dropout and normalization as in a training step.
         """
         data = one_batch(self, (x, y, sample_weight))
-        if y is not None and self.compiled:
-            check_targets(self, data, None)
+        if y is not None and self.compiled and not has_own_steps(self):
+            check_targets(self, data, False)
         return gradients(self, data, of, wrt, logits, bool(training))
 
     def describe_plan(
         self, x: Any, y: Any = None, batch_size: int = 32, timed: bool = False
     ) -> str:
-        """The engine's plan as text: of a training step if `y` is given, else of a prediction.
+        """The engine's plan as text: of a training step if `y` is given or the model has its own
+        `train_step`, and else of a prediction.
 
         With `timed`, runs all of `x` and adds each step's mean time for a batch. The weights and
         the optimizer are left as they were.
         """
-        data = one_batch(self, (x, y, None))
+        trains = y is not None or overrides(self, "train_step")
+        as_given = has_own_steps(self) if trains else overrides(self, "predict_step")
+        data = one_batch(self, (x, y, None), None, as_given)
         size = check_integer(batch_size, "batch_size")
-        if y is None:
-            return describe_prediction(self, data[0], size, bool(timed))
+        if not trains:
+            return describe_prediction(self, data.x, size, bool(timed))
         self._begin_training("describe_plan")
         try:
             return describe_training(self, data, size, bool(timed))

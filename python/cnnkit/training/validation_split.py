@@ -8,11 +8,13 @@ import numpy as np
 
 from cnnkit._arguments import check_number
 from cnnkit._warnings import warn
+from cnnkit.data.batches import Batch
 from cnnkit.data.block import Data, chunks, common_rows
 from cnnkit.data.structure import map_leaves
 from cnnkit.data.views import take
-from cnnkit.training.compiling import Compilable
+from cnnkit.training.labels import ClassWeights
 from cnnkit.training.scoring import Target
+from cnnkit.training.steps import Stepper
 from cnnkit.training.targets import class_counts, classes_in, targets_of
 
 #: A shuffled set is doubted less often than this.
@@ -39,9 +41,11 @@ def _log_choices(count: int, chosen: int) -> float:
     return math.lgamma(count + 1) - math.lgamma(chosen + 1) - math.lgamma(count - chosen + 1)
 
 
-def check_split(model: Compilable, whole: Data, training: Data, validation: Data) -> None:
+def check_split(
+    model: Stepper, whole: Data, training: Data, validation: Data, weights: ClassWeights | None
+) -> None:
     """Raises if rows sorted by class leave a side without one. Other lopsided rows only warn."""
-    sides = (targets_of(model, data) for data in (whole, training, validation))
+    sides = (targets_of(model, Batch(*data), weights) for data in (whole, training, validation))
     for (y, target), *parts in zip(*sides, strict=True):
         if not _has_a_class_each_row(y, target):
             continue

@@ -9,7 +9,9 @@ from cnnkit import _core, ops
 from cnnkit.metrics.head import Head
 from cnnkit.ops.tensor import Tensor
 from cnnkit.serialization import is_built_in
-from cnnkit.training.labels import ClassWeights
+from cnnkit.training.labels import ClassWeights, weight_product
+
+Measure = Callable[[Tensor, Tensor, Any, Head], Any]
 
 #: The engine's ops that make new channels or compare them, always along the last axis.
 _CHANNELS_LAST = ("conv", "dense", "matmul", "softmax")
@@ -55,7 +57,7 @@ def _reshaped_axis(value: _core.Value) -> int | None:
 
 def _is_ours(scorer: Any) -> bool:
     function = getattr(scorer, "fn", type(scorer))
-    return is_built_in(type(scorer)) and is_built_in(function) and not hasattr(scorer, "metric")
+    return is_built_in(type(scorer)) and is_built_in(function)
 
 
 def _own_axis(scorer: Any) -> Any:
@@ -75,7 +77,7 @@ class Weighting:
         sample_weight: Any,
         class_weights: ClassWeights | None,
     ) -> None:
-        self._y_true, self._y_pred, self._head = y_true, y_pred, head
+        self.y_true, self.y_pred, self.head = y_true, y_pred, head
         self.axis = axis = class_axis(y_pred, head, loss)
         if axis is None and class_weights and any(label > 1 for label, _ in class_weights.pairs):
             # Yes-or-no elements have no such class.
@@ -89,20 +91,24 @@ class Weighting:
         if class_weights:
             tensors = (y_true, y_pred) if is_last else self._classes_last()
             by_class = class_weights.of(*tensors, head, head.ignored)
-            self._weights = _product(by_class, sample_weight)
+            self._weights = weight_product(by_class, sample_weight)
         is_by_pixel = class_weights or (sample_weight is not None and sample_weight.shape == pixels)
         self._needs_moving = bool(is_by_pixel) and not is_last
 
     def _classes_last(self) -> tuple[Tensor, Tensor]:
-        y_true, y_pred = self._y_true, self._y_pred
+        y_true, y_pred = self.y_true, self.y_pred
         if self.axis is not None:
             return Head(axis=self.axis).classes_last(y_true, y_pred)
         is_aligned = y_true.ndim > y_pred.ndim
         return y_true if is_aligned else ops.expand_dims(y_true, -1), ops.expand_dims(y_pred, -1)
 
-    def apply(self, scorer: Any, measure: Callable[[Tensor, Tensor, Any, Head], Any]) -> Any:
+    def apply_unweighted(self, scorer: Any, measure: Measure) -> Any:
+        """Like `apply`, for a metric that takes no weights."""
+        return measure(self.y_true, self.y_pred, None, self.head)
+
+    def apply(self, scorer: Any, measure: Measure) -> Any:
         """Has `measure` apply a loss or metric to targets, predictions, weights and a head."""
-        y_true, y_pred, weights, head = self._y_true, self._y_pred, self._weights, self._head
+        y_true, y_pred, weights, head = self.y_true, self.y_pred, self._weights, self.head
         if not self._needs_moving:
             return measure(y_true, y_pred, weights, head)
         if _is_ours(scorer) and _own_axis(scorer) == -1:
@@ -115,11 +121,3 @@ class Weighting:
             with contextlib.suppress(ValueError):
                 return measure(y_true, y_pred, ops.expand_dims(weights, self.axis), head)
         return measure(y_true, y_pred, weights, head)
-
-
-def _product(first: Any, second: Any) -> Any:
-    if second is None:
-        return first
-    rank = max(first.ndim, second.ndim)
-    first, second = (ops.expand_dims(x, list(range(x.ndim, rank))) for x in (first, second))
-    return first * second

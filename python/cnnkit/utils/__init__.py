@@ -1,5 +1,6 @@
 """Keras's utilities."""
 
+from cnnkit.data.packing import pack_x_y_sample_weight, unpack_x_y_sample_weight
 from cnnkit.data.py_dataset import PyDataset
 from cnnkit.serialization import (
     custom_object_scope,
@@ -25,10 +26,12 @@ __all__ = [
     "image_dataset_from_directory",
     "img_to_array",
     "load_img",
+    "pack_x_y_sample_weight",
     "plot_model",
     "register_keras_serializable",
     "save_img",
     "serialize_keras_object",
     "set_random_seed",
     "to_categorical",
+    "unpack_x_y_sample_weight",
 ]

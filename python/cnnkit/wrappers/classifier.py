@@ -11,7 +11,7 @@ from sklearn.utils.validation import column_or_1d
 
 from cnnkit import utils
 from cnnkit._warnings import warn
-from cnnkit.training.programs import output_head
+from cnnkit.training.predictor import output_head
 from cnnkit.wrappers import probabilities
 from cnnkit.wrappers.estimator import Estimator
 

@@ -1,0 +1,278 @@
+"""A model's `train_step` or `test_step` as a program."""
+
+import contextlib
+import math
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+import numpy as np
+
+from cnnkit import _core, _ranks
+from cnnkit._context import setting
+from cnnkit._locks import new_lock
+from cnnkit._seeds import draw_step
+from cnnkit.data.batches import Batch
+from cnnkit.data.block import CHUNK_ELEMENTS
+from cnnkit.data.packing import as_step_data
+from cnnkit.metrics.metric import Metric, has_outgrown_its_trace
+from cnnkit.metrics.updates import Result, Update, updates_of
+from cnnkit.ops.scope import not_tracing, tracing
+from cnnkit.ops.tensor import Tensor, to_tensor
+from cnnkit.ops.weight import Weight
+from cnnkit.serialization import is_built_in
+from cnnkit.training.labels import ClassWeights, check_binary_targets, check_class_numbers
+from cnnkit.training.programs import (
+    arrays_of,
+    form_of,
+    input_placeholders,
+    placeholders,
+    present,
+    values_of,
+)
+from cnnkit.training.scoring import Notes, Target, current_notes
+from cnnkit.training.steps import Stepper, has_own_steps, overrides
+from cnnkit.training.tally import LastRows, Readout
+
+#: The values that a run may keep row by row for metrics, before Python takes them in.
+_MOST_SAMPLES = 2**22
+
+
+class Scorer:
+    """Computes the logs of batches and, if `training`, learns from them."""
+
+    def __init__(
+        self,
+        model: Stepper,
+        batch: Batch,
+        training: bool,
+        class_weights: ClassWeights | None = None,
+        communicator: _core.Communicator | None = None,
+    ) -> None:
+        self._model, self._is_own, self.training = model, has_own_steps(model), training
+        self.step, self._lock = model.new_step(), new_lock()
+        notes = Notes(None if self._is_own else class_weights)
+        with tracing(step=self.step), setting(current_notes, notes):
+            inputs, data = self._stand_ins(batch, class_weights)
+            with model.compile_state.freezing.own_step():
+                logs = (model.train_step if training else model.test_step)(data)
+            sources = self._finish(logs, notes)
+        self._warn_and_check()
+
+        self._find_targets(inputs, [*notes.targets.values()])
+        updates = [each for each in self.step.reports if isinstance(each, Update)]
+        own = model.compiled_objective("fit").logged
+        self.readout = Readout(updates, sources, own, model.places_of_logs())
+        #: Those of the user's metrics whose `update_state` runs in the engine.
+        self._traced = [each for each in self._updated() if each._is_traced]
+        self._each_batch = any(each.each_batch for each in updates)
+        #: There is state outside a pass's own tally, which the pass must clear.
+        self.needs_reset = self._is_own or bool(self.step.before_run) or self.readout.has_shared
+        self.program = self.step.program(
+            values_of(inputs),
+            values_of(self.readout.samples),
+            values_of(self.readout.totals),
+            training,
+            communicator,
+        )
+        self._samples_per_row = sum(
+            math.prod(extent or 1 for extent in each.shape[1:]) for each in self.readout.samples
+        )
+        if communicator and self._traced:
+            self._fall_back_unless_shared(batch)
+
+    def _stand_ins(self, batch: Batch, class_weights: ClassWeights | None) -> Any:
+        """The program's inputs, and the same as the step's `data`."""
+        y = placeholders(batch.y, "y", self._is_own)
+        weights = placeholders(batch.sample_weight, "sample_weight", self._is_own)
+        if not self._is_own:
+            inputs = input_placeholders(self._model, self._model.flatten_inputs(batch.x))
+            return inputs + present((y, weights)), (self._model.pack_inputs(inputs), y, weights)
+        x = placeholders(batch.x, "x", typed=True)
+        inputs = present((x, y, weights))
+        if class_weights:
+            weights = class_weights.as_sample_weights(y, weights)
+        return inputs, as_step_data(x, y, weights)
+
+    def _finish(self, logs: Any, notes: Notes) -> dict[str, Any]:
+        """Ends the trace, and gives the source of each log."""
+        if not isinstance(logs, Mapping):
+            raise TypeError(
+                f"`{'train' if self.training else 'test'}_step` must return a dict of logs, such "
+                f'as {{"loss": loss}}, but returned {logs!r:.80}.'
+            )
+        tracker = self._model.compiled_objective("fit").loss_tracker
+        if notes.measurement and not updates_of(self.step, tracker):
+            # Keras would log a loss of 0.
+            tracker._report(notes.measurement)
+        if notes.loss is not None and self.training:
+            self.step.require_finite(notes.loss.value)
+        logs = dict(_flat_items(logs))
+        with not_tracing():
+            listed = {each.name: each for each in self._model.metrics}
+        if logs.keys() == listed.keys():
+            # As in Keras, such logs stand for the metrics.
+            logs |= {name: each for name, each in listed.items() if updates_of(self.step, each)}
+        sources = {name: self._source_of(value) for name, value in logs.items()}
+        for report in self.step.reports:
+            if isinstance(report, Result):
+                report.carry_on()
+        return sources
+
+    def _source_of(self, value: Any) -> Any:
+        """A metric to ask, or where the value in the latest batch is kept, or a constant."""
+        if isinstance(value, Result):
+            if not any(each.resets for each in updates_of(self.step, value.metric)):
+                return value.metric
+        elif not isinstance(value, Tensor):
+            return value
+        value = to_tensor(value)
+        if None in value.shape:
+            rows = LastRows(value)
+            self.step.reports.append(rows.update)
+            return rows
+        with not_tracing():
+            latest = Weight("zeros", value.shape, value.dtype, trainable=False, name="log")
+        latest.assign(value)
+        return latest
+
+    def _updated(self) -> list[Metric]:
+        metrics = (each.metric for each in self.step.reports if isinstance(each, Update))
+        return [each for each in dict.fromkeys(metrics) if isinstance(each, Metric)]
+
+    def _warn_and_check(self) -> None:
+        model = self._model
+        model.compiled_objective("fit").warn_of_lists()
+        if self.step.optimizers and model.compile_state.freezing.is_overruled():
+            model.warn_once(
+                "critic",
+                f"{model.name!r} was compiled, then frozen and placed in another model, as a GAN's "
+                "critic is. It stays fixed there, but learns in its own steps. To freeze it in "
+                "those too, compile it again.",
+            )
+        for metric in self._updated():
+            is_new = metric._is_made_in_trace and is_built_in(type(metric))
+            if is_new and metric not in model.metrics:
+                raise TypeError(
+                    f"{type(metric).__name__} keeps state, so it cannot be made inside a function "
+                    "that is traced. Pass the metric itself to `compile`, or make it in the "
+                    "model's `__init__`."
+                )
+
+    def _find_targets(self, inputs: list[Tensor], targets: list[Target]) -> None:
+        places = {tensor.value.id: place for place, tensor in enumerate(inputs)}
+        #: Each scored output's targets, after their place among the arrays of a run. Those that
+        #: the user's step computes have none.
+        self.targets = [
+            (places[each.tensor.value.id], each)
+            for each in targets
+            if each.tensor.value.id in places
+        ]
+        self._to_check = []
+        for place, target in self.targets:
+            weights = target.sample_weight
+            weight_place = places.get(weights.value.id) if isinstance(weights, Tensor) else None
+            # A computed weight of 0 may be what excuses a target.
+            is_known = weights is None or weight_place is not None
+            if target.head.sparse or (target.head.bounded and is_known):
+                self._to_check.append((place, weight_place, target))
+        #: The engine checks class numbers as it meets them, but not these.
+        self.needs_checks = any(
+            target.head.bounded or target.head.ignored is not None for *_, target in self._to_check
+        )
+
+    def arrays_of(self, batch: Batch) -> list[Any]:
+        """The arrays of a run, in the order of the program's inputs."""
+        return present(batch[:3]) if self._is_own else arrays_of(self._model, *batch[:3])
+
+    def _fall_back_unless_shared(self, batch: Batch) -> None:
+        """Has the user's metrics run in Python if ranks cannot share them, as with a maximum."""
+        try:
+            size = min(batch.batch_size or batch.rows, batch.rows)
+            blanks = [np.zeros((size, *each.shape[1:]), bool) for each in self.arrays_of(batch)]
+            self.program.describe(blanks)
+        except ValueError:
+            for metric in self._traced:
+                metric._is_traced = False
+
+    def is_stale(self) -> bool:
+        """Whether a user's metric has to run in Python from now on."""
+        return bool(self._traced) and any([*map(has_outgrown_its_trace, self._traced)])
+
+    def reset_metrics(self) -> None:
+        """Clears what a pass must start without, even if the model's `metrics` leaves it out."""
+        self._model.reset_metrics()
+        if overrides(self._model, "metrics", "reset_metrics"):
+            self._model.compiled_metrics.reset_state()
+
+    def most_steps(self, batch_size: int) -> int | None:
+        """How many batches one run may take, or None for any number."""
+        if self._each_batch:
+            return 1
+        if not self._samples_per_row:
+            return self.step.most_steps
+        fitting = max(1, _MOST_SAMPLES // (self._samples_per_row * batch_size))
+        return min(fitting, self.step.most_steps or fitting)
+
+    def check_targets(self, arrays: list[Any]) -> None:
+        """Checks all targets at once. Those in a large file are left until they are read."""
+        for place, weight_place, target in self._to_check:
+            y, head = arrays[place], target.head
+            if type(y) is not np.ndarray:
+                if y.size > CHUNK_ELEMENTS:
+                    continue
+                y = np.asarray(y)
+            if head.sparse:
+                check_class_numbers(y, target.output_shape[head.axis], head.ignored)
+            else:
+                weights = None if weight_place is None else arrays[weight_place]
+                check_binary_targets(y, weights, target.class_axis)
+
+    def run(
+        self,
+        arrays: list[Any],
+        steps: int,
+        batch_size: int = 0,
+        order: Any = None,
+        on_progress: Any = None,
+        cache: _core.ArrayCache | None = None,
+    ) -> tuple[list[Any], list[Any]]:
+        """Runs `steps` batches, and keeps the model's count of steps true however that ends."""
+        run, step = _ranks.current.run, self.step
+        common = (self.program, self.readout.samples, arrays, batch_size, order)
+        if not self.training:
+            with self._lock if step.has_effects else contextlib.nullcontext():
+                return run(*common, draw_step(), None, on_progress, cache, step.prepare(steps))
+        state = self._model.training_state
+        optimizer, each_step = next(iter(step.applications.items()), (None, 1))
+        before = optimizer.engine.iterations if optimizer else 0
+        try:
+            results = run(*common, state.steps_run, None, on_progress, cache, step.prepare(steps))
+        except BaseException:
+            state.steps_run += (
+                (optimizer.engine.iterations - before) // each_step if optimizer else 0
+            )
+            raise
+        state.steps_run += steps
+        return results
+
+
+def _flat_items(logs: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in logs.items():
+        yield from _flat_items(value) if isinstance(value, Mapping) else [(name, value)]
+
+
+def scorer_for(
+    model: Stepper, batch: Batch, training: bool, class_weights: ClassWeights | None = None
+) -> Scorer:
+    """The model's program for data of this form."""
+    forms = form_of(batch.x), form_of(batch.y), form_of(batch.sample_weight)
+    key, programs = (
+        (training and (model.optimizer,), class_weights, forms),
+        model.compile_state.programs,
+    )
+    arguments = (model, batch, training, class_weights, _ranks.current.communicator)
+    scorer: Scorer = programs.get(key, Scorer, *arguments)
+    if scorer.is_stale():
+        programs.kept.pop(key, None)
+        return scorer_for(model, batch, training, class_weights)
+    return scorer

@@ -1,0 +1,89 @@
+"""What a model does with one batch. A subclass may override any of it."""
+
+from typing import Any
+
+from cnnkit._configurable import parameter_names
+from cnnkit.data.packing import unpack_x_y_sample_weight
+from cnnkit.ops import lazy
+from cnnkit.ops.tape import GradientTape
+from cnnkit.training.compiling import Compilable
+from cnnkit.training.scoring import compiled_loss, track_loss
+
+
+class Stepper(Compilable):
+    """The part of `Model` that holds its steps.
+
+    `fit`, `evaluate` and `predict` trace a step once for each form of data, and the engine then
+    runs it for every batch. `data` is x, (x, y) or (x, y, sample_weight), nested as it was given.
+    """
+
+    def train_step(self, data: Any) -> dict[str, Any]:
+        """Learns from one batch, and returns the logs by name."""
+        x, y, sample_weight = unpack_x_y_sample_weight(data)
+        with GradientTape() as tape:
+            # A GAN's critic learns weights that are flagged as frozen. See `Freezing`.
+            tape.watch(self.trainable_weights)
+            y_pred = self(x, training=True)
+            loss = self._tracked_loss(x, y, y_pred, sample_weight, training=True)
+        if weights := self.trainable_weights:
+            self.optimizer.apply(
+                tape.gradient(loss, weights, unconnected_gradients="zero"), weights
+            )
+        else:
+            text = f"{self.name!r} has no trainable weights, so it will not learn."
+            self.warn_once("frozen", text)
+        return self.compute_metrics(x, y, y_pred, sample_weight=sample_weight)
+
+    def test_step(self, data: Any) -> dict[str, Any]:
+        """Scores one batch, and returns the logs by name."""
+        x, y, sample_weight = unpack_x_y_sample_weight(data)
+        y_pred = self(x, training=False)
+        self._tracked_loss(x, y, y_pred, sample_weight, training=False)
+        return self.compute_metrics(x, y, y_pred, sample_weight=sample_weight)
+
+    def predict_step(self, data: Any) -> Any:
+        """The outputs for one batch."""
+        return self(unpack_x_y_sample_weight(data)[0], training=False)
+
+    def compute_loss(
+        self,
+        x: Any = None,
+        y: Any = None,
+        y_pred: Any = None,
+        sample_weight: Any = None,
+        training: bool = True,
+    ) -> Any:
+        """The scalar to lower: the compiled loss of each output, and the penalties in `losses`."""
+        scoring = self.scoring_of(y_pred, "compute_loss")
+        return lazy.run(compiled_loss, scoring, y, y_pred, sample_weight, self.losses)
+
+    def compute_metrics(
+        self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None
+    ) -> dict[str, Any]:
+        """Updates the compiled metrics, and returns `get_metrics_result()`."""
+        self.compiled_metrics.update_state(y, y_pred, sample_weight)
+        return self.get_metrics_result()
+
+    def compiled_loss(
+        self, y: Any, y_pred: Any, sample_weight: Any = None, regularization_losses: Any = None
+    ) -> Any:
+        """The older name of `compute_loss`, which counts `losses` whether or not it is told to."""
+        return Stepper.compute_loss(self, None, y, y_pred, sample_weight)
+
+    def _tracked_loss(self, x: Any, y: Any, y_pred: Any, weights: Any, training: bool) -> Any:
+        takes_mode = "training" in parameter_names(type(self).compute_loss)
+        mode = {"training": training} if takes_mode else {}
+        loss = self.compute_loss(x=x, y=y, y_pred=y_pred, sample_weight=weights, **mode)
+        track_loss(self.compiled_objective("compute_loss").loss_tracker, loss, x)
+        return loss
+
+
+def overrides(model: Stepper, *methods: str) -> bool:
+    """Whether the model, or its class, has its own version of one of these methods."""
+    own, cls = vars(model), type(model)
+    return any(name in own or getattr(cls, name) is not getattr(Stepper, name) for name in methods)
+
+
+def has_own_steps(model: Stepper) -> bool:
+    """Whether the user's code sees the data of `fit` and `evaluate`, and so needs it as given."""
+    return overrides(model, "train_step", "test_step", "compute_loss", "compute_metrics")
