@@ -21,7 +21,7 @@ from cnnkit.metrics.updates import Result, Update, current_step
 from cnnkit.ops import lazy
 from cnnkit.ops.scope import current_scope, tracing
 from cnnkit.ops.step import Step
-from cnnkit.ops.tensor import Array, Tensor, to_tensor
+from cnnkit.ops.tensor import Array, Tensor, astype, to_tensor
 from cnnkit.ops.weight import Weight
 from cnnkit.serialization import is_built_in
 
@@ -299,7 +299,7 @@ class EngineMetric(Metric):
 
 def as_floats(values: Any) -> Tensor:
     """Targets, predictions or weights as the built-in metrics take them."""
-    return to_tensor(ops.cast(to_tensor(values), "float32"))
+    return astype(values, "float32")
 
 
 def _looks_like_two_classes(y_true: Any, y_pred: Any) -> bool:

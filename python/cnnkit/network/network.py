@@ -23,7 +23,7 @@ from cnnkit.network.trace import Trace
 from cnnkit.ops.operation import is_graph_tensor
 from cnnkit.ops.scope import not_tracing, tracing
 from cnnkit.ops.step import Step
-from cnnkit.ops.tensor import Tensor, to_tensor
+from cnnkit.ops.tensor import Tensor, astype, to_tensor
 from cnnkit.optimizers import Optimizer
 from cnnkit.serialization import is_built_in, serialize_keras_object
 
@@ -341,4 +341,4 @@ def _fitted(given: Any, declared: Any) -> Any:
         raise ValueError(
             f"Input {declared.name!r} expects shape {shape}, but got {given.shape}.{hint}"
         )
-    return tensor
+    return astype(tensor, declared.dtype)
