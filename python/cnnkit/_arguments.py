@@ -77,7 +77,7 @@ def to_axes(axes: Any, rank: int) -> list[int]:
     return numbers
 
 
-def check_float32(dtype: Any) -> None:
+def check_float(dtype: Any) -> None:
     """Refuses any dtype, or Keras dtype policy, but those of floats, all computed in float32."""
     if isinstance(dtype, dict):
         dtype = dtype.get("config", {}).get("name", dtype)

@@ -1,7 +1,7 @@
 """Settings of the whole process."""
 
 from cnnkit import _core
-from cnnkit._arguments import check_choice, check_float32, check_integer, check_number
+from cnnkit._arguments import check_choice, check_float, check_integer, check_number
 
 __all__ = [
     "backend",
@@ -121,4 +121,4 @@ def floatx() -> str:
 
 def set_floatx(value: str) -> None:
     """Accepts any float type, and changes nothing: all are computed in float32."""
-    check_float32(value)
+    check_float(value)

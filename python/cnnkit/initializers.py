@@ -11,7 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnnkit import _core
-from cnnkit._arguments import check_choice, check_float32, check_number, check_seed
+from cnnkit._arguments import check_choice, check_float, check_number, check_seed
 from cnnkit._configurable import Configurable
 from cnnkit._dtypes import numpy_dtype, standardize_dtype
 from cnnkit._seeds import draw_seed
@@ -70,7 +70,7 @@ class _Random(Initializer):
         self.seed = check_seed(seed)
 
     def __call__(self, shape: Sequence[int], dtype: Any = None) -> NDArray[Any]:
-        check_float32(dtype)
+        check_float(dtype)
         return super().__call__(shape, dtype)
 
     def _next_seed(self) -> int:

@@ -3,7 +3,7 @@
 from typing import Any
 
 from cnnkit import _core, ops
-from cnnkit._arguments import check_float32, check_number, check_seed
+from cnnkit._arguments import check_float, check_number, check_seed
 from cnnkit._configurable import Configurable
 from cnnkit._seeds import current_source, derive_seed, draw_seed
 from cnnkit.ops.operation import operation
@@ -65,7 +65,7 @@ def _op_seed(seed: Seed) -> int:
 
 
 def _draw(op: str, shape: Any, dtype: Any, seed: Seed) -> Tensor:
-    check_float32(dtype)
+    check_float(dtype)
     values = apply(op, ops.zeros(shape), seed=_op_seed(seed))
     if isinstance(seed, int) and None not in values.shape:
         # As in Keras, a plain integer gives the same numbers every time.

@@ -135,7 +135,7 @@ def serialize_keras_object(item: Any) -> Any:
 
 
 def _is_layer(item: Any) -> bool:
-    return hasattr(item, "_flatten_layers")
+    return hasattr(item, "_sublayers")
 
 
 def _serialize_function(function: Any) -> dict[str, Any]:

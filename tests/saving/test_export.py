@@ -281,6 +281,8 @@ def test_the_cnnkit_format_holds_both_modes(tmp_path):
     )
     np.testing.assert_allclose(inferred, model.predict(x, verbose=0), atol=1e-6)
     assert np.abs(trained - inferred).max() > 0.01
+    # The run in training mode has moved the statistics.
+    assert np.abs(_core.Program(inputs, outputs).run([x])[0][0] - inferred).max() > 1e-6
 
 
 @pytest.mark.parametrize(("name", "format"), [("model.keras", None), ("model.onnx", "tflite")])

@@ -12,6 +12,7 @@ from cnnkit._ranks import report
 from cnnkit.layers.input_spec import InputSpec
 from cnnkit.layers.keywords import check_shape
 from cnnkit.network import Network
+from cnnkit.ops.step import Step
 from cnnkit.ops.tensor import Shape, placeholder
 
 _FORMATS = ("onnx", "cnnkit")
@@ -34,8 +35,8 @@ def export_model(
         name: placeholder((None, *shape[1:]), name, standardize_dtype(dtype))
         for name, (shape, dtype) in specs.items()
     }
-    outputs = model.trace_call(list(inputs.values()), False).outputs
-    names = model.output_names
+    inference = model.trace_call(list(inputs.values()), False)
+    outputs, names = inference.outputs, model.output_names
     if format == "onnx":
         require("onnx", "onnx")
         from cnnkit.export import onnx_model
@@ -43,10 +44,11 @@ def export_model(
         dtypes = [dtype for _, dtype in specs.values()]
         data = onnx_model.encode(model.name, inputs, dtypes, dict(zip(names, outputs, strict=True)))
     else:
-        trained = model.trace_call(list(inputs.values()), True).outputs
+        training = model.trace_call(list(inputs.values()), True)
+        pairs = zip(training.outputs, outputs, strict=True)
         data = _core.encode_model(
             [each.value for each in inputs.values()],
-            [_either(a.value, b.value) for a, b in zip(trained, outputs, strict=True)],
+            [_either(a.value, b.value, training.step, inference.step) for a, b in pairs],
             names,
             [weight.variable for weight in model.trainable_weights],
         )
@@ -88,10 +90,13 @@ def _input_specs(model: Network, signature: Any) -> dict[str, tuple[Shape, str]]
     }
 
 
-def _either(trained: _core.Value, inferred: _core.Value) -> _core.Value:
+def _either(
+    trained: _core.Value, inferred: _core.Value, training: Step, inference: Step
+) -> _core.Value:
     """One value for both modes. A final softmax or sigmoid stays last, where a loss can see it."""
     is_alike = (trained.op, trained.attributes) == (inferred.op, inferred.attributes)
     if is_alike and trained.op in ("softmax", "sigmoid", "transpose", "reshape"):
-        inner = _either(trained.inputs[0], inferred.inputs[0])
+        inner = _either(trained.inputs[0], inferred.inputs[0], training, inference)
         return _core.apply(trained.op, [inner], **trained.attributes)
-    return _core.apply("if_training", [trained, inferred])
+    # A file holds only what its outputs reach, so the steps' assignments are tied to them.
+    return _core.apply("if_training", [training.carried(trained), inference.carried(inferred)])

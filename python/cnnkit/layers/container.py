@@ -32,17 +32,8 @@ class Container:
         self._trainable = bool(trainable)
         self.name = name
 
-    def _held(self, kind: type) -> list[Any]:
-        return held(self, kind)
-
     def _sublayers(self) -> list[Any]:
         return held(self, Container)
-
-    def _flatten_layers(self) -> list[Any]:
-        return all_layers(self)
-
-    def _direct_weights(self) -> list[Weight]:
-        return direct_weights(self)
 
     def _hidden_weights(self) -> list[Weight]:
         return []

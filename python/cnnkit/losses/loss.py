@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from cnnkit import ops
-from cnnkit._arguments import check_choice, check_float32
+from cnnkit._arguments import check_choice, check_float
 from cnnkit._configurable import Configurable, constructor_arguments
 from cnnkit._naming import snake_case
 from cnnkit.losses.meaning import Meaning, meaning_of
@@ -126,7 +126,7 @@ class Loss(Configurable):
         reduction: str | None = "sum_over_batch_size",
         dtype: Any = None,
     ) -> None:
-        check_float32(dtype)
+        check_float(dtype)
         self.name = name or snake_case(type(self).__name__)
         # Scripts from before Keras 3 call the default "auto".
         reduction = "sum_over_batch_size" if reduction == "auto" else reduction

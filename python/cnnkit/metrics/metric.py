@@ -9,7 +9,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from cnnkit import _tree, ops
-from cnnkit._arguments import check_float32
+from cnnkit._arguments import check_float
 from cnnkit._configurable import Configurable
 from cnnkit._context import setting
 from cnnkit._dtypes import dtype_name
@@ -31,7 +31,7 @@ _is_inside: ContextVar[bool] = ContextVar("is_inside", default=False)
 
 def _dtype_name(dtype: Any) -> str:
     if isinstance(dtype, dict):
-        check_float32(dtype)
+        check_float(dtype)
         return "float32"
     return dtype_name(dtype)
 
