@@ -52,7 +52,7 @@ def _slice_by_extents(
             "A slice's bounds must be integers, or multiples of `ops.shape(x)[0]` that part the "
             "batches which `ops.concatenate` has joined. For other places, use `ops.take`."
         )
-    part = apply("slice", x, axis=0, start=first, stop=last, parts=count)
+    part = apply("slice", x, axis=0, start=first, stop=last, parts=count) if count > 1 else x
     # Has the engine check that the parts are as long as the bounds say.
     bound, multiple = (start, first) if first else (stop, last)
     length = bound if last - first == multiple else bound // multiple * (last - first)
