@@ -131,6 +131,9 @@ def test_a_cut_is_never_guessed():
         traced(lambda x: x[: ops.shape(x)[0] // 2], A)
     with pytest.raises(ValueError, match="broadcast"):
         traced(lambda x: ops.reshape(x, (-1, 5))[: ops.shape(x)[0]], A)
+    start = keras.Input((3,))
+    with pytest.raises(TypeError, match="Lambda"):
+        start[: ops.shape(start)[0]]
     with pytest.raises(ValueError, match="a tensor's values"):
         traced(lambda x: ops.ones((ops.argmax(x), 1)), A)
 

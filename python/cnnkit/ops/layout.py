@@ -19,7 +19,15 @@ from cnnkit.ops.extents import (
 )
 from cnnkit.ops.lengths import batches_in, known_or_symbolic
 from cnnkit.ops.operation import operation
-from cnnkit.ops.tensor import Tensor, TensorLike, apply, apply_all, to_operands, to_tensor
+from cnnkit.ops.tensor import (
+    Tensor,
+    TensorLike,
+    apply,
+    apply_all,
+    is_graph_tensor,
+    to_operands,
+    to_tensor,
+)
 
 
 def slice_axis(
@@ -43,6 +51,10 @@ def _slice_by_extents(
     step: int | Tensor = 1,
 ) -> Tensor:
     """Cuts between batches that were joined, as in `x[:batch]`."""
+    if is_graph_tensor(start) or is_graph_tensor(stop):
+        raise TypeError(
+            "A slice between layers needs fixed bounds. Put this one in a Lambda layer."
+        )
     rows = extent(x, 0)
     stop = rows if stop is None else stop
     first, last, count = batches_in(start), batches_in(stop), batches_in(rows)
