@@ -17,6 +17,7 @@ import cnnkit
 from cnnkit import callbacks, distribution, layers, metrics, ops, optimizers
 from cnnkit.data import windows
 from custom_models import dcgan, vae, wgan
+from own_step_models import REAL, gan
 
 PARALLEL = distribution.DataParallel()
 RANK = PARALLEL.rank
@@ -244,6 +245,28 @@ def caught_error_in_a_step():
         trained(model, X, labels, callbacks=[spoil])
     except ValueError:
         trained(model, X, Y)
+
+
+def own_step():
+    """Each rank starts from a GAN of its own, and only the first has loaded a checkpoint."""
+
+    def state(model):
+        optimizers = [each for each, _ in model.parts()]
+        return [*trained(model, REAL), *(int(each.iterations) for each in optimizers)]
+
+    first = gan(seed=RANK)
+    numbers = {"fresh": state(first)}
+    first.save_weights("gan.weights.h5")
+    numbers["unbroken"] = state(first)
+    second = gan(seed=RANK + 5, built_optimizers=not RANK)
+    if not RANK:
+        second.load_weights("gan.weights.h5")
+    numbers["resumed"] = state(second)
+
+    inputs = cnnkit.Input((4,))
+    outputs = [inputs > 0, cnnkit.ops.argmax(inputs, axis=1)]
+    numbers["dtypes"] = cnnkit.Model(inputs, outputs).predict(REAL, batch_size=8, verbose=0)
+    return numbers
 
 
 def exit_of_one_rank():

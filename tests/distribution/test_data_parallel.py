@@ -76,6 +76,21 @@ def test_ranks_hold_the_same_bits(run, ranks):
         np.testing.assert_equal(other, first)
 
 
+def test_a_gan_on_two_ranks_equals_one_process(tmp_path):
+    found = []
+    for ranks in (1, 2):
+        job = launch("own_step", ranks, tmp_path)
+        assert job.returncode == 0, job.stderr
+        files = (tmp_path / f"own_step-{rank}.pickle" for rank in range(ranks))
+        found += [pickle.loads(file.read_bytes()) for file in files]
+    alone, first, second = found
+    np.testing.assert_equal(second, first)
+    np.testing.assert_equal(first["resumed"], first["unbroken"])
+    for case, expected in alone.items():
+        for ours, theirs in zip(first[case], expected, strict=True):
+            np.testing.assert_allclose(ours, theirs, rtol=1e-4, atol=1e-5, err_msg=case)
+
+
 @several_ranks
 def test_ranks_draw_the_same_numbers_without_a_seed(run, ranks):
     assert len({facts["unseeded"] for facts in run(ranks)[1]}) == 1
