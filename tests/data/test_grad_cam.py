@@ -54,6 +54,8 @@ BODIES = {
         layers.Lambda(lambda x: ops.concatenate([x[:, 9:], x[:, :9]], 1)),
         bump(3),
     ],
+    "gathered": lambda: [layers.Lambda(lambda x: ops.take(x, np.arange(60, 9, -1), 2)), bump(3)],
+    "rounded": lambda: [layers.Lambda(lambda x: ops.cast(x, "bfloat16")), bump(3)],
     "gated": lambda: [bump(5), Gated(), bump(3)],
 }
 
@@ -62,6 +64,14 @@ BODIES = {
 def test_the_heat_lies_on_the_pixels_that_the_layer_saw(name):
     heat = plot.grad_cam_array(summing((41, 62, 1), *BODIES[name]()), spot((41, 62), (22, 38)))
     assert (heat.shape, heat.max()) == ((41, 62), 1)
+    assert centre(heat) == pytest.approx([22, 38], abs=0.15)
+
+
+def test_the_heat_reaches_a_picture_of_bytes():
+    pixels = keras.Input((41, 62, 1), dtype="uint8")
+    net = summing((41, 53, 1), bump(3))
+    model = keras.Model(pixels, net(ops.cast(pixels[:, :, 9:], "float32") / 255))
+    heat = plot.grad_cam_array(model, (255 * spot((41, 62), (22, 38))).astype("uint8"))
     assert centre(heat) == pytest.approx([22, 38], abs=0.15)
 
 

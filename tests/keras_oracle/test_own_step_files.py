@@ -37,8 +37,9 @@ def test_a_gan_goes_on_with_all_its_optimizers(libraries, tmp_path):
     assert [int(each.iterations.numpy()) for each, _ in model.parts()] == [3, 3, 3]
     for each in (source, model):
         each.fit(REAL, batch_size=8, shuffle=False, verbose=0)
-    for pair in zip(model.get_weights(), source.get_weights(), strict=True):
-        np.testing.assert_allclose(*pair, atol=1e-5)
+    # The first moving statistics are one of cnnkit's departures.
+    for pair in zip(model.trainable_weights, source.trainable_weights, strict=True):
+        np.testing.assert_allclose(*(each.numpy() for each in pair), atol=1e-5)
 
 
 def test_the_weights_of_keras_fit_a_gan_that_is_not_compiled(keras, tmp_path):

@@ -9,7 +9,7 @@ from cnnkit import _core, _ranks, _seeds
 from cnnkit._extras import require
 from cnnkit.distribution.launchers import check_all_connected
 from cnnkit.distribution.replicas import Replicas
-from cnnkit.ops.scope import structure_changed
+from cnnkit.ops.dependencies import structure_changed
 
 
 class DataParallel:

@@ -68,7 +68,7 @@ class Replicas(Ranks):
         self._in_run = {}, []
         for array, tensor in zip(arrays, outputs, strict=True):
             if tensor.shape[:1] == (None,):  # The engine left zeros in the other ranks' rows.
-                self._add_up(array)
+                self._add_up(array.view("uint8") if array.dtype == bool else array)
         return arrays, totals
 
     def _add_up(self, values: Any) -> None:

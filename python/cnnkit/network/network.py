@@ -48,6 +48,7 @@ class Network(Layer):
 
     # `Model` defines these, and the packages between the two call them.
     compile: Callable[..., None]
+    train_step: Callable[..., Any]
     get_compile_config: Callable[..., dict[str, Any]]
     compile_from_config: Callable[..., None]
     save: Callable[..., None]

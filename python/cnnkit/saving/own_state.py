@@ -9,7 +9,7 @@ from cnnkit._arguments import check_integer, check_number
 from cnnkit.layers.container import all_layers, direct_weights, held, hidden_weights
 from cnnkit.layers.layer import Layer
 from cnnkit.network import Network
-from cnnkit.ops.scope import structure_changed
+from cnnkit.ops.dependencies import structure_changed
 from cnnkit.ops.weight import Weight
 from cnnkit.random import SeedGenerator
 from cnnkit.serialization import build_from, is_built_in, serialize_keras_object
@@ -99,7 +99,7 @@ def restore_seeds(state: Mapping[str, Any], keys: Mapping[Layer, str]) -> None:
         stored = state["layers"].get(key, {"seeds": ()})
         for generator, numbers in zip(held(layer, SeedGenerator), stored["seeds"], strict=False):
             generator.seed, generator._drawn = (check_integer(each, "seed", 0) for each in numbers)
-    structure_changed()
+        structure_changed(layer)
 
 
 def restore_layers(state: Mapping[str, Any], keys: Mapping[Layer, str]) -> None:
@@ -115,4 +115,4 @@ def restore_layers(state: Mapping[str, Any], keys: Mapping[Layer, str]) -> None:
         layer._trainable = bool(stored["trainable"])
         for weight, flag in zip(direct_weights(layer), stored["trainable_weights"], strict=True):
             weight.trainable = flag
-    structure_changed()
+        structure_changed(layer)

@@ -35,7 +35,7 @@ class Held(NamedTuple):
     @property
     def follows_trainable(self) -> bool:
         """Whether it serves the built-in step, and so whatever is trainable."""
-        return self.is_compiled_in and is_built_in(getattr(type(self.model), "train_step", Network))
+        return self.is_compiled_in and is_built_in(self.model.train_step)
 
     def weights(self, paths: Mapping[Weight, str]) -> list[Weight]:
         """Those whose slots Keras's layout lists, in its order."""

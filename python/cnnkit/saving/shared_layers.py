@@ -112,7 +112,7 @@ def layers_of(model: Network, groups: Iterable[Sequence[Entry]]) -> dict[str, li
 
 def count_different(layers: Sequence[Layer]) -> int:
     """How many different sets of values these layers have."""
-    return len({tuple(zlib.crc32(each.numpy()) for each in layer.weights) for layer in layers})
+    return len({tuple(zlib.crc32(each.numpy().data) for each in layer.weights) for layer in layers})
 
 
 def warn_of_doubt(names: Sequence[str]) -> None:
