@@ -128,9 +128,7 @@ class Deferred(Immediate):
 
     def deliver(self, results: Results) -> Any:
         if self.reports:
-            arrays = self.compute(results.values)
-            self.reports = []
-            results.report(arrays)
+            results.report(self.compute(results.values))
         outputs = results.pack([self._defer(value) for value in results.outputs])
         self._calls_off_tape += not self.tapes
         if self.applications or self._calls_off_tape > _MOST_CALLS_OFF_TAPE:
