@@ -23,7 +23,9 @@ def tensorflow(keras):
 
 def convnet(k):
     images = k.Input((8, 8, 2))
-    maps = k.layers.Conv2D(4, 3, use_bias=False, kernel_constraint=k.constraints.MaxNorm(0.5))(images)
+    maps = k.layers.Conv2D(4, 3, use_bias=False, kernel_constraint=k.constraints.MaxNorm(0.5))(
+        images
+    )
     maps = k.layers.Activation("tanh")(k.layers.BatchNormalization()(maps))
     pooled = k.layers.Flatten()(k.layers.MaxPooling2D()(maps))
     scores = k.layers.Dense(3, "softmax", kernel_regularizer="l2")(pooled)

@@ -5,7 +5,6 @@ import pytest
 
 import cnnkit as keras
 from cnnkit import layers
-from cnnkit.ops.dependencies import structure_version
 
 
 def convnet(shape=(8, 6, 1)):
@@ -145,15 +144,26 @@ def test_trainable_holds_from_the_next_step_without_compile(rng):
     assert step_changes_features()
 
 
-def test_running_a_model_keeps_its_programs_valid(rng):
-    model, x, y = convnet(), rng.normal(size=(8, 8, 6, 1)), np.arange(8) % 2
+def test_only_its_own_layers_make_a_model_trace_again(rng):
+    traces = []
+    counter = layers.Lambda(lambda x: traces.append(x) or x)
+    model, other = keras.Sequential([convnet(), counter]), convnet()
+    x, y = rng.normal(size=(8, 8, 6, 1)), np.arange(8) % 2
     model.compile("adam", "sparse_categorical_crossentropy")
-    version = structure_version()
-    model.fit(x, y, verbose=0)
-    model.predict(x, verbose=0)
-    model(x)
-    convnet()
-    assert structure_version() == version
+
+    def traces_of_a_round():
+        traces.clear()
+        model.fit(x, y, verbose=0)
+        model.predict(x, verbose=0)
+        model(x)
+        return len(traces)
+
+    assert traces_of_a_round() and not traces_of_a_round()
+    other.trainable = False
+    other.layers[-1].activation = keras.activations.relu
+    assert not traces_of_a_round()
+    model.layers[0].layers[-1].trainable = False
+    assert traces_of_a_round()
 
 
 def test_changing_a_layer_option_takes_effect(rng):

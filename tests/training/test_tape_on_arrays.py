@@ -83,6 +83,16 @@ def test_each_step_is_one_run_of_one_graph_and_leaves_nothing_behind(runs, rows)
     assert all(each.home() is None for pair in kept for each in pair)
 
 
+def test_a_loop_whose_tapes_outlive_its_updates_finds_its_plans_again(runs):
+    w, optimizer, tapes = Variable([8.0, 16.0]), optimizers.SGD(0.25), {}
+    for phase in "abababab":
+        with GradientTape(persistent=True) as tapes[phase]:
+            loss = ops.sum(w * w)
+        optimizer.apply([tapes[phase].gradient(loss, w)], [w])
+    assert_array_equal(w.numpy(), [8 / 256, 16 / 256])
+    assert len(set(runs)) == 2
+
+
 def test_dropout_is_new_in_each_step_and_the_same_in_each_run_of_one():
     dropout, w, masks = layers.Dropout(0.5), Variable(np.ones(256)), []
     for _ in range(2):
@@ -217,7 +227,7 @@ def test_cached_plans_go_with_their_weights(monkeypatch):
     model = classifier()
     train_once(model, optimizers.Adam())
     kernel = model.weights[0]
-    variables = {kernel.variable.id, lazy._copies[id(kernel)].variable.id}
+    variables = {kernel.variable.id, lazy._copies[id(kernel)][0].variable.id}
     alive = weakref.ref(model)
     del model, kernel
     gc.collect()

@@ -144,7 +144,6 @@ def _trace(layer: Callee, args: Any, kwargs: dict[str, Any]) -> tuple[Any, list[
             if outputs is None:
                 raise ValueError("Its `call` gave None. Is a `return` missing?")
             _penalize_activity(layer, outputs)
-            outputs = _carry_updates(scope, outputs)
             if not layer.built:
                 layer._finish_build(_call_shapes(names, args, kwargs))
             if is_new and layer._own_weights:
@@ -227,13 +226,3 @@ def _penalize_activity(layer: Callee, outputs: Any) -> None:
     for output in _tree.flatten(outputs):
         penalty = layer.activity_regularizer(output)
         layer.add_loss(ops.divide(penalty, ops.shape(output)[0]) if output.ndim else penalty)
-
-
-def _carry_updates(scope: Scope, outputs: Any) -> Any:
-    """Ties the pending assignments to the outputs, since a graph is what its outputs reach."""
-    if scope.step or len(scope.layers) > 1 or not scope.record.has_effects:
-        return outputs
-    return _tree.map_structure(
-        lambda each: Tensor(scope.record.carried(each.value)) if isinstance(each, Tensor) else each,
-        outputs,
-    )

@@ -11,8 +11,8 @@ from cnnkit.models.model import Model
 from cnnkit.network import graph_config
 from cnnkit.network.graph import Graph
 from cnnkit.ops.dependencies import structure_changed
-from cnnkit.ops.operation import is_graph_tensor
 from cnnkit.ops.scope import not_tracing
+from cnnkit.ops.tensor import is_graph_tensor
 from cnnkit.serialization import CustomObjects, custom_object_scope
 
 

@@ -8,8 +8,8 @@ from typing import Any
 from cnnkit import _tree
 from cnnkit.layers.input_layer import Input, InputLayer
 from cnnkit.layers.layer import Layer
-from cnnkit.ops.operation import Node, is_graph_tensor
 from cnnkit.ops.scope import current_scope
+from cnnkit.ops.tensor import Node, is_graph_tensor
 
 
 class DisconnectedError(ValueError):

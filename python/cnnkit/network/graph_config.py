@@ -11,8 +11,8 @@ from cnnkit.layers.input_layer import InputLayer
 from cnnkit.layers.layer import COMMON_KEYS, Layer
 from cnnkit.network import op_config
 from cnnkit.network.graph import Graph
-from cnnkit.ops.operation import Node, is_graph_tensor
 from cnnkit.ops.scope import not_tracing
+from cnnkit.ops.tensor import Node, is_graph_tensor
 from cnnkit.serialization import (
     build_from,
     deserialize_argument,

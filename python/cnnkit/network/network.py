@@ -20,10 +20,9 @@ from cnnkit.metrics import Metric
 from cnnkit.network.graph import Graph
 from cnnkit.network.state import FitState, TrainingState
 from cnnkit.network.trace import Trace
-from cnnkit.ops.operation import is_graph_tensor
 from cnnkit.ops.scope import not_tracing, tracing
 from cnnkit.ops.step import Step
-from cnnkit.ops.tensor import Tensor, astype, to_tensor
+from cnnkit.ops.tensor import Tensor, astype, is_graph_tensor, to_tensor
 from cnnkit.optimizers import Optimizer
 from cnnkit.serialization import is_built_in, serialize_keras_object
 

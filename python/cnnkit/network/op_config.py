@@ -12,8 +12,8 @@ import numpy as np
 from cnnkit import _tree, ops
 from cnnkit._dtypes import dtype_name
 from cnnkit.ops.indexing import key_items
-from cnnkit.ops.operation import OPERATIONS, Node, Operation
-from cnnkit.ops.tensor import Tensor
+from cnnkit.ops.operation import OPERATIONS, Operation
+from cnnkit.ops.tensor import Node, Tensor
 from cnnkit.serialization import deserialize_keras_object, serialize_keras_object
 
 _KERAS_NAMES = {"Log1P": "Log1p", "BatchNormalization": "BatchNorm"}

@@ -1,12 +1,9 @@
 """Tells the caches of traced programs when something that they were made from has changed."""
 
-import itertools
 import weakref
 from collections.abc import Iterable
 
 _all: "weakref.WeakValueDictionary[int, Dependencies]" = weakref.WeakValueDictionary()
-_versions = itertools.count(1)
-_version = _design_version = 0
 
 
 class Dependencies:
@@ -34,9 +31,6 @@ class Dependencies:
 
 
 def _changed(part: object, is_redesign: bool) -> None:
-    global _version, _design_version
-    _version = next(_versions)
-    _design_version = _version if is_redesign else _design_version
     # A list, since another thread may make a model meanwhile.
     for reference in _all.valuerefs():
         each = reference()
@@ -50,14 +44,6 @@ def structure_changed(part: object = None) -> None:
     _changed(part, True)
 
 
-def freezing_changed(part: object = None) -> None:
+def freezing_changed(part: object) -> None:
     """Records that `part` was frozen or thawed, after which an earlier trace may serve again."""
     _changed(part, False)
-
-
-def structure_version() -> int:
-    return _version
-
-
-def design_version() -> int:
-    return _design_version

@@ -140,6 +140,7 @@ class _Traces:
     def _find(self, key: Hashable, body: Any, arguments: Any, arrays: list[Any]) -> _Trace:
         with self._making:
             if self._dependencies.stale:
+                self._current = {}  # Other threads look here as soon as `stale` is cleared.
                 if self._dependencies.refresh():
                     self._all = []
                 self._current = {key: each for key, each in self._all if each.is_current()}

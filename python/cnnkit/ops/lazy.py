@@ -20,6 +20,8 @@ from cnnkit.ops.weight import Weight
 _plans = _core.PlanCache(64)
 #: Bounds a graph that goes on growing after its tapes have ended, and that nobody reads.
 _MOST_CALLS_OFF_TAPE = 4096
+#: A loop whose tapes outlive its updates finds its plans again by taking turns among these.
+_MOST_COPIES = 3
 _copying = new_lock()
 
 
@@ -34,8 +36,8 @@ class _Copy:
         weakref.finalize(self, _plans.forget, self.variable.id).atexit = False
 
 
-#: For each weight that cached plans may read, by id: its copy, if it has one.
-_copies: dict[int, _Copy | None] = {}
+#: For each weight that cached plans may read, by id: its copies.
+_copies: dict[int, list[_Copy]] = {}
 
 
 def _forget(key: int, variable: int) -> None:
@@ -47,8 +49,23 @@ def _track(weight: Stored) -> None:
     """Has the plans that hold a weight's variable go when the weight does."""
     with _copying:
         if id(weight) not in _copies:
-            _copies[id(weight)] = None
+            _copies[id(weight)] = []
             weakref.finalize(weight, _forget, id(weight), weight._variable.id).atexit = False
+
+
+def _current_copy(weight: Stored) -> _Copy:
+    _track(weight)
+    source, copies = weight._variable, _copies[id(weight)]
+    for copy in copies:
+        if copy.version == source.version:
+            return copy
+    for copy in copies:
+        if not copy.readers:
+            copy.version = source.version
+            copy.variable.assign(source.numpy())
+            return copy
+    copies[_MOST_COPIES - 1 :] = [_Copy(source)]
+    return copies[-1]
 
 
 def forget_plans(weights: Sequence[Stored]) -> None:
@@ -102,15 +119,8 @@ class Deferred(Immediate):
     def _stored(self, weight: Stored) -> _core.Value:
         if unsettled:
             settle(weight, but=self)
-        source = weight._variable
         with _copying:
-            _track(weight)
-            copy = _copies[id(weight)]
-            if copy is None or (copy.version != source.version and copy.readers):
-                copy = _copies[id(weight)] = _Copy(source)
-            elif copy.version != source.version:
-                copy.version = source.version
-                copy.variable.assign(source.numpy())
+            copy = _current_copy(weight)
             copy.readers.add(self)
         self._copies.add(copy)
         return copy.value

@@ -8,10 +8,6 @@ from typing import Any
 
 from cnnkit import _core
 from cnnkit._context import setting
-from cnnkit.ops.dependencies import design_version as design_version
-from cnnkit.ops.dependencies import freezing_changed as freezing_changed
-from cnnkit.ops.dependencies import structure_changed as structure_changed
-from cnnkit.ops.dependencies import structure_version as structure_version
 from cnnkit.ops.step import Step
 
 #: The extent of the batch axis in a rehearsal, by which that axis is told from others.
@@ -40,7 +36,7 @@ class Scope:
     weights: dict[int, Any] = field(default_factory=dict)
     #: A weight was made by the traced code itself, and not by a layer's `build`.
     made_weights: bool = False
-    #: The trace only tries code out, so metrics and their variables take no notice of updates.
+    #: The trace only tries code out, to count `crossings`.
     rehearsal: bool = False
     #: How many ops of a rehearsal met operands whose batch axes do not line up.
     crossings: int = 0

@@ -282,16 +282,3 @@ def astype(x: Any, dtype: str) -> Tensor:
     """`x` in one of the engine's dtypes."""
     tensor = to_tensor(x, dtype)
     return tensor if tensor.dtype == dtype else apply("cast", tensor, dtype=dtype)
-
-
-def to_result(values: NDArray[Any], tensor: Tensor) -> Array:
-    return values.view(Array)
-
-
-def evaluate(nest: Any) -> Any:
-    """`nest` with each tensor computed. None of them may depend on a placeholder."""
-    tensors = [leaf._read() for leaf in _tree.flatten(nest) if isinstance(leaf, Tensor)]
-    arrays = iter(_core.evaluate([tensor.value for tensor in tensors]) if tensors else ())
-    return _tree.map_structure(
-        lambda leaf: next(arrays).view(Array) if isinstance(leaf, Tensor) else leaf, nest
-    )

@@ -88,7 +88,9 @@ class Weight(Tensor):
                 raise ValueError(f"Weight {self._name!r} needs a `shape` for its initializer.")
             dtype = standardize_dtype(dtype)
             with not_tracing():
-                initializer = resolve(initializer, "initializers")(extents, dtype=numpy_dtype(dtype))
+                initializer = resolve(initializer, "initializers")(
+                    extents, dtype=numpy_dtype(dtype)
+                )
         elif isinstance(initializer, Tensor) and (scope := current_scope()):
             # Such as `zeros_like(kernel)`, which needs no data although it reads a weight.
             node = initializer._read().value
@@ -159,8 +161,6 @@ class Weight(Tensor):
     def assign(self, values: Any) -> None:
         """Replaces the numbers: at once or, in a trace, each time that the step runs."""
         scope = current_scope()
-        if scope and not (scope.step or scope.layers or scope.rehearsal):
-            raise ValueError(f"Weight {self.path!r} can be assigned in a layer, but not in a loss.")
         new = astype(values, self.dtype) if scope else as_array(values)[0]
         if new.shape != self.shape:
             raise ValueError(f"Weight {self.path!r} has shape {self.shape}, but got {new.shape}.")
