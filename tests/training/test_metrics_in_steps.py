@@ -201,6 +201,9 @@ def test_a_layers_metric_is_logged():
     model.predict(TARGETS, verbose=0)
     logs = model.evaluate(SCORES, SCORES, batch_size=4, verbose=0, return_dict=True)
     assert logs == pytest.approx({"loss": 0, "activity": SCORES.mean()})
+    model.reset_metrics()
+    model(TARGETS)
+    assert model.get_metrics_result() == pytest.approx({"loss": 0, "activity": 1 / 3})
 
 
 def test_a_name_says_nothing_of_a_metrics_direction():

@@ -145,7 +145,8 @@ class _MemoryFeed(Feed):
     def __init__(self, arrays: tuple[Any, Any, Any], batch_size: int, shuffle: bool) -> None:
         super().__init__()
         self._arrays, self._batch_size, self._shuffle = arrays, batch_size, shuffle
-        self.arrays, self.rows = Batch(*arrays), common_rows(*arrays)
+        self.arrays = Batch(*arrays)
+        self.rows = len(arrays[0]) if is_plain_batch(*arrays) else common_rows(*arrays)
         if not self.rows:
             raise ValueError("`x` has no rows. Expected at least one sample.")
         self.steps = -(-self.rows // batch_size)

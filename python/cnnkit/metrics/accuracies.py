@@ -146,14 +146,17 @@ class ChosenAccuracy(Average):
         return Measurement([*by_class, *by_element, odd_rows])
 
     def _add(self, state: Any, totals: list[Any], samples: Any) -> Any:
+        if len(totals) == 2 and not state:
+            return totals[0].item(), totals[1].item()
         if len(totals) > 2 and totals[-1].item() and self.name not in self.multi_label:
             self.multi_label.append(self.name)
-        sums = [each.item() for each in totals]
-        return [*map(sum, itertools.zip_longest(state, sums, fillvalue=0.0))] if state else sums
+        sums = (each.item() for each in totals)
+        return [*map(sum, itertools.zip_longest(state or (), sums, fillvalue=0.0))]
 
     def _value(self, state: Any) -> Any:
-        is_by_element = len(state) > 2 and self.name in self.multi_label
-        value = quotient(*(state[2:4] if is_by_element else state[:2]))
-        if len(state) > 2 and isinstance(value, Tensor):
+        if len(state) == 2:
+            return quotient(*state)
+        value = quotient(*(state[2:4] if self.name in self.multi_label else state[:2]))
+        if isinstance(value, Tensor):
             return ops.where(ops.sum(state[4]) > 0, quotient(*state[2:4]), value)
         return value

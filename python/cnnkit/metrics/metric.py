@@ -287,7 +287,8 @@ class EngineMetric(Metric):
         return np.array(0.0 if self._state is None else self._value(self._state)).view(Array)
 
     def reset_state(self) -> None:
-        super().reset_state()
+        if not is_built_in(type(self)):
+            super().reset_state()
         if step := current_step():
             step.reports.append(Update(self, (), (), self._forget, each_batch=True, resets=True))
         elif not current_scope():

@@ -5,6 +5,8 @@ from typing import Any
 from cnnkit import _tree
 from cnnkit._seeds import draw_step
 from cnnkit.network import Network
+from cnnkit.ops.results import Results
+from cnnkit.ops.scope import tracing
 from cnnkit.ops.tensor import Array
 from cnnkit.training.programs import input_placeholders, values_of
 
@@ -15,17 +17,22 @@ class DirectCall:
     def __init__(self, model: Network, arrays: list[Any], training: bool | None) -> None:
         inputs = input_placeholders(model, arrays, model.input_names)
         trace = model.trace_call(inputs, training)
-        self.step, self._nest, self._count = trace.step, trace.nest, len(trace.outputs)
+        self.step = trace.step
         #: The layer that adds each penalty.
         self.owners = [owner for owner, _ in trace.scope.penalties]
-        results = [*trace.outputs, *(penalty for _, penalty in trace.scope.penalties)]
+        self._nest, self._count = trace.nest, len(trace.outputs)
+        with tracing(step=self.step):
+            penalties = [each for _, each in trace.scope.penalties]
+            self._results = Results([*trace.outputs, *penalties], self.step)
         self._program = self.step.program(
-            values_of(inputs), values_of(results), training=bool(training)
+            values_of(inputs), self._results.values, training=bool(training)
         )
 
     def run(self, arrays: list[Any]) -> tuple[Any, list[Any]]:
         """The outputs for one batch, and the penalties."""
         self.step.prepare(1)
-        values, _ = self._program.run(arrays, random_step=draw_step())
+        values, _ = self._program.run(arrays, 0, None, draw_step())
+        if self.step.reports:
+            self._results.report(values)
         outputs = _tree.pack_as(self._nest, [each.view(Array) for each in values[: self._count]])
-        return outputs, values[self._count :]
+        return outputs, values[self._count : self._count + len(self.owners)]

@@ -116,13 +116,6 @@ class Compilable(Network):
         """The names of the values that `evaluate` returns."""
         return list(self.compile_state.latest_logs) or [each.name for each in self.metrics]
 
-    def places_of_logs(self) -> dict[str, int]:
-        """Where names go in the list that `evaluate` returns. Any others follow, sorted."""
-        matched = self.compiled_objective("evaluate").matched
-        unplaced = {each.name for each in matched.logged} - matched.places.keys()
-        names = dict.fromkeys(each.name for each in self.metrics if each.name not in unplaced)
-        return {name: place for place, name in enumerate(names)}
-
     @property
     def compiled_metrics(self) -> CompiledMetrics:
         """The metrics that `compile` was given, as one that takes all outputs and targets."""

@@ -180,7 +180,7 @@ class Fit:
         state.shuffle_seed, state.epochs_run = key
         blocks = feeding_fit(self._feed.epoch(*key, self._steps))
         logs = training.run(blocks if self._is_ready else self._getting_ready(blocks))
-        model.compile_state.latest_logs, logs = logs, dict(by_name(logs))
+        model.compile_state.latest_logs, logs = logs, by_name(logs)
         state.epochs_run += 1
         if self._held_out and self._validation.is_due(epoch):
             model.stop_evaluating = False

@@ -167,6 +167,12 @@ class Objective:
         """The mean of the loss, and all that the latest match logs."""
         return [self.loss_tracker, *self.matched.logged]
 
+    def places_among(self, listed: Sequence[Metric]) -> dict[str, int]:
+        """Where a model's metrics go in the list that `evaluate` returns. The rest are sorted."""
+        unplaced = {each.name for each in self.matched.logged} - self.matched.places.keys()
+        names = dict.fromkeys(each.name for each in listed if each.name not in unplaced)
+        return {name: place for place, name in enumerate(names)}
+
     def scoring(self, names: list[str]) -> Scoring:
         """The match for outputs of these names, which a subclassed model has only once traced."""
         if names != self._names:

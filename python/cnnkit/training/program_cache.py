@@ -56,8 +56,8 @@ class ProgramCache:
     def _depend_on(self, step: Step) -> None:
         own, used = self._freezing.parts(), step.parts.values()
         self.parts.add([*own, *used])
-        learners = (each for each in used if _can_be_frozen(each))
-        self._reaches_out |= not set(map(id, own)).issuperset(map(id, learners))
+        known = set(map(id, own))
+        self._reaches_out |= any(_can_be_frozen(each) for each in used if id(each) not in known)
 
     def _catch_up(self) -> None:
         if not self.parts.stale:

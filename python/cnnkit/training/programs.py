@@ -64,8 +64,8 @@ def form_of(structure: Any) -> Hashable:
             return tuple((key, form_of(part)) for key, part in structure.items())
         if isinstance(structure, list | tuple):
             return (list, *map(form_of, structure))
-    dtype, shape = structure.dtype, tuple(structure.shape[1:])
-    return shape if dtype.kind == "f" else (dtype, shape)
+    shape: tuple[int, ...] = structure.shape[1:]
+    return shape if structure.dtype.kind == "f" else (structure.dtype, shape)
 
 
 def arrays_of(model: Network, x: Any, y: Any = None, weights: Any = None) -> list[Any]:

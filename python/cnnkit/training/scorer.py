@@ -1,6 +1,5 @@
 """A model's `train_step` or `test_step` as a program."""
 
-import contextlib
 import math
 from collections.abc import Iterator, Mapping
 from typing import Any
@@ -55,15 +54,24 @@ class Scorer:
             inputs, data = self._stand_ins(batch, class_weights)
             with model.compile_state.freezing.own_step():
                 logs = (model.train_step if training else model.test_step)(data)
-            sources = self._finish(logs, notes)
-        self._warn_and_check()
+            with not_tracing():
+                listed = model.metrics
+            sources = self._finish(logs, notes, listed)
+        self._warn_and_check(listed)
 
         self._find_targets(inputs, [*notes.targets.values()])
         updates = [each for each in self.step.reports if isinstance(each, Update)]
-        own = model.compiled_objective("fit").logged
-        self.readout = Readout(updates, sources, own, model.places_of_logs())
+        objective = model.compiled_objective("fit")
+        own = objective.logged
+        self.readout = Readout(updates, sources, own, objective.places_among(listed))
         #: Those of the user's metrics whose `update_state` runs in the engine.
-        self._traced = [each for each in self._updated() if each._is_traced]
+        self.traced = [each for each in self._updated() if each._is_traced]
+        # Listed now, since a search of the model would cost more than a small step.
+        self._to_reset = dict.fromkeys(own if overrides(model, "reset_metrics") else own + listed)
+        #: An optimizer's count tells how many steps a run took before it failed.
+        self._counter: _core.Optimizer | None = None
+        for optimizer, count in self.step.applications.items():
+            self._counter, self._counts_each_step = optimizer.engine, count
         self._each_batch = any(each.each_batch for each in updates)
         #: There is state outside a pass's own tally, which the pass must clear.
         self.needs_reset = self._is_own or bool(self.step.before_run) or self.readout.has_shared
@@ -77,7 +85,7 @@ class Scorer:
         self._samples_per_row = sum(
             math.prod(extent or 1 for extent in each.shape[1:]) for each in self.readout.samples
         )
-        if communicator and self._traced:
+        if communicator and self.traced:
             self._fall_back_unless_shared(batch)
 
     def _stand_ins(self, batch: Batch, class_weights: ClassWeights | None) -> Any:
@@ -93,7 +101,7 @@ class Scorer:
             weights = class_weights.as_sample_weights(y, weights)
         return inputs, as_step_data(x, y, weights)
 
-    def _finish(self, logs: Any, notes: Notes) -> dict[str, Any]:
+    def _finish(self, logs: Any, notes: Notes, listed: list[Metric]) -> dict[str, Any]:
         """Ends the trace, and gives the source of each log."""
         if not isinstance(logs, Mapping):
             raise TypeError(
@@ -107,11 +115,10 @@ class Scorer:
         if notes.loss is not None and self.training:
             self.step.require_finite(notes.loss.value)
         logs = dict(_flat_items(logs))
-        with not_tracing():
-            listed = {each.name: each for each in self._model.metrics}
-        if logs.keys() == listed.keys():
+        named = {each.name: each for each in listed}
+        if logs.keys() == named.keys():
             # As in Keras, such logs stand for the metrics.
-            logs |= {name: each for name, each in listed.items() if updates_of(self.step, each)}
+            logs |= {name: each for name, each in named.items() if updates_of(self.step, each)}
         sources = {name: self._source_of(value) for name, value in logs.items()}
         for report in self.step.reports:
             if isinstance(report, Result):
@@ -139,7 +146,7 @@ class Scorer:
         metrics = (each.metric for each in self.step.reports if isinstance(each, Update))
         return [each for each in dict.fromkeys(metrics) if isinstance(each, Metric)]
 
-    def _warn_and_check(self) -> None:
+    def _warn_and_check(self, listed: list[Metric]) -> None:
         model = self._model
         model.compiled_objective("fit").warn_of_lists()
         if self.step.optimizers and model.compile_state.freezing.is_overruled():
@@ -151,7 +158,7 @@ class Scorer:
             )
         for metric in self._updated():
             is_new = metric._is_made_in_trace and is_built_in(type(metric))
-            if is_new and metric not in model.metrics:
+            if is_new and metric not in listed:
                 raise TypeError(
                     f"{type(metric).__name__} keeps state, so it cannot be made inside a function "
                     "that is traced. Pass the metric itself to `compile`, or make it in the "
@@ -182,7 +189,9 @@ class Scorer:
 
     def arrays_of(self, batch: Batch) -> list[Any]:
         """The arrays of a run, in the order of the program's inputs."""
-        return present(batch[:3]) if self._is_own else arrays_of(self._model, *batch[:3])
+        if self._is_own:
+            return present(batch[:3])
+        return arrays_of(self._model, batch.x, batch.y, batch.sample_weight)
 
     def _fall_back_unless_shared(self, batch: Batch) -> None:
         """Has the user's metrics run in Python if ranks cannot share them, as with a maximum."""
@@ -191,18 +200,15 @@ class Scorer:
             blanks = [np.zeros((size, *each.shape[1:]), bool) for each in self.arrays_of(batch)]
             self.program.describe(blanks)
         except ValueError:
-            for metric in self._traced:
+            for metric in self.traced:
                 metric._is_traced = False
 
-    def is_stale(self) -> bool:
-        """Whether a user's metric has to run in Python from now on."""
-        return bool(self._traced) and any([*map(has_outgrown_its_trace, self._traced)])
-
     def reset_metrics(self) -> None:
-        """Clears what a pass must start without, even if the model's `metrics` leaves it out."""
-        self._model.reset_metrics()
-        if overrides(self._model, "metrics", "reset_metrics"):
-            self._model.compiled_metrics.reset_state()
+        """Clears the model's `metrics`, and the compiled ones even if those leave them out."""
+        if overrides(self._model, "reset_metrics"):
+            self._model.reset_metrics()
+        for metric in self._to_reset:
+            metric.reset_state()
 
     def most_steps(self, batch_size: int) -> int | None:
         """How many batches one run may take, or None for any number."""
@@ -240,17 +246,17 @@ class Scorer:
         run, step = _ranks.current.run, self.step
         common = (self.program, self.readout.samples, arrays, batch_size, order)
         if not self.training:
-            with self._lock if step.has_effects else contextlib.nullcontext():
+            if not step.before_run:
                 return run(*common, draw_step(), None, on_progress, cache, step.prepare(steps))
-        state = self._model.training_state
-        optimizer, each_step = next(iter(step.applications.items()), (None, 1))
-        before = optimizer.engine.iterations if optimizer else 0
+            with self._lock:  # The variables that `prepare` fills are for this run.
+                return run(*common, draw_step(), None, on_progress, cache, step.prepare(steps))
+        state, counter = self._model.training_state, self._counter
+        before = counter.iterations if counter else 0
         try:
             results = run(*common, state.steps_run, None, on_progress, cache, step.prepare(steps))
         except BaseException:
-            state.steps_run += (
-                (optimizer.engine.iterations - before) // each_step if optimizer else 0
-            )
+            if counter:
+                state.steps_run += (counter.iterations - before) // self._counts_each_step
             raise
         state.steps_run += steps
         return results
@@ -272,7 +278,7 @@ def scorer_for(
     )
     arguments = (model, batch, training, class_weights, _ranks.current.communicator)
     scorer: Scorer = programs.get(key, Scorer, *arguments)
-    if scorer.is_stale():
+    if scorer.traced and any([*map(has_outgrown_its_trace, scorer.traced)]):
         programs.kept.pop(key, None)
         return scorer_for(model, batch, training, class_weights)
     return scorer

@@ -4,6 +4,7 @@ from typing import Any
 
 from cnnkit._configurable import parameter_names
 from cnnkit.data.packing import unpack_x_y_sample_weight
+from cnnkit.layers.container import still_frozen
 from cnnkit.ops import lazy
 from cnnkit.ops.tape import GradientTape
 from cnnkit.training.compiling import Compilable
@@ -21,8 +22,8 @@ class Stepper(Compilable):
         """Learns from one batch, and returns the logs by name."""
         x, y, sample_weight = unpack_x_y_sample_weight(data)
         with GradientTape() as tape:
-            # A GAN's critic learns weights that are flagged as frozen. See `Freezing`.
-            tape.watch(self.trainable_weights)
+            if still_frozen.get() is not None:  # A GAN's critic learns weights flagged as frozen.
+                tape.watch(self.trainable_weights)
             y_pred = self(x, training=True)
             loss = self._tracked_loss(x, y, y_pred, sample_weight, training=True)
         if weights := self.trainable_weights:

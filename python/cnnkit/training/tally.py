@@ -104,8 +104,8 @@ def plain(value: Any) -> Any:
 
 
 def by_name(logs: dict[str, Any]) -> dict[str, Any]:
-    """The logs in the order of the alphabet."""
-    return logs if len(logs) == 1 else {name: logs[name] for name in sorted(logs)}
+    """A copy of the logs, in the order of the alphabet."""
+    return dict(sorted(logs.items()))
 
 
 class Tally:
@@ -133,9 +133,10 @@ class Tally:
         logs, is_in_order = {}, True
         for name, source, is_plain_metric in self._readout.sources:
             if is_plain_metric:
-                state = self._states.get(source) or source._state
-                value = source._value if final else source._running_value
-                logs[name] = 0.0 if state is None else value(state)
+                if (state := self._states.get(source) or source._state) is None:
+                    logs[name] = 0.0
+                else:
+                    logs[name] = source._value(state) if final else source._running_value(state)
                 continue
             result = source.result() if isinstance(source, Metric | LastRows) else source
             if isinstance(result, Mapping):

@@ -59,7 +59,7 @@ class Trainer(Stepper):
     def _results(self, logs: dict[str, Any], return_dict: bool) -> Any:
         self.compile_state.latest_logs = logs
         if return_dict:
-            return dict(by_name(logs))
+            return by_name(logs)
         values = [*logs.values()]
         return values[0] if len(values) == 1 else values
 
@@ -148,7 +148,7 @@ class Trainer(Stepper):
             progress = Progress(verbose, total)
             scoring = ScoredPass(self, hooks, progress, training=False)
             logs = scoring.run(feed.once(steps))
-            shown = dict(by_name(logs))
+            shown = by_name(logs)
             progress.finish(scoring.steps, shown)
             hooks.call("on_test_end", shown)
         return self._results(logs, return_dict)
@@ -208,7 +208,7 @@ class Trainer(Stepper):
 
     def predict_on_batch(self, x: Any) -> Any:
         """The outputs for one batch, with the least delay. Many threads may call it at once."""
-        if type(x) is np.ndarray and x.size and x.dtype.kind in "fiub":
+        if type(x) is np.ndarray and x.size:
             programs = self.compile_state.programs
             predictor = not programs.parts.stale and programs.kept.get(form_of(x))
             if predictor and predictor.is_plain and x.ndim and not unsettled:
