@@ -173,3 +173,24 @@ def test_mistakes_are_named():
     with pytest.warns(UserWarning, match="Pass numbers that vary as arrays"):
         for number in range(33):
             add(X, number)
+
+
+def test_the_count_and_rate_move_on_inside_an_epoch_longer_than_one_run():
+    class Summing(cnnkit.Model):
+        def __init__(self):
+            super().__init__()
+            self.w = self.add_weight((), "zeros")
+            self.rates = self.add_weight((), "zeros", trainable=False)
+            self.counts = self.add_weight((), "zeros", "int64", trainable=False)
+
+        def train_step(self, data):
+            self.rates.assign_add(self.optimizer.learning_rate)
+            self.optimizer.apply([-1.0], [self.w])
+            self.counts.assign_add(self.optimizer.iterations)
+            return {"w": self.w}
+
+    model = Summing()
+    model.compile(optimizers.SGD(optimizers.schedules.PiecewiseConstantDecay([4499], [1, 2])))
+    model.fit(np.zeros((5000, 1)), batch_size=1, verbose=0)
+    assert model.w.numpy() == model.rates.numpy() == 4500 + 2 * 500
+    assert model.counts.numpy() == 5000 * 5001 // 2

@@ -217,6 +217,12 @@ def test_missing_gradients_warn_or_raise(run):
         run(lambda x: optimizer.apply_gradients([(a, x)]))
 
 
+def test_a_weight_of_whole_numbers_is_not_trained(run):
+    w, count, optimizer = Variable(1.0), Variable(1), optimizers.Adam(0.5, epsilon=0)
+    run(lambda x: optimizer.apply([1.0, 1], [w, count]))
+    assert_allclose([w.numpy(), count.numpy()], [0.5, 1], rtol=1e-5)
+
+
 @pytest.mark.parametrize("scale", [None, 0.5])
 def test_an_infinite_loss_undoes_the_step_although_its_gradient_is_finite(run, scale):
     norm, optimizer = layers.BatchNormalization(), optimizers.SGD(1.0)

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from cnnkit import _core
 from cnnkit._arguments import check_number, suggestion
 from cnnkit._configurable import Configurable
+from cnnkit._dtypes import is_float
 from cnnkit._warnings import warn
 from cnnkit.ops import lazy
 from cnnkit.ops.dependencies import structure_changed
@@ -252,7 +253,7 @@ class Optimizer(Configurable):
         scope: Any = current_scope()
         sums: dict[Weight, Tensor] = {}
         for gradient, weight in zip(gradients, weights, strict=True):
-            if gradient is not None:
+            if gradient is not None and is_float(weight.dtype):
                 term = astype(gradient, "float32")
                 if len(term.shape) != len(weight.shape) or any(
                     pair[0] not in (None, pair[1])
@@ -263,6 +264,8 @@ class Optimizer(Configurable):
                         f"{term.shape}. Pass the same list of weights as to `tape.gradient`."
                     )
                 sums[weight] = sums[weight] + term if weight in sums else term
+        if not sums:
+            return
         scope.record.update(self, list(sums), [each.value for each in sums.values()])
         if self in scope.record.counters:
             scope.record.counters[self].advance()
