@@ -147,7 +147,9 @@ def test_data_comes_as_it_was_given():
 
     def test_step(self, data):
         seen.append(cnnkit._tree.map_structure(lambda each: each.dtype, data))
-        return {"sum": ops.sum(data[0]["ids"] - 2**40)} if isinstance(data[0], dict) else {"none": 0}
+        return (
+            {"sum": ops.sum(data[0]["ids"] - 2**40)} if isinstance(data[0], dict) else {"none": 0}
+        )
 
     model, ids = with_steps(test_step=test_step), 2**40 + np.arange(3)
     x = {"ids": ids, "rest": [np.ones(3, "uint8"), np.ones(3)]}
@@ -297,3 +299,24 @@ def test_a_subclass_may_use_common_names():
         setattr(model, name, "mine")
     assert list(model.fit(*data, **QUIET).history) == ["c_loss", "g_loss"]
     assert list(model.held_optimizers()) == ["optimizer", "c_optimizer", "g_optimizer"]
+
+
+def test_a_model_without_call_cannot_validate_by_default():
+    with pytest.raises(NotImplementedError, match="`test_step` to validate"):
+        with_steps(train_step=lambda self, x: {}).fit(np.ones(4), validation_split=0.5)
+
+
+def test_the_built_in_step_leaves_an_unused_weight_alone():
+    model = classifier(optimizer=optimizers.AdamW(0.1, weight_decay=0.5))
+    unused = model.add_weight((2,), "ones")
+    model.fit(*labelled(), **QUIET)
+    assert unused.numpy().tolist() == [1, 1]
+
+
+def test_freezing_one_model_keeps_the_programs_of_another(runs):
+    model, other, data = classifier(), classifier(), labelled()
+    model.fit(*data, **QUIET)
+    other.trainable = False
+    other.add(layers.Dense(2))
+    model.fit(*data, **QUIET)
+    assert runs[0] is runs[1]

@@ -147,7 +147,11 @@ class Network(Layer):
     def call(self, inputs: Any, training: bool | None = None) -> Any:
         """Runs the graph. A subclassed model overrides this."""
         if self.layer_graph is None:
-            return super().call(inputs)
+            raise NotImplementedError(
+                f"{type(self).__name__} must define `call(self, inputs)`. A model without one "
+                "needs its own `train_step` to fit, `test_step` to validate and "
+                "`predict_step` to predict."
+            )
         given = zip(self.flatten_inputs(inputs), self.layer_graph.inputs, strict=True)
         return unwrapped(self.layer_graph.run([_fitted(*pair) for pair in given]))
 

@@ -7,6 +7,8 @@ from cnnkit.data.packing import unpack_x_y_sample_weight
 from cnnkit.layers.container import still_frozen
 from cnnkit.ops import lazy
 from cnnkit.ops.tape import GradientTape
+from cnnkit.ops.tensor import Tensor
+from cnnkit.ops.weight import Weight
 from cnnkit.training.compiling import Compilable
 from cnnkit.training.scoring import compiled_loss, track_loss
 
@@ -26,13 +28,8 @@ class Stepper(Compilable):
                 tape.watch(self.trainable_weights)
             y_pred = self(x, training=True)
             loss = self._tracked_loss(x, y, y_pred, sample_weight, training=True)
-        if weights := self.trainable_weights:
-            self.optimizer.apply(
-                tape.gradient(loss, weights, unconnected_gradients="zero"), weights
-            )
-        else:
-            text = f"{self.name!r} has no trainable weights, so it will not learn."
-            self.warn_once("frozen", text)
+        weights = self.trainable_weights
+        self._learn(tape.gradient(loss, weights), weights)
         return self.compute_metrics(x, y, y_pred, sample_weight=sample_weight)
 
     def test_step(self, data: Any) -> dict[str, Any]:
@@ -70,6 +67,15 @@ class Stepper(Compilable):
     ) -> Any:
         """The older name of `compute_loss`, which counts `losses` whether or not it is told to."""
         return Stepper.compute_loss(self, None, y, y_pred, sample_weight)
+
+    def _learn(self, gradients: list[Tensor | None], weights: list[Weight]) -> None:
+        """Unlike the optimizer, it says nothing of a few weights that the loss does not reach."""
+        self.optimizer.build(weights)
+        pairs = [pair for pair in zip(gradients, weights, strict=True) if pair[0] is not None]
+        if not pairs:
+            kind = "trainable weights that its loss depends on" if weights else "trainable weights"
+            self.warn_once("frozen", f"{self.name!r} has no {kind}, so it will not learn.")
+        self.optimizer.apply_gradients(pairs)
 
     def _tracked_loss(self, x: Any, y: Any, y_pred: Any, weights: Any, training: bool) -> Any:
         takes_mode = "training" in parameter_names(type(self).compute_loss)
