@@ -14,7 +14,7 @@ constinit ForkSafeLock fork_lock;
 
 }  // namespace
 
-uint32_t process_generation() { return generation.load(std::memory_order_relaxed); }
+uint32_t process_generation() noexcept { return generation.load(std::memory_order_relaxed); }
 
 std::unique_lock<ForkSafeLock> lock_against_forks() { return std::unique_lock(fork_lock); }
 

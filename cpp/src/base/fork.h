@@ -11,22 +11,22 @@
 namespace cnnkit {
 
 /// Never 0, and greater in a child than in its parent.
-uint32_t process_generation();
+uint32_t process_generation() noexcept;
 
 /// Held briefly, or only tried. One that a thread of the parent holds is free in the child.
 class ForkSafeLock {
  public:
-  bool try_lock() {
+  bool try_lock() noexcept {
     const uint32_t generation = process_generation();
     const uint32_t before = holder_.exchange(generation, std::memory_order_acquire);
     if (before == generation) return false;
     was_abandoned_ = before != 0;
     return true;
   }
-  void lock() {
+  void lock() noexcept {
     while (!try_lock()) std::this_thread::yield();
   }
-  void unlock() { holder_.store(0, std::memory_order_release); }
+  void unlock() noexcept { holder_.store(0, std::memory_order_release); }
 
   /// Tells the holder that a fork cut the last one off, perhaps in the middle of a change.
   bool was_abandoned() const { return was_abandoned_; }

@@ -19,6 +19,7 @@ inline constexpr int kManyInputs = 1 << 16;
 
 /// What passes and back ends may ask of an op, in place of which op it is.
 enum class Trait : uint16_t {
+  kNone = 0,
   kRandom = 1U << 0U,       // draws bits by its "seed", the step, and each element's place
   kEachStep = 1U << 1U,     // runs in every step, even if its inputs have not changed
   kEffect = 1U << 2U,       // changes variables or totals, once the step is known to be finite

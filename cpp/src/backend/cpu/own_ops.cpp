@@ -7,7 +7,8 @@ namespace cnnkit::opcode {
 namespace {
 
 constexpr Op own(std::string_view name, decltype(Op::batching) batching = nullptr,
-                 Trait traits = {}, decltype(Op::typing) typing = fixed_type<DType::kFloat32>) {
+                 Trait traits = {},
+                 decltype(Op::typing) typing = fixed_type<DType::kFloat32>) noexcept {
   return {
       .name = name, .traits = traits, .typing = typing, .shape = given_shape, .batching = batching};
 }
