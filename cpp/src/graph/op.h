@@ -32,7 +32,7 @@ enum class Trait : uint16_t {
   kConverts = 1U << 9U,     // itself writes another dtype than it reads
 };
 
-constexpr Trait operator|(Trait a, Trait b) {
+constexpr Trait operator|(Trait a, Trait b) noexcept {
   return static_cast<Trait>(static_cast<uint16_t>(a) | static_cast<uint16_t>(b));
 }
 
