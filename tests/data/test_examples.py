@@ -24,6 +24,7 @@ def digits():
         ("transfer_learning --epochs 2 --better", "Test accuracy on 0-4", 85, 0),
         ("feature_maps --steps 100", "Test accuracy", 60, 8),
         ("digit_reader --epochs 3", "Test accuracy after loading", 85, 1),
+        ("draw_digits --epochs 1", "Ink in the drawn digits", 5, 1),
         ("fraud --epochs 30 --trials 1", "Average precision", 0.3, 3),
         ("tumour_patches --epochs 2", "ROC AUC of an SVC", 0.8, 0),
     ],
@@ -41,6 +42,8 @@ def test_example(command, label, least, pictures, digits, tmp_path, monkeypatch,
     output = capsys.readouterr().out
     assert float(re.search(rf"{label}: ([\d.]+)", output)[1]) > least
     assert len(list(tmp_path.rglob("*.png"))) == pictures
+    if name == "draw_digits":  # An untrained generator draws grey, which is 50% ink.
+        assert float(re.search(rf"{label}: ([\d.]+)", output)[1]) < 25
     if name == "digit_reader":
         assert re.search(r"a_(\d)\.png shows a \1", output)
 

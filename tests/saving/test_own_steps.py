@@ -97,6 +97,15 @@ def test_a_model_whose_parts_lack_weights_is_refused(tmp_path):
     model = CLASSES["Gan"](cnnkit.Sequential([cnnkit.layers.Dense(1)]), gan().generator)
     with pytest.raises(ValueError, match="not built yet"):
         model.save_weights(tmp_path / "a.weights.h5")
+    source = gan()
+    source.save_weights(tmp_path / "a.weights.h5")
+    with pytest.raises(ValueError, match=f"not built yet: .*{model.critic.name}"):
+        model.load_weights(tmp_path / "a.weights.h5")
+
+    model = gan(seed=1)
+    model.unused = cnnkit.layers.Dropout(0.5)
+    model.load_weights(tmp_path / "a.weights.h5")
+    assert_same_weights(model, source)
 
 
 @each_reload

@@ -31,7 +31,7 @@ def save(model: Network, path: FilePath, next_epoch: int, monitors: list[dict[st
 
 def restore(model: Network, paths: Sequence[FilePath]) -> tuple[int, list[dict[str, Any]]]:
     """Restores the model from the first file that can be used. Gives the rest of what was saved."""
-    check_built(model, "Restoring a backup")
+    check_built(model, "Restoring a backup", bool(model.weights))
     for path in paths[:-1]:
         with contextlib.suppress(ValueError):
             return _restore(model, path)

@@ -96,14 +96,12 @@ def model_from_json(json_string: str, custom_objects: CustomObjects = None) -> A
         return loading.from_json(json_string)
 
 
-def check_built(model: Network, method: str) -> None:
-    """Raises if the model's weights are still to be made."""
-    # A model with a step of its own may never be called, and so is never built as a whole.
-    has_parts = model.weights and all(each.built or each.weights for each in model.layers)
-    if not (model.built or has_parts or model.training_state.steps_run):
+def check_built(model: Network, action: str, has_weights: bool) -> None:
+    """A model with a step of its own may never be called, and so never be built as a whole."""
+    if not (model.built or has_weights):
         raise ValueError(
-            f"{method} needs weights, but {model.name!r} is not built yet. Give it an Input, or "
-            "call it or its `build`."
+            f"{action} needs weights, but {model.name!r} is not built yet. Give it an Input, or "
+            "call it or its `build`. If it has no `call`, do that for each of its parts."
         )
 
 
@@ -112,7 +110,8 @@ def save_weights(model: Network, filepath: FilePath, overwrite: bool = True) -> 
     from cnnkit.saving import containers, snapshot
 
     listed = not checked_name(filepath, WEIGHTS_ENDINGS).endswith(".weights.h5")
-    check_built(model, "`save_weights`")
+    is_whole = bool(model.weights) and all(each.built or each.weights for each in model.layers)
+    check_built(model, "`save_weights`", is_whole or model.training_state.steps_run > 0)
     contents = snapshot.weights(model, listed)
     with replacing(filepath, overwrite) as file:
         containers.write_hdf5(file, contents)
@@ -129,6 +128,6 @@ def load_weights(
     """
     from cnnkit.saving import loading, opening
 
-    check_built(model, "`load_weights`")
+    check_built(model, "`load_weights`", bool(model.weights))
     with opening.reading(filepath) as contents:
         loading.load_weights(contents, model, skip_mismatch, by_name)

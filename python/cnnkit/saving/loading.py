@@ -181,6 +181,12 @@ def _load_assets(pairing: Pairing) -> None:
     layer_hooks.load_assets(pairing.contents.assets, pairing.keys, expected)
 
 
+def _misfit(model: Network, match: Match, hint: str = "") -> ValueError:
+    if not model.built and (waiting := [each.name for each in model.layers if not each.built]):
+        hint = f" These layers are not built yet: {waiting!s:.200}. Call them, or the model, first."
+    return ValueError(f"It does not fit {model.name!r}. {match.report()}{hint}")
+
+
 def load_weights(contents: Contents, model: Network, skip_mismatch: bool, by_name: bool) -> None:
     """Changes the weights of an existing model: all that are asked for, or none."""
     pairing = Pairing(contents, model)
@@ -197,7 +203,7 @@ def load_weights(contents: Contents, model: Network, skip_mismatch: bool, by_nam
             hint = (
                 "" if skip_mismatch else " To load the layers that fit, pass `skip_mismatch=True`."
             )
-            raise ValueError(f"It does not fit {model.name!r}. {match.report()}{hint}")
+            raise _misfit(model, match, hint)
 
     refuse_misfit()
     is_whole = match.is_whole and not match.unnamed
@@ -238,7 +244,7 @@ def restore(contents: Contents, model: Network) -> None:
     stores = pairing.stores()
     match = pairing.match(stores)
     if not match.is_whole:
-        raise ValueError(f"It does not fit {model.name!r}. {match.report()}")
+        raise _misfit(model, match)
     for held in resuming.optimizers_of({model: ""}):
         if resuming.stored_state(pairing, held) is None:
             raise ValueError(f"{model.name!r} has another {held.key} now.")
