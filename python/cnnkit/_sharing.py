@@ -22,7 +22,7 @@ class Writing:
     #: The user's classes and functions that went by each name.
     definitions: dict[str, set[Any]] = field(default_factory=dict)
 
-    def number(self, layer: Any) -> int:
+    def number(self, layer: object) -> int:
         """The mark of this layer's entries."""
         return self.numbers.setdefault(layer, len(self.numbers) + 1)
 

@@ -268,6 +268,9 @@ def _upgrade_options(entry: Entry) -> None:
         # Inherited from the convolution class, and never used.
         for option in ("kernel_initializer", "kernel_regularizer", "kernel_constraint"):
             options.pop(option, None)
+    if kind.startswith("SpatialDropout"):
+        # The layer derived it.
+        options.pop("noise_shape", None)
     # Which of TensorFlow's generators a random layer drew from.
     options.pop("rng_type", None)
     for option, value in options.items():

@@ -4,7 +4,7 @@ import contextlib
 import functools
 import tempfile
 from collections import UserDict
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterable, Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
@@ -73,7 +73,7 @@ def load_variables(layer: Layer, store: Mapping[str, Any]) -> str | None:
 
 
 @contextlib.contextmanager
-def undoing_on_error(layers: Any) -> Iterator[None]:
+def undoing_on_error(layers: Iterable[Layer]) -> Iterator[None]:
     """If the block raises, these layers get their weights back."""
     inside = [each for layer in layers for each in all_layers(layer)]
     weights = [each for layer in inside for each in direct_weights(layer) + hidden_weights(layer)]

@@ -65,9 +65,9 @@ class Pairing:
 
     def weight_order(self, layer: Layer) -> list[Weight]:
         """A layer's weights in the order of the file's writer."""
-        weights, seen = list[Weight](), set[Any]()
+        weights, seen = list[Weight](), set[Layer]()
 
-        def visit(each: Any) -> None:
+        def visit(each: Layer) -> None:
             seen.add(each)
             comes_last = self.dialect.lists_own_weights_last(each)
             weights.extend(() if comes_last else direct_weights(each))
@@ -79,7 +79,7 @@ class Pairing:
         visit(layer)
         return list(dict.fromkeys(weights))
 
-    def _inside(self, layer: Layer) -> list[Any]:
+    def _inside(self, layer: Layer) -> list[Layer]:
         inner = self.dialect.walks[0].in_order(layer, layer._sublayers())
         # Versions of Keras differ on the order of a graph's layers.
         entry = self.entries.get(self.keys.get(layer), {}) if self.is_rebuilt else {}
