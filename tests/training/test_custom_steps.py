@@ -320,3 +320,14 @@ def test_freezing_one_model_keeps_the_programs_of_another(runs):
     other.add(layers.Dense(2))
     model.fit(*data, **QUIET)
     assert runs[0] is runs[1]
+
+
+def test_a_freeze_after_a_failed_trace_is_seen():
+    model, (x, y) = classifier(), labelled()
+    with pytest.raises(ValueError, match="expects shape"):
+        model.train_on_batch(x[:, :2], y)
+    for trainable in (False, True):
+        model.layers[0].trainable = trainable
+        before = model.layers[0].get_weights()
+        model.train_on_batch(x, y)
+        assert same_weights(before, model.layers[0].get_weights()) != trainable

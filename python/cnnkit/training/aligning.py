@@ -30,7 +30,7 @@ def align(model: Network, step: Step, training: bool, batch: Batch, start: int =
     _ranks.current.align(model, variables, counters, _purpose(variables, training, batch, start))
     if seeds == [each.seed for each in generators]:
         return False
-    structure_changed()
+    structure_changed(model)
     return True
 
 

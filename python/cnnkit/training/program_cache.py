@@ -65,6 +65,8 @@ class ProgramCache:
         self.kept = {}  # Other threads look here as soon as `parts` is fresh.
         if self.parts.refresh() or self._reaches_out:
             self._by_freezing, self._reaches_out = {}, False
+        # Even if no trace succeeds, a change must be seen before one is filed under this state.
+        self.parts.add(self._freezing.parts())
         state = self._freezing.state()
         kept = self._by_freezing.pop(state, {})
         others = list(self._by_freezing.items())[1 - _MOST_STATES :]
