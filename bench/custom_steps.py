@@ -1,6 +1,6 @@
 """Times models that have a training step of their own, in cnnkit and its peers.
 
-python bench/custom_steps.py                                  # all, in about three minutes
+python bench/custom_steps.py
 python bench/custom_steps.py vae --engines cnnkit,torch-compile
 python bench/custom_steps.py mlp lenet                        # only `train_step` against `fit`
 python bench/custom_steps.py dcgan --profile
