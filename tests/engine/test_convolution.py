@@ -49,6 +49,29 @@ def test_direct(cpu):
         cpu.expect(plan, "direct_conv", "direct_input_gradient", "conv_kernel_gradient")
 
 
+def test_an_image_of_few_channels(cpu):
+    cpu.disable("winograd", "algebra")
+    for rng in seeds(6):
+        image, size, options = random_geometry(rng)
+        inner = pick(rng, 1, 2, 3)
+        check_conv(rng, [batch(rng), *image, inner], [*size, inner, 70], **options)
+    plan = check_conv(rng, (5, 13, 12, 1), (3, 3, 1, 70), padding="same", strides=[2, 1])
+    cpu.expect(plan, "by whole windows")
+
+
+def test_few_filters_run_mirrored(cpu):
+    for rng in seeds(8):
+        rank = pick(rng, 1, 2, 2, 3)
+        size = integers(rng, 3, 7 if rank < 3 else 3, rank)
+        dilations = integers(rng, 1, pick(rng, 1, 2), rank)
+        spans = (np.array(size) - 1) * dilations + 1
+        image, options = random_padding(rng, spans, spans - 1)
+        image = [10, *np.add(image, {1: 600, 2: 12, 3: 4}[rank]), pick(rng, 63, 80)]
+        kernel = [*size, image[-1], 1]
+        plan = check_conv(rng, image, kernel, rng.random() < 0.7, dilations=dilations, **options)
+        cpu.expect(plan, f"conv_kernel_gradient {(*size, 1, image[-1])}")
+
+
 def test_groups():
     for rng in seeds(6):
         image, size, options = random_geometry(rng)

@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <cmath>
 
+#include "backend/cpu/gathering_form.h"
 #include "backend/cpu/kernels/matrix.h"
 #include "backend/cpu/machine.h"
 #include "base/memory.h"
@@ -25,7 +26,11 @@ double real(int64_t count) { return static_cast<double>(count); }
 class CostModel {
  public:
   CostModel(const Convolution& conv, const ConvolutionWork& work, const Routines& routines)
-      : conv_(conv), work_(work), lanes_(routines.lanes), threads_(work.threads) {}
+      : conv_(conv),
+        work_(work),
+        routines_(routines),
+        lanes_(routines.lanes),
+        threads_(work.threads) {}
 
   double direct() const {
     const Window& window = conv_.window;
@@ -41,9 +46,10 @@ class CostModel {
     if (work_.kernel_gradient)
       cycles += products(positions * parts / threads_, depth, filters, 192, parts, 0);
     if (work_.input_gradient) {
-      const Packing packing = backward_packing(conv_);
+      const Packing packing = backward_packing(conv_, routines_);
       const double own = real(window.positions() * ceil_div(conv_.samples, work_.threads));
       cycles += products(own, (filters + 4) * packing.segments, packing.matrix.columns, 192, 1, 4);
+      if (has_narrow_image(conv_, routines_)) cycles += own * real(depth) * kCyclesToAddOne;
     }
     return cycles + (parts > 1 ? slicing() : sharing_weights());
   }
@@ -114,6 +120,7 @@ class CostModel {
 
   const Convolution& conv_;
   const ConvolutionWork& work_;
+  const Routines& routines_;
   int64_t lanes_;
   double threads_;
 };
@@ -154,6 +161,19 @@ double folding_cycles(const Convolution& conv, const ConvolutionWork& work) {
                         kLineFloats * 2 * kCrossingCycles;
   const int copies = int{work.forward} + int{work.input_gradient} + int{work.kernel_gradient};
   return copies * (image + (work.weights_change ? kernel : 0)) / work.threads + 2 * kBarrierCycles;
+}
+
+bool is_cheaper_mirrored(const Convolution& conv, const ConvolutionWork& work,
+                         const Routines& routines) {
+  if (conv.groups > 1 || conv.out_channels >= routines.lanes || !can_gather(conv)) return false;
+  ConvolutionWork mirrored = work;
+  std::swap(mirrored.forward, mirrored.input_gradient);
+  // Flipping the kernel takes two steps, and the bias one of its own.
+  const double flipping = work.weights_change ? 3 * kBarrierCycles : 0;
+  const double bias =
+      real(conv.samples * conv.window.positions() * conv.out_channels) / 4 / work.threads;
+  return direct_cycles(gathering_form(conv), mirrored, routines) + flipping + bias <
+         cheapest_method(conv, work, routines).cycles;
 }
 
 double direct_cycles(const Convolution& conv, const ConvolutionWork& work,

@@ -30,6 +30,10 @@ double direct_cycles(const Convolution& conv, const ConvolutionWork& work,
 ConvolutionMethod cheapest_method(const Convolution& conv, const ConvolutionWork& work,
                                   const Routines& routines);
 
+/// Whether it has so few filters, which leave most of each vector empty, that mirrored() pays.
+bool is_cheaper_mirrored(const Convolution& conv, const ConvolutionWork& work,
+                         const Routines& routines);
+
 /// What fold_strides adds, on each thread.
 double folding_cycles(const Convolution& conv, const ConvolutionWork& work);
 

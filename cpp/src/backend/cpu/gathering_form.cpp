@@ -7,6 +7,29 @@
 #include "ops/rules.h"
 
 namespace cnnkit::cpu {
+namespace {
+
+Shape swapping_channels(Shape kernel) {
+  std::swap(kernel[kernel.size() - 2], kernel.back());
+  return kernel;
+}
+
+/// The kernel that runs the other way.
+Value flipped(const Value& kernel, const Convolution& conv) {
+  Value taps = ops::reshape(kernel, {conv.window.taps(), -1, kernel.shape().back()});
+  taps = make_op(opcode::slice, {taps}, {{"axis", 0}, {"step", -1}});
+  if (conv.groups > 1) return ops::reshape(taps, kernel.shape());
+  return ops::reshape(ops::transpose(taps, {0, 2, 1}), swapping_channels(kernel.shape()));
+}
+
+Attributes attributes_for(const Convolution& conv, const Value& replaced) {
+  Attributes attributes = with(replaced.attributes(), explicit_padding(conv.window));
+  attributes.erase("image");
+  attributes.erase("kernel");
+  return attributes;
+}
+
+}  // namespace
 
 bool can_gather(const Convolution& conv) {
   return std::all_of(conv.window.axes.begin(), conv.window.axes.end(), [](const WindowAxis& axis) {
@@ -27,20 +50,26 @@ Convolution gathering_form(const Convolution& conv) {
 
 Value gathering_form(const Value& gradient) {
   const Convolution conv = gathering_form(convolution_of(gradient));
-  Shape shape = gradient.input(1).shape();
-  Value taps = ops::reshape(gradient.input(1), {conv.window.taps(), -1, shape.back()});
-  taps = make_op(opcode::slice, {taps}, {{"axis", 0}, {"step", -1}});
-  if (conv.groups == 1) {
-    taps = ops::transpose(taps, {0, 2, 1});
-    std::swap(shape[shape.size() - 2], shape.back());
-  }
-  Attributes attributes = with(gradient.attributes(), explicit_padding(conv.window));
-  attributes.erase("image");
-  attributes.erase("kernel");
   KernelOrigin origin = origin_of(gradient);
   origin.is_flipped = true;
-  return make_op(opcode::conv, {gradient.input(0), ops::reshape(taps, shape)}, attributes,
-                 Parameters::of(origin));
+  return make_op(opcode::conv, {gradient.input(0), flipped(gradient.input(1), conv)},
+                 attributes_for(conv, gradient), Parameters::of(origin));
+}
+
+Value mirrored(const Value& value) {
+  if (value.is(opcode::conv_input_gradient)) return gathering_form(value);
+  const Convolution conv = gathering_form(convolution_of(value));
+  Attributes attributes = attributes_for(conv, value);
+  if (value.is(opcode::conv)) {
+    const Value kernel = flipped(value.input(1), conv);
+    return make_op(opcode::conv_input_gradient, {value.input(0), kernel},
+                   with(attributes,
+                        {{"image", value.shape()}, {"kernel", kernel.shape()}, {"transposed", 1}}));
+  }
+  const Value& upstream = value.input(1);
+  attributes =
+      with(attributes, {{"image", upstream.shape()}, {"kernel", swapping_channels(value.shape())}});
+  return flipped(make_op(op_of(value), {upstream, value.input(0)}, attributes), conv);
 }
 
 }  // namespace cnnkit::cpu

@@ -13,4 +13,8 @@ Convolution gathering_form(const Convolution& conv);
 /// KernelOrigin says that it is flipped.
 Value gathering_form(const Value& gradient);
 
+/// Rewrites a "conv" of one group, or either gradient, as an op of the convolution that runs the
+/// other way. The channels of the image then lie along the vectors, in place of the filters.
+Value mirrored(const Value& value);
+
 }  // namespace cnnkit::cpu

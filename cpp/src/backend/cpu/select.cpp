@@ -71,6 +71,9 @@ class Selector {
       return make(opcode::partial_dense, value.inputs(), value.attributes(), value.shape());
     if (!has_trait(value, Trait::kConvolution)) return value;
     const Convolution conv = convolution_of(value);
+    if (!is_transposed(value) && is_enabled(Optimization::kAlgebra) &&
+        is_cheaper_mirrored(conv, work_of(value), routines_))
+      return mirrored(value);
     const bool folds = can_fold_strides(conv);
     // Winograd's guard watches over "conv" alone, so a transposed convolution must become one.
     const bool gathers = is_transposed(value);
@@ -156,7 +159,8 @@ class Selector {
     const std::optional<Tiling> tiling = cheapest_method(conv, work, routines_).tiling;
     if (!tiling || is_transposed(value)) {
       if (sums_kernel) return value;
-      weights = packed(weights, work.forward ? forward_packing(conv) : backward_packing(conv));
+      weights =
+          packed(weights, work.forward ? forward_packing(conv) : backward_packing(conv, routines_));
       return with_weights(work.forward ? opcode::direct_conv : opcode::direct_input_gradient, value,
                           weights, attributes);
     }

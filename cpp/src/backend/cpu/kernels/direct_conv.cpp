@@ -3,6 +3,7 @@
 
 #include "backend/cpu/kernels/matrix.h"
 #include "backend/cpu/kernels/patches.h"
+#include "backend/cpu/kernels/tiling.h"
 #include "base/memory.h"
 
 namespace cnnkit::cpu {
@@ -125,7 +126,7 @@ class DirectInputGradient final : public DirectKernel {
  public:
   DirectInputGradient(const Value& node, const KernelContext& context)
       : DirectKernel(node, context),
-        packing_(backward_packing(conv_)),
+        packing_(backward_packing(conv_, routines_)),
         weights_(node.input(1), packing_, routines_),
         filters_(group_filters_) {
     state_floats = weights_.state_floats();
@@ -164,6 +165,62 @@ class DirectInputGradient final : public DirectKernel {
   Integers filters_;
 };
 
+/// The same for an image of few channels: one product gives a position's share for all its window.
+class NarrowInputGradient final : public DirectKernel {
+ public:
+  NarrowInputGradient(const Value& node, const KernelContext& context)
+      : DirectKernel(node, context),
+        elements_(patches_.element_offsets(group_channels_)),
+        weights_(node.input(1), backward_packing(conv_, routines_), routines_),
+        share_stride_(spread_stride(std::ssize(elements_))),
+        shares_offset_(round_up(scratch_floats, kLineFloats)) {
+    state_floats = weights_.state_floats();
+    scratch_floats = shares_offset_ + kPositions * share_stride_;
+    details = "by whole windows";
+  }
+
+  void run(const Call& call) const override {
+    const Range samples = call.team.share(patches_.samples_of(call));
+    if (samples.size() == 0) return;
+    const float* weights = weights_.of(call);
+    float* shares = call.scratch + shares_offset_;
+    patches_.write(
+        call.outputs[0], samples, call.scratch, true,
+        [&](int64_t first, int64_t count, float* images) {
+          const float* upstream = call.inputs[0] + first * result_size_;
+          for (int64_t at = 0, end = count * patches_.positions(); at < end; at += kPositions) {
+            const int64_t rows = smaller(kPositions, end - at);
+            multiply(weights_.panels().product(rows, upstream + at * conv_.out_channels,
+                                               {conv_.out_channels}, {1}, weights, shares,
+                                               {share_stride_}),
+                     call);
+            add_shares(shares, {patches_.position_offsets() + at, static_cast<size_t>(rows)},
+                       images);
+          }
+        });
+  }
+
+ private:
+  /// Their shares stay in L1.
+  static constexpr int64_t kPositions = 48;
+
+  /// Tap by tap, since neighbouring positions would each wait for the other's sum.
+  void add_shares(const float* shares, std::span<const int64_t> positions, float* images) const {
+    for (const int64_t element : elements_) {
+      float* __restrict target = images + element;
+      const float* __restrict share = shares++;
+#pragma GCC unroll 4
+      for (size_t i = 0; i < positions.size(); ++i)
+        target[positions[i]] += share[i * share_stride_];
+    }
+  }
+
+  Integers elements_;
+  PackedWeights weights_;
+  int64_t share_stride_;
+  int64_t shares_offset_;
+};
+
 }  // namespace
 
 std::unique_ptr<Kernel> make_direct_conv(const Step& step, const KernelContext& context) {
@@ -171,9 +228,10 @@ std::unique_ptr<Kernel> make_direct_conv(const Step& step, const KernelContext& 
   if (node.is(opcode::direct_conv)) return std::make_unique<DirectConv>(node, context);
   if (node.is(opcode::conv_kernel_gradient))
     return std::make_unique<DirectKernelGradient>(node, context);
-  if (node.is(opcode::direct_input_gradient))
-    return std::make_unique<DirectInputGradient>(node, context);
-  return nullptr;
+  if (!node.is(opcode::direct_input_gradient)) return nullptr;
+  if (has_narrow_image(convolution_of(node), context.routines))
+    return std::make_unique<NarrowInputGradient>(node, context);
+  return std::make_unique<DirectInputGradient>(node, context);
 }
 
 }  // namespace cnnkit::cpu

@@ -33,6 +33,11 @@ Product panels_of(Product product, Range panels) {
   return product;
 }
 
+int64_t adjacent_taps(const Convolution& conv) {
+  const WindowAxis& width = conv.window.axes[2];
+  return conv.groups == 1 && width.dilation == 1 ? width.size : 1;
+}
+
 class Pack final : public Kernel {
  public:
   Pack(const Value& node, const Routines& routines)
@@ -65,9 +70,19 @@ Packing forward_packing(const Convolution& conv) {
           filters};
 }
 
-Packing backward_packing(const Convolution& conv) {
-  const WindowAxis& width = conv.window.axes[2];
-  const int64_t run = conv.groups == 1 && width.dilation == 1 ? width.size : 1;
+bool has_narrow_image(const Convolution& conv, const Routines& routines) {
+  if (conv.groups > 1 || conv.in_channels >= routines.lanes) return false;
+  // Both in cycles for one position.
+  const auto products = [&](int64_t taps) {
+    const int64_t vectors = ceil_div(taps * conv.in_channels, routines.lanes);
+    return static_cast<double>(conv.window.taps() / taps * vectors * (conv.out_channels + 4)) / 2;
+  };
+  const auto elements = static_cast<double>(conv.window.taps() * conv.in_channels);
+  return products(conv.window.taps()) + elements * kCyclesToAddOne < products(adjacent_taps(conv));
+}
+
+Packing backward_packing(const Convolution& conv, const Routines& routines) {
+  const int64_t run = has_narrow_image(conv, routines) ? conv.window.taps() : adjacent_taps(conv);
   const int64_t filters = conv.out_channels / conv.groups;
   const int64_t columns = run * conv.in_channels / conv.groups;
   return {{filters, columns, 1, conv.out_channels},

@@ -56,8 +56,14 @@ struct Packing {
 
 /// For each group, (taps and input channels) by output channels.
 Packing forward_packing(const Convolution& conv);
-/// Output channels by input channels, for each run of taps whose pixels are adjacent in memory.
-Packing backward_packing(const Convolution& conv);
+/// Output channels by input channels, for each run of taps whose pixels are adjacent in memory. Or
+/// one matrix for all the taps, if the image is narrow.
+Packing backward_packing(const Convolution& conv, const Routines& routines);
+
+/// Whether a run of taps fills so little of a vector that the input gradient is better off with one
+/// product for the whole window, whose results it then adds to the image one by one.
+bool has_narrow_image(const Convolution& conv, const Routines& routines);
+inline constexpr double kCyclesToAddOne = 1.5;
 
 /// A kernel's second input in packed form. Weights that do not change come packed already. Each
 /// thread packs the others for itself, which is quicker than reading another core's work.
