@@ -1,7 +1,7 @@
 """The C++ engine. The headers in cpp/include/cnnkit document each name; docs/ops.md, each op.
 
-Bad input raises ValueError, and a failed allocation MemoryError. Arrays come in their value's dtype,
-except that bfloat16 comes as float32.
+Bad input raises ValueError, and a failed allocation MemoryError.
+Arrays come in their value's dtype, except that bfloat16 comes as float32.
 """
 
 from collections.abc import Callable, Sequence

@@ -55,11 +55,12 @@ def test_an_image_of_few_channels(cpu):
         image, size, options = random_geometry(rng)
         inner = pick(rng, 1, 2, 3)
         check_conv(rng, [batch(rng), *image, inner], [*size, inner, 70], **options)
-    plan = check_conv(rng, (5, 13, 12, 1), (3, 3, 1, 70), padding="same", strides=[2, 1])
+    plan = check_conv(rng, (5, 13, 12, 1), (2, 2, 1, 70), padding="same", strides=[2, 1])
     cpu.expect(plan, "by whole windows")
 
 
 def test_few_filters_run_mirrored(cpu):
+    cpu.disable("winograd")
     for rng in seeds(8):
         rank = pick(rng, 1, 2, 2, 3)
         size = integers(rng, 3, 7 if rank < 3 else 3, rank)
@@ -162,7 +163,7 @@ def test_every_winograd_tile(cpu, rng, rank):
     ],
 )
 def test_sizes_that_split_the_work(cpu, rng, method, image, kernel):
-    cpu.disable("cost_model" if method == "winograd" else "winograd")
+    cpu.disable("algebra", "cost_model" if method == "winograd" else "winograd")
     cpu.expect(check_conv(rng, image, kernel, padding="same"), f"{method}_conv")
 
 

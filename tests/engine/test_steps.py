@@ -121,6 +121,16 @@ def test_whole_sums_are_exact_over_ranks():
     assert on_ranks(3, add) == [sum(numbers.tolist())] * 3
 
 
+def test_ranks_refuse_a_shape_that_is_made_of_their_own_rows():
+    def halve(communicator):
+        x = _core.input([None])
+        ones = op("broadcast", 1, op("slice", x, axis=0, stop=1, parts=2))
+        return _core.Program([x], totals=[total(ones)], communicator=communicator).run([np.ones(8)])
+
+    with pytest.raises(ValueError, match="cannot be shared among ranks"):
+        on_ranks(2, halve)
+
+
 def test_only_an_update_that_nothing_reads_works_in_place(cpu, data):
     plan = Duel().one_graph().describe(data)
     cpu.expect_count(plan, r"  update\b", 2)

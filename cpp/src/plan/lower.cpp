@@ -32,10 +32,6 @@ Values lower_to_primitives(Values roots, bool distributed) {
   for (bool changed = true; changed;) {
     changed = false;
     roots = map_graph(roots, [&](const Value& old, Values operands) {
-      if (!operands.empty() && reads_only_shape(old, operands.size() - 1) &&
-          !operands.back().is(opcode::outline)) {
-        operands.back() = outline_of(operands.back());
-      }
       Value value = with_inputs(old, std::move(operands));
       const auto lowering = op_of(value).lower;
       const bool exchanges_moments = distributed && value.is(opcode::moments);
@@ -47,6 +43,16 @@ Values lower_to_primitives(Values roots, bool distributed) {
   return roots;
 }
 
+/// What is read only for its shape need not be computed.
+Values with_outlines(const Values& roots) {
+  return map_graph(roots, [](const Value& old, Values operands) {
+    if (!operands.empty() && reads_only_shape(old, operands.size() - 1)) {
+      operands.back() = outline_of(operands.back());
+    }
+    return with_inputs(old, std::move(operands));
+  });
+}
+
 bool mixes_rows(const Value& value) {
   return !has_rows(value) && std::any_of(value.inputs().begin(), value.inputs().end(), has_rows);
 }
@@ -56,8 +62,13 @@ void finish(LoweredGraph& graph, bool distributed) {
     return [exchanges](const Values& roots) { return lower_to_primitives(roots, exchanges); };
   };
   graph.apply(lowering(false));
-  // Moments are taken apart last, since normalize_batch accepts nothing in their place.
-  if (distributed) graph.apply(lowering(true));
+  if (distributed) {
+    // Moments are taken apart last, since normalize_batch accepts nothing in their place.
+    graph.apply(lowering(true));
+    // Before the outlines, since even a shape that is made of one rank's rows would be wrong.
+    check_ranks_can_share(graph.roots());
+  }
+  graph.apply(with_outlines);
   graph.apply(merge_duplicates);
   if (is_enabled(Optimization::kAlgebra)) {
     graph.apply(simplify);

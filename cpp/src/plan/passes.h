@@ -39,6 +39,9 @@ Values reorder_layers(const Values& roots);
 /// Folds constants and removes the broadcasts and reshapes that differentiation leaves behind.
 Values simplify(const Values& roots);
 
+/// Throws if rows meet other than in a sum.
+void check_ranks_can_share(const Values& roots);
+
 /// Makes each sum over the batch a sum over all ranks, in as few exchanges as dependence allows.
 Values sum_over_ranks(const Values& roots);
 

@@ -1,3 +1,4 @@
+#include <algorithm>
 #include <map>
 #include <unordered_map>
 
@@ -41,12 +42,7 @@ std::map<int, Values> sums_by_depth(const Values& roots) {
   std::unordered_map<Value, int> depths;
   for (const Value& value : topological_order(roots)) {
     int depth = 0;
-    for (const Value& operand : value.inputs()) {
-      check(!has_rows(operand) || works_by_rows(value), "'", value.op(),
-            "' mixes the rows of a batch in a way that cannot be shared among ranks. "
-            "Only sums and means may cross rows");
-      depth = std::max(depth, depths.at(operand));
-    }
+    for (const Value& operand : value.inputs()) depth = std::max(depth, depths.at(operand));
     if (is_summed(value)) sums[depth++].push_back(value);
     depths.emplace(value, depth);
   }
@@ -54,6 +50,15 @@ std::map<int, Values> sums_by_depth(const Values& roots) {
 }
 
 }  // namespace
+
+void check_ranks_can_share(const Values& roots) {
+  for (const Value& value : topological_order(roots)) {
+    check(works_by_rows(value) || std::ranges::none_of(value.inputs(), has_rows), "'", value.op(),
+          "' mixes the rows of a batch in a way that cannot be shared among ranks. Only sums and "
+          "means may cross rows, and a shape may hold only a multiple of the batch, as its first "
+          "extent");
+  }
+}
 
 Values sum_over_ranks(const Values& roots) {
   // An exchange needs all the sums of its depth, so the graph is rebuilt one depth at a time.

@@ -13,6 +13,10 @@
 namespace cnnkit {
 namespace {
 
+/// A plan that would keep a copy of more data than this is made anew, which is quick beside its
+/// run.
+constexpr int64_t kMostHeldBytes = 16 << 20;
+
 bool is_data(const Value& value) {
   const Tensor* elements = value.constant();
   // The planner keeps an infinite factor out of the kernel before it, so it has to see one.
@@ -98,6 +102,7 @@ struct Entry {
   std::vector<const void*> variables;
   /// For each of the data. Empty for an input.
   std::vector<std::optional<Variable>> holders = {};
+  int64_t held_bytes = 0;
   std::optional<Program> program = {};
 
   Entry(const Structure& structure, Computation step)
@@ -113,6 +118,7 @@ struct Entry {
       } else {
         const Variable holder(*value.constant());
         holders.emplace_back(holder);
+        held_bytes += bytes_of(value);
         stand_ins[value] = read(holder);
       }
     }
@@ -156,7 +162,7 @@ std::vector<Tensor> PlanCache::run(const Computation& computation,
       state_->take([&structure](const Entry& entry) { return entry.key == structure.key; }, 1);
   if (held.empty()) held.emplace_back(structure, computation);
   std::vector<Tensor> outputs = held.front().run(structure.data, options);
-  state_->put_back(held);
+  if (held.front().held_bytes <= kMostHeldBytes) state_->put_back(held);
   return outputs;
 }
 

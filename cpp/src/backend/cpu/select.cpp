@@ -72,6 +72,7 @@ class Selector {
     if (!has_trait(value, Trait::kConvolution)) return value;
     const Convolution conv = convolution_of(value);
     if (!is_transposed(value) && is_enabled(Optimization::kAlgebra) &&
+        is_enabled(Optimization::kCostModel) &&
         is_cheaper_mirrored(conv, work_of(value), routines_))
       return mirrored(value);
     const bool folds = can_fold_strides(conv);
