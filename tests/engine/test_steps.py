@@ -216,7 +216,8 @@ class TestStackedBatches:
         noisy = op("add", labels, op("random_uniform", labels, seed=6))
         loss = op("mean", op("square", op("subtract", scores, noisy)), axes=[0])
         of_kernel, of_fake, of_both = _core.gradients(loss, [_core.read(kernel), fake, both])
-        outputs = [loss, of_kernel, op("sum", op("square", of_fake), axes=[0])]
+        outputs = [loss, of_kernel, op("mean", op("square", of_fake), axes=[0])]
+        outputs.append(op("mean", op("square", of_both), axes=[0]))
         outputs.append(total(op("slice", scores, axis=0, start=1, parts=2)))
         if communicator is None:
             rows = len(arrays[0])
@@ -236,7 +237,7 @@ class TestStackedBatches:
     def test_on_ranks(self, rng):
         arrays = [normal(rng, 7, 5, 6, 2) for _ in range(2)]
         for found, _ in on_ranks(3, lambda group: self.results(arrays, True, group)):
-            for pair in zip(found, self.results(arrays, False)[0][:4], strict=True):
+            for pair in zip(found, self.results(arrays, False)[0][:5], strict=True):
                 assert_close(*pair, 1e-4)
 
 

@@ -7,12 +7,6 @@
 
 namespace cnnkit {
 
-/// The batch that a plan is made for. Zero in a symbolic graph.
-struct BatchSize {
-  int64_t rows = 0;
-  int64_t rows_of_all_ranks = 0;
-};
-
 struct Node {
   const Op* op = nullptr;
   Values inputs = {};

@@ -36,9 +36,18 @@ constexpr Trait operator|(Trait a, Trait b) noexcept {
   return static_cast<Trait>(static_cast<uint16_t>(a) | static_cast<uint16_t>(b));
 }
 
+/// The batch that a plan is made for. Zero in a symbolic graph.
+struct BatchSize {
+  int64_t rows = 0;
+  int64_t rows_of_all_ranks = 0;
+};
+
 struct ResultType {
   Shape shape;
   DType dtype = DType::kFloat32;
+  /// An op that has a `batching` gives that to all its results instead.
+  Batching batching = Batching::kWhole;
+  BatchSize batch = {};
 };
 
 struct Op {
@@ -59,7 +68,7 @@ struct Op {
 
   /// Checks inputs and attributes. Extents may be kUnknown.
   Shape (*shape)(const Values& inputs, const Attributes& attributes) = nullptr;
-  /// In place of `shape`, for an op with several results. They share its batching.
+  /// In place of `shape`, for an op with several results.
   std::vector<ResultType> (*results)(const Values& inputs, const Attributes& attributes) = nullptr;
   /// Asked only when some input has rows. Null means kWhole.
   Batching (*batching)(const Node& node) = nullptr;

@@ -24,8 +24,8 @@ constexpr Op kOps[] = {
      .options = "index",
      .traits = Trait::kConverts,
      .typing = [](Values& in, const Attributes& options) { return picked(in, options).dtype; },
-     .shape = [](const Values& in, const Attributes& options) { return picked(in, options).shape; },
-     .batching = [](const Node&) { return Batching::kRows; }},
+     .shape = [](const Values& in,
+                 const Attributes& options) { return picked(in, options).shape; }},
     // Its results are its inputs themselves, so no graph ever reaches it.
     {.name = "tuple", .typing = first_type, .results = types_of_all, .internal = true},
 };
@@ -41,7 +41,8 @@ Value make_tuple(Values results) { return make_op(opcode::tuple, std::move(resul
 
 Value result_of(const Value& bundle, int64_t index) {
   if (bundle.is(opcode::tuple)) return bundle.input(index);
-  return make_op(opcode::result, {bundle}, {{"index", index}});
+  const auto& [shape, dtype, batching, batch] = bundle.node()->results.at(index);
+  return make_value({&opcode::result, {bundle}, {{"index", index}}, shape, dtype, batching, batch});
 }
 
 }  // namespace cnnkit

@@ -169,6 +169,8 @@ Value make_op(const Op& op, Values inputs, Attributes attributes, Parameters par
   if (with_rows != node.inputs.end() && op.batching != nullptr) {
     node.batch = with_rows->node()->batch;
     node.batching = op.batching(node);
+    for (ResultType& result : node.results)
+      result = {result.shape, result.dtype, node.batching, node.batch};
   }
   return finished(make_value(std::move(node)));
 }

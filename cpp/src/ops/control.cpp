@@ -10,7 +10,9 @@ namespace {
 std::vector<ResultType> gradient_types(const Values& inputs, const Attributes& /*attributes*/) {
   std::vector<ResultType> types;
   for (const Value& source : std::span(inputs).subspan(1)) {
-    types.push_back({source.shape(), source.dtype()});
+    // A mean of the gradient must know its rows before the backward pass is made.
+    const Batching batching = has_rows(source) ? Batching::kRows : Batching::kWhole;
+    types.push_back({source.shape(), source.dtype(), batching, source.node()->batch});
   }
   return types;
 }
