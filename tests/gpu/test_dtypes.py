@@ -102,11 +102,11 @@ def test_a_bad_index_on_one_rank_changes_nothing_on_the_other():
             communicator=communicator,
         )
         try:
-            program.run([np.array([0, 1, 7, 2])], 2)
+            program.run([np.array([7, 2, 0, 1])], 2)
         except Exception as error:
             errors[type(error)] = table.numpy()
             raise
 
     with pytest.raises(ValueError, match="index 7 is out"):
         on_ranks(2, train)
-    np.testing.assert_array_equal([*errors.values()], [[0, 0, 1]] * 2)
+    np.testing.assert_array_equal([*errors.values()], np.ones((2, 3)))
