@@ -1,6 +1,7 @@
 """Files from earlier releases: cnnkit's own, and the habits of Keras that no current one has."""
 
 import json
+import zipfile
 from pathlib import Path
 
 import h5py
@@ -30,6 +31,28 @@ def test_format_version_1(name):
     if "weights" not in name:
         model.fit(x, y, batch_size=8, verbose=0)
         np.testing.assert_allclose(model(x[:2]), expected["after_another_epoch"], atol=1e-4)
+
+
+def test_format_version_1_computes_whole_numbers_as_floats(tmp_path):
+    """Its Input is uint8, and its ops would wrap, or cut fractions, if they had real dtypes."""
+    expected = {
+        "centred": [[-117, 72]],
+        "votes": [[1, 2]],
+        "cast": [[-112, 172]],
+        "inner": [[-106, 272]],
+        "power": [[2, 0.5]],
+        "best": [[1]],
+        "lambda": [[-10, -198]],
+    }
+    path = FORMAT_1 / "whole_numbers.keras"
+    load_model(path).save(tmp_path / "again.keras")
+    with zipfile.ZipFile(path) as file:
+        config = json.loads(file.read("config.json")) | {"cnnkit_version": "0.1.0"}
+    from_json = model_from_json(json.dumps(config))
+    for model in (load_model(path), load_model(tmp_path / "again.keras"), from_json):
+        found = model(np.array([[11, 200]], "uint8"))
+        assert {name: each.tolist() for name, each in found.items()} == expected
+        assert found["best"].dtype == "int32"
 
 
 class Gain(layers.Layer):

@@ -33,6 +33,18 @@ def test_a_model_that_has_not_trained_is_saved(reload, unbroken, tmp_path):
     assert_same_weights(fit(reload(gan(), tmp_path, **CLASSES), 4), unbroken)
 
 
+@each_reload
+def test_an_optimizer_that_is_given_twice_stays_one(reload, tmp_path):
+    def with_one_optimizer():
+        model, optimizer = gan(compiled=False), cnnkit.optimizers.Adam()
+        model.compile(optimizer, [optimizer, cnnkit.optimizers.SGD()], cnnkit.losses.Hinge())
+        return model
+
+    model = reload(fit(with_one_optimizer(), 1), tmp_path, **CLASSES)
+    assert model.d_optimizer is model.g_optimizers[0]
+    assert_same_weights(fit(model, 2, start=1), fit(with_one_optimizer(), 2))
+
+
 @pytest.mark.parametrize("name", ["a.weights.h5", "a.keras"])
 def test_a_checkpoint_resumes_a_new_model_whose_optimizers_are_built(name, unbroken, tmp_path):
     keeper = callbacks.ModelCheckpoint(tmp_path / name, save_weights_only="weights" in name)

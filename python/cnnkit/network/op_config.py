@@ -44,7 +44,9 @@ def read(entry: Mapping[str, Any]) -> Operation:
     for option in options.keys() - inspect.signature(function).parameters.keys():
         if repr(value := options.pop(option)) not in map(repr, _IDLE_VALUES):
             raise ValueError(f"The op {name!r} has `{option}={value!r}`, which cnnkit lacks.")
-    return Operation(function, options, name)
+    operation = Operation(function, options, name)
+    operation.gives_floats = bool(entry.get("gives_floats"))
+    return operation
 
 
 @dataclass
@@ -71,7 +73,7 @@ def write(nodes: Sequence[Node]) -> tuple[dict[str, Any], list[dict[str, Any]]]:
         "config": {"name": operation.name, **serialize_keras_object(call.options)},
         "registered_name": name,
     }
-    return entry, arguments
+    return entry | ({"gives_floats": True} if operation.gives_floats else {}), arguments
 
 
 def _for_keras(node: Node) -> _Call:

@@ -10,7 +10,7 @@ from cnnkit._naming import unique_name
 from cnnkit.config import resolve_data_format
 from cnnkit.ops.lazy import Lazy, run
 from cnnkit.ops.scope import current_scope, current_tapes, tracing
-from cnnkit.ops.tensor import PUBLIC_OPS, Node, Tensor, is_graph_tensor
+from cnnkit.ops.tensor import PUBLIC_OPS, Node, Tensor, astype, is_graph_tensor
 from cnnkit.ops.weight import Weight
 
 Function = Callable[..., Any]
@@ -36,13 +36,21 @@ class Operation:
         self.function = function
         self.options = options
         self.name = name or unique_name(function.class_name)
+        #: Whether the results become float32, as in a model that was saved without dtypes.
+        self.gives_floats = False
 
     def __call__(self, *args: Any, **kwargs: Any) -> Any:
         if current_scope():
-            return self.function(*args, **self.options, **kwargs)
+            return self._results(args, kwargs)
         with tracing():
-            outputs = self.function(*args, **self.options, **kwargs)
+            outputs = self._results(args, kwargs)
         return Node(self, args, kwargs, outputs).outputs
+
+    def _results(self, args: Any, kwargs: dict[str, Any]) -> Any:
+        results = self.function(*args, **self.options, **kwargs)
+        if self.gives_floats:
+            return _tree.map_structure(lambda each: astype(each, "float32"), results)
+        return results
 
 
 def _record(function: Any, operands: int, args: Any, kwargs: dict[str, Any]) -> Any:

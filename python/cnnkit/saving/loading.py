@@ -22,7 +22,6 @@ from cnnkit.saving.containers import Contents
 from cnnkit.saving.matching import Match
 from cnnkit.saving.pairing import Pairing
 from cnnkit.serialization import (
-    deserialize_argument,
     is_built_in,
     is_entry,
     is_users_entry,
@@ -144,6 +143,8 @@ def _usable_config(contents: Contents) -> Any:
             "It holds no architecture. If it is a file of weights, build the model in Python or "
             "with `models.model_from_json`, and use `load_weights`."
         )
+    if contents.format_version == 1:
+        return versions.without_dtypes(contents.config)
     if contents.state:
         return contents.config
     return versions.upgrade(contents.config, contents.keras_version)
@@ -157,8 +158,7 @@ def _compile(
         config = versions.upgrade_compile_config(config, contents.keras_version)
     try:
         if call:
-            arguments = deserialize_argument(call)
-            model.compile(*arguments["args"], **arguments["kwargs"])
+            own_state.repeat_compile_call(model, call)
         else:
             model.compile_from_config(config)
     except (ValueError, TypeError, NotImplementedError) as error:

@@ -12,7 +12,12 @@ from cnnkit.network import Network
 from cnnkit.ops.dependencies import structure_changed
 from cnnkit.ops.weight import Weight
 from cnnkit.random import SeedGenerator
-from cnnkit.serialization import build_from, is_built_in, serialize_keras_object
+from cnnkit.serialization import (
+    build_from,
+    deserialize_argument,
+    is_built_in,
+    serialize_keras_object,
+)
 
 
 def describe_layers(keys: Mapping[Layer, str], paths: Mapping[Weight, str]) -> dict[str, Any]:
@@ -64,11 +69,22 @@ def describe_compile_calls(keys: Mapping[Layer, str]) -> dict[str, Any]:
         if not is_built_in(model.compile_from_config):
             continue
         arguments = {"args": list(call.args), "kwargs": call.keywords}
+        leaves = _tree.flatten(arguments)
         # A layer would be made anew, after the weights have been handed out.
-        if not any(isinstance(each, Layer) for each in _tree.flatten(arguments)):
+        if not any(isinstance(each, Layer) for each in leaves):
+            # One optimizer may be given for two purposes.
+            firsts = [[each is leaf for each in leaves].index(True) for leaf in leaves]
             with contextlib.suppress(ValueError, TypeError, NotImplementedError):
-                calls[key] = serialize_keras_object(arguments)
+                calls[key] = serialize_keras_object(arguments) | {"firsts": firsts}
     return calls
+
+
+def repeat_compile_call(model: Network, call: Mapping[str, Any]) -> None:
+    """Makes one of the calls of `describe_compile_calls`."""
+    arguments = deserialize_argument({name: call[name] for name in ("args", "kwargs")})
+    leaves = _tree.flatten(arguments)
+    arguments = _tree.pack_as(arguments, [leaves[place] for place in call["firsts"]])
+    model.compile(*arguments["args"], **arguments["kwargs"])
 
 
 def hidden_values(

@@ -1,4 +1,4 @@
-"""Configs from any version of Keras, as cnnkit can read them."""
+"""Configs from any version of Keras, and from cnnkit 0.1, as today's cnnkit reads them."""
 
 import inspect
 import re
@@ -8,7 +8,7 @@ from cnnkit import _tree, layers
 from cnnkit._sharing import dicts_in
 from cnnkit._warnings import warn
 from cnnkit.layers.noise import RandomLayer
-from cnnkit.network import op_config
+from cnnkit.network import graph_config, op_config
 from cnnkit.saving import keras2
 from cnnkit.saving.dialect import Dialect, Version
 from cnnkit.saving.entries import Entry, is_object, is_registered, layer_entries
@@ -17,6 +17,10 @@ from cnnkit.serialization import get_registered_object, serialize_keras_object
 _COMPILE_HINTS = ("run_eagerly", "steps_per_execution", "jit_compile")
 _CHOSEN_ACCURACIES = ("binary_accuracy", "categorical_accuracy", "sparse_categorical_accuracy")
 _OTHER_DTYPES = re.compile(r"mixed_float16|b?float16|float64|u?int\d+|bool")
+#: The ops that only move the elements of their operand, or pick by it.
+_WITHOUT_ARITHMETIC = re.compile(
+    "GetItem|Reshape|Squeeze|ExpandDims|Transpose|Take.*|OneHot|Cast|.*Like"
+)
 
 
 def numbers(version: str | None) -> Version:
@@ -38,7 +42,7 @@ def dialect(version: str | None, is_listed: bool = False) -> Dialect:
 def upgrade(entry: Entry, version: str | None = None) -> Entry:
     """A model's config, from any version of Keras, as cnnkit would write it."""
     if "cnnkit_version" in entry:
-        return entry
+        return without_dtypes(entry) if numbers(entry["cnnkit_version"]) < (0, 2) else entry
     version = version or entry.get("keras_version")
     refuse_newer(version)
     if upgraded := dialect(version).upgraded(entry):
@@ -50,6 +54,32 @@ def upgrade(entry: Entry, version: str | None = None) -> Entry:
     _respell_calls(entry)
     _use_float32(entry)
     return entry
+
+
+def without_dtypes(model: Entry) -> Entry:
+    """The config of a model from cnnkit 0.1, which read and computed all numbers as float32."""
+    for entry in layer_entries(model):
+        if entry["class_name"] == "InputLayer":
+            entry["config"]["dtype"] = "float32"
+        elif graph_config.holds_graph(entry["config"]):
+            _compute_in_floats(entry["config"], is_inner=entry is not model)
+    return model
+
+
+def _compute_in_floats(graph: Entry, is_inner: bool) -> None:
+    """Marks the ops, since casts between them would change the order of the layers' weights."""
+    users = [
+        each
+        for each in graph["layers"]
+        if not (op_config.is_operation(each) and _WITHOUT_ARITHMETIC.fullmatch(each["class_name"]))
+    ]
+    in_calls, ends = graph_config.histories(graph | {"layers": users})
+    used = {name for name, *_ in in_calls + ends * is_inner}
+    for entry in filter(op_config.is_operation, graph["layers"]):
+        entry["gives_floats"] = entry["name"] in used
+        if entry["name"] in used and "int" in str(entry["config"].get("dtype")):
+            # A cast dropped the fraction, and never wrapped.
+            entry["config"]["dtype"] = "int64"
 
 
 def _name_operations(model: Entry) -> None:
