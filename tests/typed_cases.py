@@ -64,5 +64,9 @@ BY_BATCH = {
     "pairs": lambda o, x, n: o.repeat(A[0], n, axis=0),
     "rows": lambda o, x, n: o.repeat(x, 2, axis=0),
     "label maps": lambda o, x, n: o.reshape(o.repeat(x[:, 0], [6]), (-1, 2, 3, 5)),
+    "row numbers": lambda o, x, n: o.arange(n),
+    "odd numbers": lambda o, x, n: o.arange(1, 2 * n, 2),
+    "identity": lambda o, x, n: o.eye(n),
+    "diagonal": lambda o, x, n: o.eye(n, 2 * n, 1),
     "scaled": lambda o, x, n: x / o.array(n, "float32"),
 }

@@ -42,6 +42,20 @@ def test_a_number_that_does_not_fit_widens_the_result():
     assert ops.multiply(pixels.astype("int32"), 2**40).tolist() == [0, 255 * 2**40]
 
 
+def test_masks_are_counted_by_a_sum_and_blended_by_resizing():
+    x = np.array([[0.2, 0.9]], "float32")
+    assert lambda_model(lambda given: (given > 0.1) + (given > 0.5), x)(x).tolist() == [[1, 2]]
+    assert layers.Resizing(1, 3)(x[None, :, :, None] > 0.5).ravel().tolist() == [0, 0.5, 1]
+    assert ops.scatter_update(x > 0.5, [[0, 1]], [True], "add").tolist() == [[False, True]]
+
+
+def test_a_known_negative_exponent_gives_fractions():
+    x = np.array([[1, 2]], "int32")
+    assert lambda_model(lambda given: given**-1, x)(x).tolist() == [[1, 0.5]]
+    assert lambda_model(lambda given: given * 2 ** -ops.arange(2), x)(x).tolist() == [[1, 1]]
+    assert ops.power(x, x).dtype == "int32"
+
+
 def test_the_lowest_whole_number_is_the_smallest():
     assert ops.argmin(np.array([0, -(2**31), 5], "int32")) == 1
     assert ops.argmin(np.array([3, 0, 5], "uint8")) == 1

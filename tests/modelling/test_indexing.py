@@ -126,6 +126,14 @@ def test_shapes_made_of_an_unknown_batch(name, rows):
     assert_same(found, BY_BATCH[name](np, A[:rows], rows))
 
 
+def test_row_numbers_follow_each_batch():
+    model = lambda_model(lambda x: ops.arange(ops.shape(x)[0]), A)
+    rows = np.concatenate([A, A, A[:1]])
+    assert model.predict([rows], batch_size=3, verbose=0).tolist() == [0, 1, 2, 0, 1, 2, 0]
+    labels = traced(lambda x: ops.one_hot(ops.arange(ops.shape(x)[0]), 2 * ops.shape(x)[0]), A)
+    assert_same(labels, np.eye(3, 6))
+
+
 def test_a_cut_is_never_guessed():
     with pytest.raises(TypeError, match=r"ops\.take"):
         traced(lambda x: x[: ops.shape(x)[0] // 2], A)

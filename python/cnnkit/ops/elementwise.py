@@ -1,5 +1,6 @@
 """Ops on each element. Operands broadcast as in NumPy."""
 
+import contextlib
 import math
 from collections.abc import Callable
 from typing import Any
@@ -81,12 +82,11 @@ floor = unary("floor", "Rounds down.", operand=as_float)
 ceil = unary("ceil", "Rounds up.", operand=as_float)
 stop_gradient = unary("stop_gradient", "x, through which no gradient flows.", "core")
 
-add = _binary("add", "x1 + x2.", on_booleans="bool")
+add = _binary("add", "x1 + x2.", on_booleans="int32")
 subtract = _binary("subtract", "x1 - x2.", on_booleans="int32")
 multiply = _binary("multiply", "x1 * x2.", on_booleans="bool")
 divide = _binary("divide", "x1 / x2.")
 true_divide = _binary("divide", "x1 / x2.", name="true_divide")
-power = _binary("power", "x1 to the power x2.", on_booleans="int32")
 floor_divide = _binary("floor_divide", "x1 / x2, rounded down.", on_booleans="int32")
 maximum = _binary("maximum", "The larger of x1 and x2.", on_booleans="bool")
 minimum = _binary("minimum", "The smaller of x1 and x2.", on_booleans="bool")
@@ -94,6 +94,16 @@ equal = _binary("equal", "x1 == x2.")
 not_equal = _binary("not_equal", "x1 != x2.")
 less = _binary("less", "x1 < x2.")
 less_equal = _binary("less_equal", "x1 <= x2.")
+
+
+@operation(2)
+def power(x1: TensorLike, x2: TensorLike) -> Tensor:
+    """x1 to the power x2. Whole numbers give floats if x2 is known to hold a negative one."""
+    base, exponent = to_operands(x1, x2)
+    if not is_float(base.dtype) and exponent.dtype in ("int32", "int64"):
+        with contextlib.suppress(TypeError):
+            base = as_float(base) if (exponent.numpy() < 0).any() else base
+    return apply("power", as_numbers(base) if exponent.dtype == "bool" else base, exponent)
 
 
 @operation(2)

@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 
 from cnnkit._arguments import check_integer
 from cnnkit._dtypes import as_array, promoted
-from cnnkit.ops.elementwise import cast
+from cnnkit.ops.elementwise import cast, equal
 from cnnkit.ops.lengths import (
     axis_of,
     batches_along_rows,
@@ -195,8 +195,27 @@ def is_tensor(x: object) -> bool:
     return isinstance(x, Tensor | np.ndarray)
 
 
+@operation(module="core")
+def positions(length: Tensor) -> Tensor:
+    """0, 1, 2 and so on, for a length that only the data fixes. It costs that length squared."""
+    # Rows of a 1 and `length` zeros, cut anew at `length`, have their ones on the diagonal.
+    rows = apply("pad", zeros([1, length, length]), before=[0, 0, 1], after=[0, 0, 0], value=1.0)
+    return apply("argmax", apply("reshape", rows, shape=[-1, 0])[:-1])
+
+
+def _is_symbolic(length: Any) -> bool:
+    return isinstance(length, Tensor) and isinstance(known_or_symbolic(length), Tensor)
+
+
 def arange(start: Any, stop: Any = None, step: Any = None, dtype: Any = None) -> Tensor:
-    """The constants from `start` up to `stop`, or from 0 up to `start`."""
+    """The numbers from `start` up to `stop`, or from 0 up to `start`."""
+    if _is_symbolic(start if stop is None else stop):
+        first, last = (0, start) if stop is None else (start, stop)
+        if _is_symbolic(first):
+            raise ValueError("`start` cannot be symbolic. Add it to the result of `arange`.")
+        skipped = check_integer(first, "start", 0) or None
+        every = None if step is None else check_integer(step, "step")
+        return cast(positions(last)[skipped::every], dtype or "int32")
     given = [as_array(each)[1] for each in (start, stop, step) if each is not None]
     bounds = [np.asarray(each).item() for each in (start, stop) if each is not None]
     first, last = [0, *bounds][-2:]
@@ -211,6 +230,9 @@ def linspace(
     return convert_to_tensor(np.linspace(start, stop, num, endpoint), dtype)
 
 
-def eye(N: int, M: int | None = None, k: int = 0, dtype: Any = None) -> Tensor:
+def eye(N: Any, M: Any = None, k: int = 0, dtype: Any = None) -> Tensor:
     """A matrix with ones on diagonal `k`."""
+    if _is_symbolic(N) or _is_symbolic(M):
+        rows = arange(N)
+        return cast(equal(rows[:, None] + k, rows if M is None else arange(M)), dtype)
     return convert_to_tensor(np.eye(N, M, k), dtype)

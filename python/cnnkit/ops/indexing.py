@@ -142,7 +142,8 @@ def take_along_axis(x: TensorLike, indices: TensorLike, axis: int | None = None)
 
 
 @operation(module="nn")
-def one_hot(x: TensorLike, num_classes: int, axis: int = -1, dtype: Any = None) -> Tensor:
+def one_hot(x: TensorLike, num_classes: Any, axis: int = -1, dtype: Any = None) -> Tensor:
     """A new axis that is 1 at each label, and 0 elsewhere. A label out of range gives zeros."""
-    classes = arange(check_integer(num_classes, "num_classes"))
+    is_extent = isinstance(num_classes, Tensor)
+    classes = arange(num_classes if is_extent else check_integer(num_classes, "num_classes"))
     return moveaxis(cast(equal(expand_dims(trunc(x), -1), classes), dtype), -1, axis)

@@ -71,7 +71,7 @@ def scatter_update(
     updates = cast(updates, x.dtype)
     if reduction is not None:
         check_choice(reduction, "reduction", ("add",))
-        return x + scatter(indices, updates, shape(x))
+        return astype(x + scatter(indices, updates, shape(x)), x.dtype)
     places, lengths = _flat_places(indices, x.shape)
     _check_values(updates, places, x.shape[len(lengths) :])
     rest = shape(x)[len(lengths) :]

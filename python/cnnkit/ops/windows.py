@@ -24,6 +24,8 @@ def in_channels_last(
 def resize(images: Tensor, **options: Any) -> Tensor:
     """The engine's `resize` in the dtype of the images. Whole numbers are rounded."""
     resized = apply("resize", images, **options)
+    if images.dtype == "bool" and options["interpolation"] != "nearest":
+        return resized
     return astype(resized if is_float(images.dtype) else apply("round", resized), images.dtype)
 
 
