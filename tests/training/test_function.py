@@ -89,8 +89,6 @@ def test_the_count_and_rate_are_never_stale():
     assert step() == (2, 0.25) and w.numpy() == -0.75
     optimizer.learning_rate = lambda: 2.0
     assert step() == (3, 2.0) and w.numpy() == -2.75
-    with pytest.raises(TypeError, match="cannot be set in a traced step"):
-        cnnkit.function(lambda: optimizer.learning_rate.assign(0.1))()
 
 
 def test_only_a_change_to_what_it_used_traces_it_again():
@@ -167,8 +165,6 @@ def test_an_input_signature_gives_dtypes():
 def test_mistakes_are_named():
     with pytest.raises(TypeError, match="no argument 'jit'"):
         cnnkit.function(jit=True)
-    with pytest.raises(TypeError, match=r"ops\.where"):
-        cnnkit.function(lambda x: x if ops.sum(x) > 0 else -x)(X)
     add = cnnkit.function(lambda x, number: x + number)
     with pytest.warns(UserWarning, match="Pass numbers that vary as arrays"):
         for number in range(33):

@@ -159,11 +159,13 @@ def test_a_step_reads_and_resets_in_order():
     assert stepping(step) == {"before": 8, "latest": 2}
 
 
-def test_a_step_cannot_compute_with_an_area():
+def test_a_step_that_computes_with_an_area_runs_on_arrays():
     auc = metrics.AUC()
     assert stepping(lambda *data: {"auc": auc(*data)})["auc"] == metrics.AUC()(TARGETS, SCORES)
-    with pytest.raises(TypeError, match="'auc' is worked out in Python"):
-        stepping(lambda *data: {"gini": 2 * auc(*data) - 1})
+    auc.reset_state()
+    with pytest.warns(UserWarning, match="'auc' is worked out in Python"):
+        logs = stepping(lambda *data: {"gini": 2 * auc(*data) - 1})
+    assert logs["gini"] == pytest.approx(2 * metrics.AUC()(TARGETS, SCORES) - 1)
 
 
 def test_a_long_epoch_loses_no_digits():

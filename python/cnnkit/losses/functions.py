@@ -7,6 +7,7 @@ from cnnkit._arguments import to_axes
 from cnnkit.losses.linear_outputs import warn_of_linear_output
 from cnnkit.losses.loss import PartlyCounted
 from cnnkit.losses.meaning import declares
+from cnnkit.ops.lazy import hidden_number
 from cnnkit.ops.operation import Function, operation
 from cnnkit.ops.tensor import Tensor, TensorLike, apply, to_tensor
 
@@ -109,9 +110,10 @@ def sparse_categorical_crossentropy(
 ) -> Tensor:
     """The cross-entropy with class numbers. Those equal to `ignore_class` cost nothing."""
     options = _crossentropy(y_pred, from_logits, label_smoothing, axis)
-    values = apply(
-        "sparse_categorical_crossentropy", y_true, y_pred, ignore_class=ignore_class, **options
-    )
+    options["ignore_class"] = ignore_class
+    if (label := hidden_number(y_true)) is not None:
+        apply("sparse_categorical_crossentropy", label, y_pred, **options)  # Checks its range.
+    values = apply("sparse_categorical_crossentropy", y_true, y_pred, **options)
     if ignore_class is None:
         return values
     labels = to_tensor(y_true)

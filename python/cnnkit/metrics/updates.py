@@ -15,7 +15,7 @@ import numpy as np
 from cnnkit import _core, ops
 from cnnkit.ops.scope import current_scope, not_tracing
 from cnnkit.ops.step import Step
-from cnnkit.ops.tensor import Tensor, to_tensor
+from cnnkit.ops.tensor import NeedsNumbersError, Tensor, to_tensor
 from cnnkit.ops.weight import Weight
 
 
@@ -95,9 +95,9 @@ class Result(Tensor):
             self._load([np.shape(self._result_now())], lambda: [self._result_now()])
             return self._variables[0]._read().value
         if self._formula is None or any(each.samples for each in self._earlier):
-            raise TypeError(
+            raise NeedsNumbersError(
                 f"The result of {self.metric.name!r} is worked out in Python after the step, so "
-                "the step cannot compute with it. Return it as it is, or use it in a callback."
+                "a trace cannot compute with it. Return it as it is, or use it in a callback."
             )
         counted = self._earlier
         while any(each.resets for each in counted):

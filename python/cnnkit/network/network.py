@@ -20,11 +20,14 @@ from cnnkit.metrics import Metric
 from cnnkit.network.graph import Graph
 from cnnkit.network.state import FitState, TrainingState
 from cnnkit.network.trace import Trace
-from cnnkit.ops.scope import not_tracing, tracing
+from cnnkit.ops.dependencies import structure_changed
+from cnnkit.ops.scope import current_scope, not_tracing, tracing
 from cnnkit.ops.step import Step
 from cnnkit.ops.tensor import Tensor, astype, is_graph_tensor, to_tensor
 from cnnkit.optimizers import Optimizer
 from cnnkit.serialization import is_built_in, serialize_keras_object
+
+_NOT_STRUCTURE = ("stop_training", "stop_evaluating", "stop_predicting", "optimizer", "run_eagerly")
 
 
 class Network(Layer):
@@ -72,12 +75,19 @@ class Network(Layer):
                 self.layer_graph = Graph.between(inputs, outputs)
             self._finish_build({"input_shape": None})
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A model whose steps call only its parts, such as a GAN, is never built.
+        if not self.built and self._is_structure(name, value) and not current_scope():
+            structure_changed(self)
+        super().__setattr__(name, value)
+
     def _is_structure(self, name: str, value: Any) -> bool:
         # `fit` sets attributes too, such as `history`, and its own programs must outlive that.
-        if name in ("stop_training", "stop_evaluating", "stop_predicting"):
+        if name in _NOT_STRUCTURE:
             return False
         is_part = isinstance(value, Layer | Tensor) or name == "activity_regularizer"
-        return is_part or (super()._is_structure(name, value) and isinstance(value, int | float))
+        is_option = isinstance(value, int | float | np.number | Optimizer)
+        return is_part or (is_option and super()._is_structure(name, value))
 
     def warn_once(self, subject: str, text: str) -> None:
         """Warns, unless this model has already warned of the subject."""

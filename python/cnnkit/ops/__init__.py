@@ -1,5 +1,6 @@
 """Keras's ops. On symbolic tensors they add to a graph; on arrays the engine computes them."""
 
+from cnnkit.ops.branching import cond
 from cnnkit.ops.elementwise import (
     abs,
     absolute,
@@ -7,7 +8,6 @@ from cnnkit.ops.elementwise import (
     cast,
     ceil,
     clip,
-    cond,
     cos,
     cosh,
     divide,

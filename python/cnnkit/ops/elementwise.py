@@ -5,7 +5,6 @@ import math
 from collections.abc import Callable
 from typing import Any
 
-from cnnkit import _tree
 from cnnkit._dtypes import is_float, promoted, standardize_dtype
 from cnnkit.ops.operation import Function, operation
 from cnnkit.ops.tensor import Tensor, TensorLike, apply, astype, to_operands, to_tensor
@@ -164,15 +163,6 @@ def isfinite(x: TensorLike) -> Tensor:
 def where(condition: TensorLike, x1: TensorLike, x2: TensorLike) -> Tensor:
     """x1 where the condition holds, and x2 elsewhere."""
     return apply("where", condition, x1, x2)
-
-
-def cond(pred: Any, true_fn: Function, false_fn: Function) -> Any:
-    """The result of `true_fn()` or `false_fn()`. If `pred` is symbolic, both are computed."""
-    if not isinstance(pred, Tensor):
-        return true_fn() if pred else false_fn()
-    if_true, if_false = true_fn(), false_fn()
-    pairs = zip(_tree.flatten(if_true), _tree.flatten(if_false), strict=True)
-    return _tree.pack_as(if_true, [where(pred, *pair) for pair in pairs])
 
 
 @operation()

@@ -18,7 +18,7 @@ from cnnkit.ops.lazy import Lazy
 from cnnkit.ops.results import Results
 from cnnkit.ops.scope import current_scope, current_tapes, tracing
 from cnnkit.ops.step import Step
-from cnnkit.ops.tensor import Tensor, is_graph_tensor, placeholder
+from cnnkit.ops.tensor import NeedsNumbersError, Tensor, is_graph_tensor, placeholder, to_array
 from cnnkit.ops.weight import Weight
 
 _MOST_TRACES = 32
@@ -126,6 +126,7 @@ class _Traces:
         self._dependencies, self._making = Dependencies(), new_lock()
         self._all: list[tuple[Hashable, _Trace]] = []
         self._current: dict[Hashable, _Trace] = {}
+        self._untraceable: set[Hashable] = set()
 
     def __reduce__(self) -> Any:
         return _Traces, ()
@@ -135,7 +136,16 @@ class _Traces:
         arrays: list[NDArray[Any]] = []
         key = body, _signature((arguments[0][skip:], arguments[1]), arrays)
         trace = None if self._dependencies.stale else self._current.get(key)
-        return (trace or self._find(key, body, arguments, arrays)).run(arrays)
+        if trace is None and body not in self._untraceable:
+            try:
+                trace = self._find(key, body, arguments, arrays)
+            except NeedsNumbersError as error:
+                self._untraceable.add(body)
+                warn(f"{_name(body)} runs op by op, which is slower. {error}")
+        if trace:
+            return trace.run(arrays)
+        args, kwargs = _tree.map_structure(_as_array, arguments)
+        return body(*args, **kwargs)
 
     def _find(self, key: Hashable, body: Any, arguments: Any, arrays: list[Any]) -> _Trace:
         with self._making:
@@ -168,6 +178,10 @@ class _Traces:
             )
         self._all.append((key, trace))
         self._current[key] = trace
+
+
+def _as_array(leaf: Any) -> Any:
+    return to_array(leaf) if _is_data(leaf) else leaf
 
 
 def _name(body: Any) -> str:

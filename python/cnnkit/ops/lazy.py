@@ -14,7 +14,7 @@ from cnnkit._seeds import draw_step
 from cnnkit.ops.results import Results
 from cnnkit.ops.scope import current_record, current_scope, taping, tracing, watched_node
 from cnnkit.ops.step import Step, Stored, settle, unsettled
-from cnnkit.ops.tensor import Array, Shape, Tensor
+from cnnkit.ops.tensor import Array, Shape, Tensor, TensorLike, to_tensor
 from cnnkit.ops.weight import Weight
 
 _plans = _core.PlanCache(64)
@@ -22,6 +22,7 @@ _plans = _core.PlanCache(64)
 _MOST_CALLS_OFF_TAPE = 4096
 #: A loop whose tapes outlive its updates finds its plans again by taking turns among these.
 _MOST_COPIES = 3
+_KEEP_A_NUMBER = ("cast", "reshape", "squeeze", "expand_dims")
 _copying = new_lock()
 
 
@@ -114,6 +115,7 @@ class Deferred(Immediate):
         self.nodes: list[_core.Value] = []
         self._waiting: weakref.WeakValueDictionary[int, Lazy] = weakref.WeakValueDictionary()
         self._copies: set[_Copy] = set()
+        self._hidden: dict[int, tuple[_core.Value, _core.Value]] = {}
         self._calls_off_tape = 0
 
     def _stored(self, weight: Stored) -> _core.Value:
@@ -131,7 +133,17 @@ class Deferred(Immediate):
         # A lone number would be part of the plan, which a batch of one would then never find again.
         pair = super().constant(array.reshape(1).repeat(2), dtype)
         first = _core.apply("slice", [pair], axis=0, stop=1)
-        return _core.apply("reshape", [first], shape=array.shape)
+        hidden = _core.apply("reshape", [first], shape=array.shape)
+        self._hidden[hidden.id] = hidden, super().constant(array, dtype)
+        return hidden
+
+    def unhidden(self, value: _core.Value) -> _core.Value | None:
+        """The plain constant that `value` stands for, if it is a lone number."""
+        if value.id in self._hidden:
+            return self._hidden[value.id][1]
+        if value.op in _KEEP_A_NUMBER and (inner := self.unhidden(value.inputs[0])):
+            return _core.apply(value.op, [inner], **value.attributes)
+        return None
 
     def peek(self, value: _core.Value) -> NDArray[Any]:
         return _plans.run([value], random_step=self._random_step)[0]
@@ -244,6 +256,13 @@ class Lazy(Tensor):
 
     def __reduce__(self) -> Any:
         return self.numpy().view(Array).__reduce__()
+
+
+def hidden_number(x: TensorLike) -> Tensor | None:
+    """Under a tape, a lone number as a plain constant, which an op can check as it is made."""
+    step = current_record()
+    value = step.unhidden(to_tensor(x).value) if isinstance(step, Deferred) else None
+    return Tensor(value) if value else None
 
 
 def _as_operand(leaf: Any) -> Any:

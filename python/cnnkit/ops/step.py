@@ -86,6 +86,8 @@ class Step:
         #: Called with the number of batches, before each run.
         self.feeds: list[Callable[[int], None]] = []
         self.reads_schedule = False
+        #: In a branch of `ops.cond`: whether that branch is the chosen one.
+        self.condition: _core.Value | None = None
         self._clear_effects()
 
     def _clear_effects(self) -> None:
@@ -122,6 +124,9 @@ class Step:
         """Gives a weight a new value, through which no gradient flows."""
         if unsettled:
             settle(weight, but=self)
+        if self.condition:
+            before = self._latest.get(id(weight)) or self._stored(weight)
+            value = _core.apply("where", [self.condition, value, before])
         self.parts[id(weight)] = self._changed[id(weight)] = weight
         self._assigned[id(weight)] = value
         self._latest[id(weight)] = _core.apply("stop_gradient", [value])

@@ -9,7 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from cnnkit import _core, _tree
-from cnnkit._dtypes import as_array, number_dtype, promoted, standardize_dtype
+from cnnkit._dtypes import as_array, number_dtype, numpy_dtype, promoted, standardize_dtype
 from cnnkit.ops.scope import REHEARSED_ROWS, current_record, current_scope, watched_node
 
 Shape = tuple[int | None, ...]
@@ -23,6 +23,10 @@ _CHANGING_OPS = ("input", "variable", "dropout", "random_uniform")
 _FIRST_STANDS_APART = ("where", "gather", "scatter", "broadcast")
 
 _serials = itertools.count()
+
+
+class NeedsNumbersError(TypeError):
+    """Code cannot be traced, though it may well run on arrays."""
 
 
 def _operator(name: str, reflected: bool = False) -> Callable[[Any, Any], "Tensor"]:
@@ -84,7 +88,7 @@ class Tensor:
         if step and step.has_numbers:
             return step.peek(value)
         if any(each.op in _CHANGING_OPS for each in _core.topological_order([value])):
-            raise TypeError(
+            raise NeedsNumbersError(
                 f"A symbolic tensor (shape {self.shape}) has no value yet: layers and losses are "
                 "traced once and run later by the engine. Use `ops.where` or `ops.cond` in place "
                 "of a Python `if`, and `cnnkit.ops` in place of NumPy or `math`."
@@ -105,7 +109,7 @@ class Tensor:
 
     def __len__(self) -> int:
         if not self.shape or self.shape[0] is None:
-            raise TypeError(
+            raise NeedsNumbersError(
                 f"A tensor of shape {self.shape} has no fixed length. Use `ops.shape(x)[0]`."
             )
         return self.shape[0]
@@ -190,6 +194,12 @@ class Array(np.ndarray[Any, Any]):
 
     def __repr__(self) -> str:
         return repr(self.numpy())
+
+
+def to_array(values: Any) -> Array:
+    """A copy of the numbers, in the dtype that they have as a tensor."""
+    array, dtype = as_array(values)
+    return array.astype(numpy_dtype(dtype)).view(Array)
 
 
 def _array_operator(name: str) -> Callable[..., Any]:

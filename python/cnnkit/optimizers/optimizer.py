@@ -16,7 +16,7 @@ from cnnkit.ops import lazy
 from cnnkit.ops.dependencies import structure_changed
 from cnnkit.ops.scope import current_scope, not_tracing
 from cnnkit.ops.step import Step
-from cnnkit.ops.tensor import Tensor, astype
+from cnnkit.ops.tensor import NeedsNumbersError, Tensor, astype
 from cnnkit.ops.weight import Weight
 from cnnkit.optimizers.counter import StepCounter
 from cnnkit.optimizers.schedules import LearningRateSchedule, deserialize
@@ -164,7 +164,7 @@ class Optimizer(Configurable):
     @learning_rate.setter
     def learning_rate(self, rate: Any) -> None:
         if _repeated_step():
-            raise TypeError(
+            raise NeedsNumbersError(
                 "The learning rate cannot be set in a traced step, whose Python code runs only "
                 "once. Give the optimizer a schedule, or set the rate in a callback or your loop."
             )

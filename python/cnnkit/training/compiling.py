@@ -16,7 +16,12 @@ from cnnkit.serialization import deserialize_keras_object, serialize_keras_objec
 from cnnkit.training.freezing import Freezing
 from cnnkit.training.objective import Objective, Scoring
 from cnnkit.training.program_cache import ProgramCache
-from cnnkit.training.scoring import CompiledMetrics, results_of, update_compiled_metrics
+from cnnkit.training.scoring import (
+    CompiledMetrics,
+    current_notes,
+    results_of,
+    update_compiled_metrics,
+)
 
 _MOST_PROGRAMS = 32
 
@@ -29,6 +34,8 @@ class CompileState:
         self.programs = ProgramCache(_MOST_PROGRAMS, freezing)
         #: Only their names matter, which a step or a metric's dict may have chosen.
         self.latest_logs: Mapping[str, Any] = {}
+        #: The values of `training` whose step has asked for the numbers of a tensor.
+        self.untraceable: set[bool] = set()
 
 
 class Compilable(Network):
@@ -38,6 +45,7 @@ class Compilable(Network):
         super().__init__(inputs, outputs, **kwargs)
         #: As `compile` was given it.
         self.loss: Any = None
+        self.run_eagerly = False
         self.history: History | None = None
         self.compile_state = CompileState(Freezing(self))
 
@@ -60,7 +68,8 @@ class Compilable(Network):
                 `loss_weights`.
             metrics: A list; with several outputs, also a list of lists or a dict by output name.
             weighted_metrics: Like `metrics`, but weighted by `sample_weight` and `class_weight`.
-            run_eagerly, steps_per_execution, jit_compile, auto_scale_loss: Hints for other engines.
+            run_eagerly: Calls an overridden step on each batch's arrays, and does not trace it.
+            steps_per_execution, jit_compile, auto_scale_loss: Hints for other engines.
         """
         multi_label = self.training_state.multi_label
         objective = Objective(
@@ -74,7 +83,7 @@ class Compilable(Network):
         if self.layer_graph:
             objective.scoring(self.output_names)
         self.optimizer = optimizers.get(optimizer)
-        self.loss = loss
+        self.loss, self.run_eagerly = loss, bool(run_eagerly)
         self.compile_state = CompileState(self.compile_state.freezing, objective)
         inside = [each for each in all_layers(self)[1:] if isinstance(each, Compilable)]
         self.compile_state.freezing.note_compile(each.compile_state.freezing for each in inside)
@@ -102,7 +111,7 @@ class Compilable(Network):
         objective, others = self.compile_state.objective, super().metrics
         if objective is None:
             return others
-        if current_scope():
+        if current_scope() or current_notes.get():
             is_empty = not (objective.given_metrics or objective.matched.parts)
             others = [each for each in others if each not in objective.given_metrics]
             return [objective.loss_tracker, *([] if is_empty else [self.compiled_metrics]), *others]

@@ -13,10 +13,11 @@ from cnnkit.callbacks import CallbackList
 from cnnkit.callbacks.callback import runs_users_code
 from cnnkit.data.batches import Batch
 from cnnkit.training.aligning import align
+from cnnkit.training.eager import reset_metrics, run_eagerly
 from cnnkit.training.labels import ClassWeights
 from cnnkit.training.predictor import shared_predictor_for
 from cnnkit.training.progress import Progress
-from cnnkit.training.scorer import scorer_for
+from cnnkit.training.scorer import Scorer, scorer_for
 from cnnkit.training.steps import Stepper
 from cnnkit.training.tally import Readout, Tally, by_name
 
@@ -78,10 +79,26 @@ class ScoredPass:
             self._callbacks.call(f"on_{self._phase}_batch_begin", self.steps, {})
         # Asked each time, since a callback may have frozen a layer or compiled again.
         scorer = scorer_for(model, block, training, self._class_weights)
+        if scorer is None:
+            if not self.steps:
+                reset_metrics(model)
+            batch = block.batches(start, start + 1)
+            self._tally.take(run_eagerly(model, batch, training, self._class_weights))
+        count = 1 if scorer is None else self._run_program(scorer, block, start, stop)
+        self.steps += count
+        if self._by_batch:
+            logs = by_name(self._tally.logs(final=False))
+            self._callbacks.call(f"on_{self._phase}_batch_end", self.steps - 1, logs)
+        if self._progress.is_due():
+            self._progress.draw(self.steps, by_name(self._tally.logs(final=False)))
+        return count
+
+    def _run_program(self, scorer: Scorer, block: Batch, start: int, stop: int) -> int:
+        model, training = self._model, self._training
         if scorer.needs_reset and not self.steps:
             scorer.reset_metrics()
         if _ranks.current.size > 1 and align(model, scorer.step, training, block, start):
-            scorer = scorer_for(model, block, training, self._class_weights)
+            scorer = scorer_for(model, block, training, self._class_weights) or scorer
         arrays = scorer.arrays_of(block)
         # Arrays that every pass gives again were checked before the first.
         if scorer.needs_checks and start == 0 and block.cache is None:
@@ -93,12 +110,6 @@ class ScoredPass:
         cache = block.cache if self._keeps_arrays else None
         samples, totals = scorer.run(arrays, count, block.batch_size, part.order, draw, cache)
         self._tally.add(scorer.readout, totals, samples)
-        self.steps += count
-        if self._by_batch:
-            logs = by_name(self._tally.logs(final=False))
-            self._callbacks.call(f"on_{self._phase}_batch_end", self.steps - 1, logs)
-        if self._progress.is_due():
-            self._progress.draw(self.steps, by_name(self._tally.logs(final=False)))
         return count
 
     def _draw(self, readout: Readout, steps: int, totals: list[Any]) -> None:

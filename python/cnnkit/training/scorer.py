@@ -1,7 +1,6 @@
 """A model's `train_step` or `test_step` as a program."""
 
 import math
-from collections.abc import Iterator, Mapping
 from typing import Any
 
 import numpy as np
@@ -10,13 +9,14 @@ from cnnkit import _core, _ranks
 from cnnkit._context import setting
 from cnnkit._locks import new_lock
 from cnnkit._seeds import draw_step
+from cnnkit._warnings import warn
 from cnnkit.data.batches import Batch
 from cnnkit.data.block import CHUNK_ELEMENTS
 from cnnkit.data.packing import as_step_data
 from cnnkit.metrics.metric import Metric, has_outgrown_its_trace
 from cnnkit.metrics.updates import Result, Update, updates_of
 from cnnkit.ops.scope import not_tracing, tracing
-from cnnkit.ops.tensor import Tensor, to_tensor
+from cnnkit.ops.tensor import NeedsNumbersError, Tensor, to_tensor
 from cnnkit.ops.weight import Weight
 from cnnkit.serialization import is_built_in
 from cnnkit.training.labels import ClassWeights, check_binary_targets, check_class_numbers
@@ -29,7 +29,7 @@ from cnnkit.training.programs import (
     values_of,
 )
 from cnnkit.training.scoring import Notes, Target, current_notes
-from cnnkit.training.steps import Stepper, has_own_steps, overrides
+from cnnkit.training.steps import Stepper, has_own_steps, logs_of_step, overrides
 from cnnkit.training.tally import LastRows, Readout
 
 #: The values that a run may keep row by row for metrics, before Python takes them in.
@@ -52,9 +52,8 @@ class Scorer:
         notes = Notes(None if self._is_own else class_weights)
         with tracing(step=self.step), setting(current_notes, notes):
             inputs, data = self._stand_ins(batch, class_weights)
-            with model.compile_state.freezing.own_step():
-                logs = (model.train_step if training else model.test_step)(data)
-            with not_tracing():
+            logs = logs_of_step(model, data, training)
+            with not_tracing(), setting(current_notes, None):
                 listed = model.metrics
             sources = self._finish(logs, notes, listed)
         self._warn_and_check(listed)
@@ -101,20 +100,14 @@ class Scorer:
             weights = class_weights.as_sample_weights(y, weights)
         return inputs, as_step_data(x, y, weights)
 
-    def _finish(self, logs: Any, notes: Notes, listed: list[Metric]) -> dict[str, Any]:
+    def _finish(self, logs: dict[str, Any], notes: Notes, listed: list[Metric]) -> dict[str, Any]:
         """Ends the trace, and gives the source of each log."""
-        if not isinstance(logs, Mapping):
-            raise TypeError(
-                f"`{'train' if self.training else 'test'}_step` must return a dict of logs, such "
-                f'as {{"loss": loss}}, but returned {logs!r:.80}.'
-            )
         tracker = self._model.compiled_objective("fit").loss_tracker
         if notes.measurement and not updates_of(self.step, tracker):
             # Keras would log a loss of 0.
             tracker._report(notes.measurement)
         if notes.loss is not None and self.training:
             self.step.require_finite(notes.loss.value)
-        logs = dict(_flat_items(logs))
         named = {each.name: each for each in listed}
         if logs.keys() == named.keys():
             # As in Keras, such logs stand for the metrics.
@@ -262,22 +255,27 @@ class Scorer:
         return results
 
 
-def _flat_items(logs: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
-    for name, value in logs.items():
-        yield from _flat_items(value) if isinstance(value, Mapping) else [(name, value)]
+def _can_be_eager(model: Stepper) -> bool:
+    return has_own_steps(model) and _ranks.current.size == 1
 
 
 def scorer_for(
     model: Stepper, batch: Batch, training: bool, class_weights: ClassWeights | None = None
-) -> Scorer:
-    """The model's program for data of this form."""
+) -> Scorer | None:
+    """The model's program for data of this form, or None if its step must run on arrays."""
+    state, communicator = model.compile_state, _ranks.current.communicator
+    if (model.run_eagerly or training in state.untraceable) and _can_be_eager(model):
+        return None
     forms = form_of(batch.x), form_of(batch.y), form_of(batch.sample_weight)
-    key, programs = (
-        (training and (model.optimizer,), class_weights, forms),
-        model.compile_state.programs,
-    )
-    arguments = (model, batch, training, class_weights, _ranks.current.communicator)
-    scorer: Scorer = programs.get(key, Scorer, *arguments)
+    key, programs = (training and (model.optimizer,), class_weights, forms), state.programs
+    try:
+        scorer = programs.get(key, Scorer, model, batch, training, class_weights, communicator)
+    except NeedsNumbersError as error:
+        if not _can_be_eager(model):
+            raise
+        state.untraceable.add(training)
+        warn(f"A step of {model.name!r} runs as with `run_eagerly=True`, which is slower. {error}")
+        return None
     if scorer.traced and any([*map(has_outgrown_its_trace, scorer.traced)]):
         programs.kept.pop(key, None)
         return scorer_for(model, batch, training, class_weights)

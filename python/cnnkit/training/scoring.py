@@ -150,15 +150,14 @@ def compiled_loss(
         raise ValueError(
             "The model has no loss. Give `compile` one, or call `add_loss` in a layer."
         )
-    notes.loss = loss = to_tensor(functools.reduce(ops.add, terms))
     notes.measurement = Measurement([functools.reduce(ops.add, totals), rows])
-    return loss
+    return to_tensor(functools.reduce(ops.add, terms))
 
 
 def track_loss(tracker: Mean, loss: Any, x: Any) -> None:
     """Adds a batch's loss to a mean in which each row counts alike."""
     notes = current_notes.get()
-    if notes and notes.measurement and notes.loss is loss:
+    if current_scope() and notes and notes.measurement and notes.loss is loss:
         tracker._report(notes.measurement)
     elif loss is not None:
         first = next(each for each in _tree.flatten(x) if each is not None)

@@ -9,6 +9,7 @@ from cnnkit.data.training_signal import trained
 from cnnkit.training.aligning import align
 from cnnkit.training.arguments import one_batch
 from cnnkit.training.columns import Columns
+from cnnkit.training.eager import reset_metrics, run_eagerly
 from cnnkit.training.labels import ClassWeights
 from cnnkit.training.scorer import scorer_for
 from cnnkit.training.steps import Stepper, has_own_steps
@@ -26,8 +27,9 @@ def run_batch(model: Stepper, data: Data, training: bool, class_weight: Any) -> 
         batch = one_batch(model, data, columns, has_own_steps(model))
         if not batch.rows:
             # As in Keras. A loop over `len(x) // size + 1` slices may end on an empty one.
-            sources = scorer_for(model, batch, training).readout.sources
-            return dict.fromkeys(model.compile_state.latest_logs or (s[0] for s in sources), 0.0)
+            scorer = scorer_for(model, batch, training)
+            names = [each[0] for each in scorer.readout.sources] if scorer else model.metrics_names
+            return dict.fromkeys(model.compile_state.latest_logs or names, 0.0)
     if class_weight is not None:
         class_weights = (
             balanced_weights(model, [batch])
@@ -35,18 +37,23 @@ def run_batch(model: Stepper, data: Data, training: bool, class_weight: Any) -> 
             else ClassWeights.parse(class_weight)
         )
     scorer = scorer_for(model, batch, training, class_weights)
-    if scorer.needs_reset:
-        scorer.reset_metrics()
-    if _ranks.current.size > 1 and align(model, scorer.step, training, batch):
-        scorer = scorer_for(model, batch, training, class_weights)
-    arrays = scorer.arrays_of(batch)
-    if scorer.needs_checks:
-        scorer.check_targets(arrays)
-    samples, totals = scorer.run(arrays, 1)
+    if scorer is None:
+        reset_metrics(model)
+        logs = run_eagerly(model, batch, training, class_weights)
+    else:
+        if scorer.needs_reset:
+            scorer.reset_metrics()
+        if _ranks.current.size > 1 and align(model, scorer.step, training, batch):
+            scorer = scorer_for(model, batch, training, class_weights) or scorer
+        arrays = scorer.arrays_of(batch)
+        if scorer.needs_checks:
+            scorer.check_targets(arrays)
+        samples, totals = scorer.run(arrays, 1)
+        tally = Tally()
+        tally.add(scorer.readout, totals, samples)
+        logs = tally.logs()
     if training:
-        trained.rows += len(arrays[0])
+        trained.rows += batch.rows
         if columns:
             columns.remember()
-    tally = Tally()
-    tally.add(scorer.readout, totals, samples)
-    return tally.logs()
+    return logs

@@ -1,5 +1,6 @@
 """What a model does with one batch. A subclass may override any of it."""
 
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 from cnnkit._configurable import parameter_names
@@ -10,7 +11,7 @@ from cnnkit.ops.tape import GradientTape
 from cnnkit.ops.tensor import Tensor
 from cnnkit.ops.weight import Weight
 from cnnkit.training.compiling import Compilable
-from cnnkit.training.scoring import compiled_loss, track_loss
+from cnnkit.training.scoring import compiled_loss, current_notes, track_loss
 
 
 class Stepper(Compilable):
@@ -53,7 +54,10 @@ class Stepper(Compilable):
     ) -> Any:
         """The scalar to lower: the compiled loss of each output, and the penalties in `losses`."""
         scoring = self.scoring_of(y_pred, "compute_loss")
-        return lazy.run(compiled_loss, scoring, y, y_pred, sample_weight, self.losses)
+        loss = lazy.run(compiled_loss, scoring, y, y_pred, sample_weight, self.losses)
+        if notes := current_notes.get():
+            notes.loss = loss
+        return loss
 
     def compute_metrics(
         self, x: Any, y: Any, y_pred: Any, sample_weight: Any = None
@@ -83,6 +87,23 @@ class Stepper(Compilable):
         loss = self.compute_loss(x=x, y=y, y_pred=y_pred, sample_weight=weights, **mode)
         track_loss(self.compiled_objective("compute_loss").loss_tracker, loss, x)
         return loss
+
+
+def logs_of_step(model: Stepper, data: Any, training: bool) -> dict[str, Any]:
+    """Calls `train_step` or `test_step`, and flattens the dicts in its result."""
+    with model.compile_state.freezing.own_step():
+        logs = (model.train_step if training else model.test_step)(data)
+    if not isinstance(logs, Mapping):
+        raise TypeError(
+            f"`{'train' if training else 'test'}_step` must return a dict of logs, such "
+            f'as {{"loss": loss}}, but returned {logs!r:.80}.'
+        )
+    return dict(_flat_items(logs))
+
+
+def _flat_items(logs: Mapping[str, Any]) -> Iterator[tuple[str, Any]]:
+    for name, value in logs.items():
+        yield from _flat_items(value) if isinstance(value, Mapping) else [(name, value)]
 
 
 def overrides(model: Stepper, *methods: str) -> bool:

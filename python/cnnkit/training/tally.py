@@ -78,17 +78,17 @@ class Readout:
         involved = [*(each.metric for each in updates), *sources.values()]
         #: Whether any metric has state that outlasts a pass.
         self.has_shared = any(isinstance(m, Metric) and m not in private for m in involved)
-        self._places = places
+        self.places = places
         #: In order, each with whether it is a built-in metric.
         self.sources = [
-            (name, each, _is_plain_metric(each)) for name, each in self.in_order(sources).items()
+            (name, each, _is_plain_metric(each)) for name, each in in_order(sources, places).items()
         ]
 
-    def in_order(self, logs: Mapping[str, Any]) -> dict[str, Any]:
-        """The logs in the order of the list that `evaluate` returns."""
-        last = len(self._places)
-        names = sorted(logs, key=lambda name: (self._places.get(name, last), name))
-        return {name: logs[name] for name in names}
+
+def in_order(logs: Mapping[str, Any], places: Mapping[str, int]) -> dict[str, Any]:
+    """The logs in the order of the list that `evaluate` returns."""
+    names = sorted(logs, key=lambda name: (places.get(name, len(places)), name))
+    return {name: logs[name] for name in names}
 
 
 def _append(items: list[Tensor], more: Sequence[Tensor]) -> slice:
@@ -114,6 +114,11 @@ class Tally:
     def __init__(self) -> None:
         self._states: dict[Any, Any] = {}
         self._readout: Readout | None = None
+        self._given: dict[str, Any] = {}
+
+    def take(self, logs: dict[str, Any]) -> None:
+        """Takes in the logs of a step that ran on arrays, whose metrics keep their own state."""
+        self._readout, self._given = None, logs
 
     def add(self, readout: Readout, totals: list[Any], samples: list[Any]) -> None:
         """Takes in the result of a run."""
@@ -129,7 +134,7 @@ class Tally:
     def logs(self, final: bool = True) -> dict[str, Any]:
         """Each value, in `evaluate`'s order. Unless `final`, a costly one may lag a little."""
         if self._readout is None:
-            return {}
+            return self._given
         logs, is_in_order = {}, True
         for name, source, is_plain_metric in self._readout.sources:
             if is_plain_metric:
@@ -144,7 +149,7 @@ class Tally:
                 is_in_order = False
             else:
                 logs[name] = plain(result.numpy() if isinstance(result, Weight) else result)
-        return logs if is_in_order else self._readout.in_order(logs)
+        return logs if is_in_order else in_order(logs, self._readout.places)
 
     def preview(self, readout: Readout, totals: list[Any]) -> dict[str, Any]:
         """The logs in the middle of a run, whose totals so far are given but not kept."""

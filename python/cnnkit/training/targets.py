@@ -19,8 +19,7 @@ def check_targets(
     model: Stepper, batch: Batch | None, training: bool, class_weights: ClassWeights | None = None
 ) -> None:
     """Checks the shapes and labels of whole arrays. A source's batches are checked as they come."""
-    if batch is not None:
-        scorer = scorer_for(model, batch, training, class_weights)
+    if batch is not None and (scorer := scorer_for(model, batch, training, class_weights)):
         scorer.check_targets(scorer.arrays_of(batch))
 
 
@@ -29,6 +28,8 @@ def targets_of(
 ) -> list[tuple[Any, Target]]:
     """Each scored output's array of targets, with what they mean."""
     scorer = scorer_for(model, batch, True, class_weights)
+    if scorer is None:
+        return []
     arrays = scorer.arrays_of(batch)
     return [(arrays[place], target) for place, target in scorer.targets]
 
