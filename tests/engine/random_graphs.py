@@ -9,14 +9,15 @@ from engine.harness import integers, normal, op, pick, spoil_workspace, total
 class Network:
     """The same seed gives the same network, with variables of its own."""
 
-    def __init__(self, seed, shareable=False):
-        """A `shareable` network mixes rows only by sums, as several ranks need."""
+    def __init__(self, seed, shareable=False, start=lambda x: x):
+        """A `shareable` network mixes rows only by sums, as several ranks need. Its first layer
+        takes `start(input)`."""
         self.rng = rng = np.random.default_rng(seed)
         self.variables, self.statistics = [], []
         rank = pick(rng, 0, 1, 2, 2, 2, 3)
         self.shape = [*integers(rng, 2, (1, 20, 9, 4)[rank], rank), self.width()]
         self.input = _core.input([None, *self.shape])
-        self.values = [self.input]
+        self.values = [start(self.input)]
         layers = [self.dense, self.activation, self.activation, self.normalization, self.dropout]
         layers += [self.merge, self.merge, self.affine, self.gate, self.rearrange, self.center]
         image_layers = [self.conv, self.conv, self.conv, self.pool, self.upsample]

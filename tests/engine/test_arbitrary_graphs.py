@@ -10,7 +10,7 @@ import numpy as np
 
 from cnnkit import _core
 from engine import reference
-from engine.harness import check, integers, normal, op, pick, placeholder, seeds
+from engine.harness import check, integers, normal, op, pick, placeholder, seeds, total
 
 CALLS = [
     *[("conv", 2, "strides dilations groups"), ("conv_transpose", 2, "strides output_padding")],
@@ -73,6 +73,29 @@ def test_values_and_gradients(cpu):
     for rng, function, arrays, weights in random_functions(400):
         cpu.threads(pick(rng, 1, 1, 2))
         check(function, arrays, weights, trains=rng.random() < 0.5)
+
+
+def test_gradients_of_gradients(cpu):
+    """Along two directions, against the reference's second difference."""
+    for rng, function, arrays, weights in random_functions(300):
+        cpu.threads(pick(rng, 1, 1, 2))
+        operands = arrays + weights
+        first, second = ([normal(rng, *x.shape) for x in operands] for _ in range(2))
+        inputs = [placeholder(array) for array in arrays]
+        sources = [*inputs, *(_core.read(_core.Variable(weight)) for weight in weights)]
+        y = total(op("sin", function(op, *sources)))
+        for directions in (first, second):
+            slopes = op("gradients", y, *sources).results
+            terms = [total(op("multiply", *pair)) for pair in zip(slopes, directions, strict=True)]
+            y = op("add", op("add", *terms[:2]), terms[2])
+        (actual,), _ = _core.Program(inputs, [y]).run(arrays)
+
+        step, expected = 1e-5, 0
+        for a, b in [(1, 1), (1, -1), (-1, 1), (-1, -1)]:
+            triples = zip(operands, first, second, strict=True)
+            moved = [x + step * (a * np.float64(u) + b * np.float64(v)) for x, u, v in triples]
+            expected += a * b * np.sin(function(reference.apply, *moved)).sum() / (2 * step) ** 2
+        np.testing.assert_allclose(actual, expected, 2e-3, 2e-3)
 
 
 def test_several_batches_give_what_each_gives_alone():

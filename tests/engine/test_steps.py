@@ -1,10 +1,13 @@
 """A step as a graph: phases, the gate at its end, and what a tape records."""
 
+import functools
+
 import numpy as np
 import pytest
 
 from cnnkit import _core
-from engine.harness import assert_close, normal, op, placeholder, total
+from engine.harness import assert_close, normal, op, pick, placeholder, seeds, total
+from engine.random_graphs import Network, assert_same_training
 from engine.test_ranks import on_ranks
 
 RULES = [("adam", {"clipnorm": 0.5}), ("nadam", {"weight_decay": 0.1}), ("sgd", {"momentum": 0.9})]
@@ -131,6 +134,22 @@ def test_ranks_refuse_a_shape_that_is_made_of_their_own_rows():
         on_ranks(2, halve)
 
 
+@pytest.mark.parametrize("case", ["an extent", "a slice of joined batches"])
+def test_what_depends_on_the_number_of_rows_holds_for_that_number_only(case):
+    x = _core.input([None, 1])
+    if case == "an extent":
+        y, expected = op("multiply", x, op("extent", op("transpose", x, axes=[1, 0]), axis=1)), 9
+    else:
+        y, expected = op("slice", op("concatenate", x, x, axis=0), axis=0, stop=4), 4
+    program = _core.Program([x], [y])
+    program.run([np.ones((4, 1))])
+    assert program.run([np.ones((3, 1))])[0][0].sum() == expected
+    with pytest.raises(ValueError, match="cannot be shared among ranks"):
+        on_ranks(
+            2, lambda group: _core.Program([x], [y], communicator=group).run([np.ones((8, 1))])
+        )
+
+
 def test_only_an_update_that_nothing_reads_works_in_place(cpu, data):
     plan = Duel().one_graph().describe(data)
     cpu.expect_count(plan, r"  update\b", 2)
@@ -159,6 +178,8 @@ def test_an_assignment_may_follow_or_precede_an_update():
     assert weight.numpy().tolist() == [1, 4]
     with pytest.raises(ValueError, match="not among its earlier updates"):
         _core.Program([], update.results).run([])
+    with pytest.raises(ValueError, match="listed twice"):
+        _core.Program([], updates=[update, update])
 
 
 def test_no_path_gives_no_gradient():
@@ -180,6 +201,37 @@ def test_gradients_pass_only_through_what_was_recorded():
     (inner,) = _core.gradients(y, [x], recorded)
     (outer,) = _core.gradients(inner, [x], [(outer_start, _core.clock())])
     assert _core.Program([x], [y, inner, outer]).run([np.float32([3])])[0] == [27, 9, 6]
+
+
+def test_a_gradient_of_ops_that_were_not_recorded_is_a_constant():
+    x = _core.input([None])
+    y = op("square", x)
+    start = _core.clock()
+    z = op("multiply", *_core.gradients(y, [x]), x)
+    (slope,) = _core.gradients(z, [x], [(start, _core.clock())])
+    assert _core.Program([x], [z, slope]).run([np.float32([3])])[0] == [18, 6]
+
+
+def test_a_result_is_one_source_however_often_it_is_asked_for():
+    x = _core.input([None, 2])
+    parts = op("split", x, sizes=[1, 1], axis=1)
+    y = op("multiply", parts.results[0], op("result", parts, index=0))
+    slopes = _core.gradients(y, parts.results[:1])
+    assert _core.Program([x], slopes).run([np.float32([[3, 5]])])[0] == [6]
+
+
+def test_a_result_of_a_macro_can_be_picked():
+    tracked = op("normalize_and_track", [[1], [3]], 1, 0, [0], [1], 0, momentum=0.5)
+    assert _core.evaluate([op("result", tracked, index=1)]) == [2]
+    with pytest.raises(ValueError, match="has no result 4"):
+        op("result", tracked, index=4)
+
+
+def test_a_source_is_not_confused_with_the_side_that_it_takes():
+    x = _core.input([None])
+    either = op("if_training", op("square", x), x)
+    slopes = _core.gradients(op("add", either, x), [either])
+    assert _core.Program([x], slopes).run([np.float32([3])])[0] == [1]
 
 
 def test_a_gradient_reaches_a_value_that_the_planner_would_fold_away(rng):
@@ -241,6 +293,36 @@ class TestStackedBatches:
                 assert_close(*pair, 1e-4)
 
 
+class Critic(Network):
+    def dropout(self, x):
+        # Right after a transpose, the draws would depend on the plan.
+        return super().dropout(op("identity", x))
+
+
+def test_random_critics_with_a_gradient_penalty(cpu):
+    """On joined batches and on ranks, against the plainest plan of the true order."""
+
+    def train(seed, communicator=None, keeps_rows=True):
+        def joined(x):
+            for _ in range(0 if keeps_rows else 2):
+                x = op("slice", x, axis=0, step=-1)
+            return op("concatenate", x, op("sin", x), axis=0)
+
+        critic = Critic(seed, shareable=True, start=joined)
+        critic.outputs = [op("gradient", critic.loss, critic.input)]
+        critic.loss = op("add", critic.loss, total(op("square", *critic.outputs)))
+        return {**critic.train(7, 5, communicator), "outputs": []}
+
+    for rng in seeds(12):
+        seed = rng.integers(2**32)
+        cpu.optimize([])
+        expected = train(seed, keeps_rows=False)
+        cpu.optimize(_core.optimizations())
+        cpu.threads(pick(rng, 1, 2))
+        for found in on_ranks(2, functools.partial(train, seed)):
+            assert_same_training(found, expected, 1e-3)
+
+
 class TestPlanCache:
     def test_constants_are_data_and_all_else_is_structure(self, rng):
         cache, weight = _core.PlanCache(2), _core.Variable(normal(rng, 3))
@@ -254,6 +336,13 @@ class TestPlanCache:
             weight.assign(normal(rng, 3))
             (found,) = cache.run([op(name, op("multiply", op("dense", x, kernel), factor), weight)])
             assert_close(found, getattr(np, name)(np.float64(x) @ kernel * factor, weight.numpy()))
+
+    def test_draws_do_not_depend_on_what_else_is_computed(self, rng):
+        turned = op("transpose", normal(rng, 2, 5, 6), axes=[0, 2, 1])
+        dropped = op("dropout", turned, rate=0.5, seed=1)
+        cache = _core.PlanCache(2)
+        beside = cache.run([dropped, op("dense", dropped, normal(rng, 5, 100))])
+        np.testing.assert_array_equal(beside[0], cache.run([dropped])[0])
 
     def test_each_variable_and_optimizer_has_its_own_plan(self):
         cache = _core.PlanCache(8)

@@ -116,7 +116,7 @@ struct ClockSpan {
 
 /// The gradient of the sum of `y` for each source, from one backward pass. It is empty where there
 /// is no path, and can be differentiated again. If `recorded` is given, as by a tape, gradients
-/// pass only through the ops made in those spans.
+/// pass only through the ops made in those spans, and through gradients only of such ops.
 Values gradients(const Value& y, const Values& sources,
                  const std::optional<std::vector<ClockSpan>>& recorded = {});
 

@@ -64,10 +64,9 @@ inline bool is_summed(const Value& value) { return value.node()->batching == Bat
 inline bool works_by_rows(const Value& value) { return has_rows(value) || is_summed(value); }
 inline int64_t size_of(const Value& value) { return element_count(value.shape()); }
 inline int64_t bytes_of(const Value& value) { return size_of(value) * bytes_of(value.dtype()); }
-/// The same for all the reads of one variable, and otherwise different for each value.
-inline const void* identity_of(const Value& value) {
-  return value.variable() != nullptr ? value.variable()->id() : value.node();
-}
+/// The same for all the reads of one variable, and for all the names of one result of an op.
+/// Otherwise different for each value.
+const void* identity_of(const Value& value);
 inline const Op& op_of(const Value& value) { return *value.node()->op; }
 inline const Parameters& parameters_of(const Value& value) { return value.node()->parameters; }
 inline bool has_trait(const Value& value, Trait trait) { return op_of(value).has(trait); }

@@ -6,13 +6,6 @@
 namespace cnnkit {
 namespace {
 
-const ResultType& picked(const Values& inputs, const Attributes& attributes) {
-  const std::vector<ResultType>& results = inputs[0].node()->results;
-  const int64_t index = attributes.integer("index");
-  check(index >= 0 && index < std::ssize(results), "'", inputs[0].op(), "' has no result ", index);
-  return results[index];
-}
-
 std::vector<ResultType> types_of_all(const Values& inputs, const Attributes& /*attributes*/) {
   std::vector<ResultType> types;
   for (const Value& value : inputs) types.push_back({value.shape(), value.dtype()});
@@ -20,12 +13,8 @@ std::vector<ResultType> types_of_all(const Values& inputs, const Attributes& /*a
 }
 
 constexpr Op kOps[] = {
-    {.name = "result",
-     .options = "index",
-     .traits = Trait::kConverts,
-     .typing = [](Values& in, const Attributes& options) { return picked(in, options).dtype; },
-     .shape = [](const Values& in,
-                 const Attributes& options) { return picked(in, options).shape; }},
+    // Made only by result_of().
+    {.name = "result", .options = "index"},
     // Its results are its inputs themselves, so no graph ever reaches it.
     {.name = "tuple", .typing = first_type, .results = types_of_all, .internal = true},
 };
@@ -40,8 +29,11 @@ std::span<const Op> result_ops() { return kOps; }
 Value make_tuple(Values results) { return make_op(opcode::tuple, std::move(results)); }
 
 Value result_of(const Value& bundle, int64_t index) {
-  if (bundle.is(opcode::tuple)) return bundle.input(index);
-  const auto& [shape, dtype, batching, batch] = bundle.node()->results.at(index);
+  const bool is_tuple = bundle.is(opcode::tuple);
+  const std::vector<ResultType>& results = bundle.node()->results;
+  check(index >= 0 && index < std::ssize(results), "'", bundle.op(), "' has no result ", index);
+  if (is_tuple) return bundle.input(index);
+  const auto& [shape, dtype, batching, batch] = results[index];
   return make_value({&opcode::result, {bundle}, {{"index", index}}, shape, dtype, batching, batch});
 }
 

@@ -194,7 +194,8 @@ Value apply_op(std::string_view op, Values inputs, Attributes attributes) {
   for (const auto& [name, value] : attributes) {
     check(lists(found.options, name), op, " has no option '", name, "'; it has: ", found.options);
   }
-  if (&found != &opcode::result) check_single_results(inputs, op);
+  if (&found == &opcode::result) return result_of(inputs[0], attributes.integer("index"));
+  check_single_results(inputs, op);
   return make_op(found, std::move(inputs), std::move(attributes));
 }
 
@@ -202,6 +203,13 @@ Value with_inputs(const Value& value, Values inputs) {
   if (inputs == value.inputs()) return value;
   if (value.is(opcode::result)) return result_of(inputs[0], value.attributes().integer("index"));
   return make_op(op_of(value), std::move(inputs), value.attributes(), parameters_of(value));
+}
+
+const void* identity_of(const Value& value) {
+  if (value.is(opcode::result)) {
+    return &value.input(0).node()->results[value.attributes().integer("index")];
+  }
+  return value.variable() != nullptr ? value.variable()->id() : value.node();
 }
 
 bool reads_only_shape(const Value& value, size_t index) {

@@ -14,7 +14,8 @@ using Identities = std::unordered_set<const void*>;
 /// Which values a gradient reaches from `y`, on its way to the sources.
 class Paths {
  public:
-  Paths(const Value& y, const Values& sources, const std::optional<std::vector<ClockSpan>>& spans)
+  Paths(const Value& y, std::span<const Value> sources,
+        const std::optional<std::vector<ClockSpan>>& spans)
       : spans_(spans) {
     const Values order = topological_order({y});
     Identities leads_to_source;
@@ -34,13 +35,12 @@ class Paths {
     if (is_floating(y.dtype())) reached_.insert(identity_of(y));
     for (auto value = order.rbegin(); value != order.rend(); ++value) {
       if (!reaches(*value)) continue;
-      for (const Value& operand : inputs_that_lead(*value)) {
-        if (is_recorded(*value)) {
-          reached_.insert(identity_of(operand));
-        } else {
-          is_cut_ = true;
-        }
+      const Values operands = inputs_that_lead(*value);
+      if (!operands.empty() && !is_recorded(*value)) {
+        is_cut_ = true;
+        continue;
       }
+      for (const Value& operand : operands) reached_.insert(identity_of(operand));
     }
   }
 
@@ -51,9 +51,12 @@ class Paths {
   bool is_recorded(const Value& value) const {
     const uint64_t made = value.node()->serial;
     // A result is only a name, which may be asked for long after its op ran.
-    return !spans_ || value.is(opcode::result) ||
-           std::ranges::any_of(
-               *spans_, [made](ClockSpan span) { return span.start <= made && made < span.stop; });
+    if (!spans_ || value.is(opcode::result)) return true;
+    const auto holds = [made](ClockSpan span) { return span.start <= made && made < span.stop; };
+    if (std::ranges::none_of(*spans_, holds)) return false;
+    // A gradient of ops that were not recorded is a constant, as their results are.
+    return !value.is(opcode::gradients) ||
+           !Paths(value.input(0), std::span(value.inputs()).subspan(1), spans_).is_cut();
   }
 
  private:
@@ -72,14 +75,19 @@ Values on_stand_ins(const Values& operands, const Paths& paths) {
     if (paths.reaches(old) && paths.is_recorded(old)) {
       value = old.is(opcode::with_update) ? inputs[0] : with_inputs(old, std::move(inputs));
     }
-    const auto found = stand_ins.find(identity_of(old));
-    if (found == stand_ins.end()) return value;
-    if (!found->second) found->second = make_op(opcode::identity, {value});
-    return found->second;
+    return stand_in(stand_ins, old, value);
   });
 }
 
 }  // namespace
+
+Value stand_in(std::unordered_map<const void*, Value>& table, const Value& old,
+               const Value& value) {
+  const auto found = table.find(identity_of(old));
+  if (found == table.end()) return value;
+  if (!found->second) found->second = make_op(opcode::identity, {value});
+  return found->second;
+}
 
 bool passes_gradient(const Value& value, size_t index) {
   if (!is_floating(value.dtype()) || !is_floating(value.input(index).dtype())) return false;

@@ -205,8 +205,10 @@ Shape extent_shape(const Values& inputs, const Attributes& attributes) {
 }
 
 Value lower_extent(const Value& self) {
-  const double extent = count_along(self.input(0), {self.attributes().integer("axis")});
-  return number_in(self.dtype(), static_cast<int64_t>(extent));
+  const Value& x = self.input(0);
+  const double extent = count_along(x, {self.attributes().integer("axis")});
+  // The sum is never computed. It shows the planner that the number may depend on the batch.
+  return broadcast_like(number_in(self.dtype(), static_cast<int64_t>(extent)), sum(x, all_axes(x)));
 }
 
 // Padding, joining and repeating.

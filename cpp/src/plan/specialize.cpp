@@ -1,11 +1,9 @@
 // Gives every value its concrete shape, and takes out the ops that direct the planner.
 #include <algorithm>
-#include <unordered_set>
 
 #include "graph/rewrite.h"
 #include "ops/control.h"
 #include "ops/effects.h"
-#include "ops/layout.h"
 #include "ops/logits.h"
 #include "ops/reduction.h"
 #include "ops/rules.h"
@@ -14,6 +12,21 @@
 
 namespace cnnkit {
 namespace {
+
+/// Makes each source of a gradient one value that no pass looks through, unless it is a leaf.
+Values pin_sources(const Values& roots) {
+  std::unordered_map<const void*, Value> pinned;
+  for (const Value& value : topological_order(roots)) {
+    if (!value.is(opcode::gradients)) continue;
+    for (const Value& source : std::span(value.inputs()).subspan(1)) {
+      if (source.variable() == nullptr && !source.is(opcode::input))
+        pinned[identity_of(source)] = {};
+    }
+  }
+  return pinned.empty() ? roots : map_graph(roots, [&pinned](const Value& old, Values inputs) {
+    return stand_in(pinned, old, with_inputs(old, std::move(inputs)));
+  });
+}
 
 Values choose_mode(const Values& roots, bool training) {
   return map_graph(roots, [training](const Value& old, Values inputs) {
@@ -34,18 +47,11 @@ class Specializer {
   Stacking stacking;
 
   Values operator()(const Values& roots) {
-    for (const Value& value : topological_order(roots)) {
-      if (!value.is(opcode::gradients)) continue;
-      for (const Value& source : std::span(value.inputs()).subspan(1)) {
-        if (source.variable() == nullptr && !source.is(opcode::input)) watched_.insert(source);
-      }
-    }
     return map_graph(roots, [this](const Value& old, Values operands) {
       Value value = specialize(old, std::move(operands));
       // A graph that names its batch size holds for that size only.
       if (has_rows(value) && old.shape()[0] != kUnknown) found.names_batch_size = true;
-      if (!watched_.contains(old)) return value;
-      return stacking.held_like(value, make_op(opcode::identity, {value}));
+      return value;
     });
   }
 
@@ -60,7 +66,6 @@ class Specializer {
       return operands[0];
     }
     if (old.is(opcode::one_hot)) note_labels(operands[0], old.shape().back());
-    if (old.is(opcode::extent) && has_rows(operands[0])) found.names_batch_size = true;
     const Value value = stacking.rebuild(old, std::move(operands));
     const Op& rules = op_of(value);
     if (rules.lower == nullptr || rules.gradient != nullptr) return value;
@@ -105,13 +110,12 @@ class Specializer {
   const std::vector<Shape>& shapes_;
   BatchSize batch_;
   std::unordered_map<const void*, Value> readers_;
-  /// What gradients are taken with respect to, apart from leaves, which no pass removes.
-  std::unordered_set<Value> watched_;
 };
 
 }  // namespace
 
 Findings specialize(Computation& step, const std::vector<Shape>& shapes, BatchSize batch) {
+  rewrite_roots(step, pin_sources);
   rewrite_roots(step, [&step](const Values& roots) { return choose_mode(roots, step.training); });
   Specializer specializer(step.inputs, shapes, batch);
   rewrite_roots(step, std::ref(specializer));
@@ -120,6 +124,8 @@ Findings specialize(Computation& step, const std::vector<Shape>& shapes, BatchSi
   }
   for (auto& [variable, value] : step.assignments)
     value = specializer.stacking.in_true_order(value);
+  // Which slices take a whole part, and where bits are drawn, depend on the number of rows.
+  specializer.found.names_batch_size |= !specializer.stacking.empty();
   return std::move(specializer.found);
 }
 

@@ -68,7 +68,11 @@ Value Stacking::sliced(const Value& slice) const {
   const Stack stack = stacks_.at(whole);
   const StridedCopy copy = layout_change_of(slice).value_or(LayoutChange()).copies.at(0);
   const int64_t size = size_of(whole) / stack.parts;
-  if (copy.extents != Shape{size} || copy.source_strides[0] != 1 ||
+  const BatchSize& batch = whole.node()->batch;
+  // Plain bounds count the rows of all ranks, so they can match one rank's part only by chance.
+  const bool is_comparable =
+      batch.rows == batch.rows_of_all_ranks || slice.attributes().contains("parts");
+  if (!is_comparable || copy.extents != Shape{size} || copy.source_strides[0] != 1 ||
       copy.source_offset % size != 0) {
     return with_inputs(slice, {in_true_order(whole)});
   }

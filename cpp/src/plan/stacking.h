@@ -18,6 +18,7 @@ class Stacking {
   /// Returns `twin`, which has the elements of `value` in the same order.
   Value held_like(const Value& value, Value twin);
   Value in_true_order(const Value& value) const;
+  bool empty() const { return stacks_.empty(); }
 
  private:
   /// Block `b * rows + r` of the true value is held at `r * parts + b`.

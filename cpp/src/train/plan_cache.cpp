@@ -7,6 +7,7 @@
 #include "base/check.h"
 #include "base/idle_list.h"
 #include "graph/rewrite.h"
+#include "ops/control.h"
 #include "ops/effects.h"
 #include "plan/passes.h"
 
@@ -124,6 +125,8 @@ struct Entry {
     }
     rewrite_roots(step, [&stand_ins](const Values& roots) {
       return map_graph(roots, [&stand_ins](const Value& old, Values inputs) {
+        // Draws follow the layout, which must not depend on the guess or on what else is computed.
+        if (has_trait(old, Trait::kRandom)) inputs[0] = make_op(opcode::identity, {inputs[0]});
         const auto found = stand_ins.find(old);
         return found != stand_ins.end() ? found->second : with_inputs(old, std::move(inputs));
       });
@@ -157,6 +160,8 @@ std::vector<Tensor> PlanCache::run(const Computation& computation,
                                    const RunOptions& options) const {
   check(computation.inputs.empty() && !computation.optimizer,
         "a PlanCache runs graphs without inputs, whose updates come from apply_gradients()");
+  check(options.batch_size == 0 && options.order.empty(),
+        "a PlanCache runs one step, so it takes no batch_size or order");
   const Structure structure(computation);
   std::list<Entry> held =
       state_->take([&structure](const Entry& entry) { return entry.key == structure.key; }, 1);

@@ -30,6 +30,7 @@ Turns::Turns(const Computation& step) : shorthand_(step.optimizer.get()) {
   for (const Value& update : step.updates) {
     check(update.is(opcode::apply_gradients), "updates must come from apply_gradients(), not ",
           update.op());
+    check(std::ranges::count(step.updates, update) == 1, "an update is listed twice");
     add(update_target(update).optimizer.get());
   }
   // An optimizer counts steps even if it has nothing to change.
