@@ -16,6 +16,13 @@ def test_input_gradient_matches_finite_differences():
     )
 
 
+@pytest.mark.parametrize("dtype", ["uint8", "int64"])
+def test_pixels_that_are_whole_numbers_have_gradients(dtype):
+    stack = [layers.Cropping1D((1, 0)), layers.Rescaling(0.5)]
+    model = cnnkit.Sequential([cnnkit.Input((3, 1), dtype=dtype), *stack])
+    assert model.gradients(np.ones((1, 3, 1), dtype)).ravel().tolist() == [0, 0.5, 0.5]
+
+
 def test_weight_gradients_are_the_step_that_sgd_takes():
     x, y = labelled()
     model = classifier(optimizer=cnnkit.optimizers.SGD(1.0))

@@ -19,7 +19,7 @@ from cnnkit.layers.layer import COMMON_KEYS, Layer
 from cnnkit.metrics import Metric
 from cnnkit.network.graph import Graph
 from cnnkit.network.state import FitState, TrainingState
-from cnnkit.network.trace import Trace
+from cnnkit.network.trace import Relaxed, Trace
 from cnnkit.ops.dependencies import structure_changed
 from cnnkit.ops.scope import current_scope, not_tracing, tracing
 from cnnkit.ops.step import Step
@@ -355,4 +355,4 @@ def _fitted(given: Any, declared: Any) -> Any:
         raise ValueError(
             f"Input {declared.name!r} expects shape {shape}, but got {given.shape}.{hint}"
         )
-    return astype(tensor, declared.dtype)
+    return tensor if isinstance(given, Relaxed) else astype(tensor, declared.dtype)

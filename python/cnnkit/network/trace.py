@@ -11,6 +11,10 @@ from cnnkit.ops.tensor import Tensor
 from cnnkit.ops.weight import Weight
 
 
+class Relaxed(Tensor):
+    """An input that stays float32 where an `Input` asks for whole numbers, to have a gradient."""
+
+
 @dataclass
 class Trace:
     """The result of running a model's `call`s on placeholders."""

@@ -9,15 +9,15 @@ from cnnkit._seeds import draw_step
 from cnnkit.data.batches import Batch
 from cnnkit.layers.layer import Layer
 from cnnkit.metrics.confusion import one_column
-from cnnkit.network.trace import Trace
+from cnnkit.network.trace import Relaxed, Trace
 from cnnkit.ops.scope import tracing
 from cnnkit.ops.step import settle
-from cnnkit.ops.tensor import Tensor, apply
+from cnnkit.ops.tensor import Tensor, apply, placeholder
 from cnnkit.training.programs import (
     arrays_of,
+    input_placeholders,
     placeholders,
     present,
-    traced,
     values_of,
 )
 from cnnkit.training.scoring import compiled_loss
@@ -61,9 +61,21 @@ def _objective(model: Stepper, trace: Trace, of: Any, logits: bool) -> Any:
     return _tree.map_structure(logits_of, found) if logits else found
 
 
+def _inputs(model: Stepper, x: Any, wrt: Any) -> list[Tensor]:
+    """Placeholders, of floats for pixels whose gradient is wanted. Ids beside them stay exact."""
+    inputs = input_placeholders(model, model.flatten_inputs(x))
+    if not any(isinstance(each, str) and each == "input" for each in _tree.flatten(wrt)):
+        return inputs
+    return [
+        Relaxed(placeholder(each.shape).value) if each.dtype == "uint8" or not inputs[1:] else each
+        for each in inputs
+    ]
+
+
 def gradients(model: Stepper, data: Batch, of: Any, wrt: Any, logits: bool, training: bool) -> Any:
     """Does the work of `Model.gradients`."""
-    inputs, trace = traced(model, data.x, training)
+    inputs = _inputs(model, data.x, wrt)
+    trace = model.trace_call(inputs, training)
     y, weights = placeholders(data.y, "y"), placeholders(data.sample_weight, "sample_weight")
     if of is None:
         of = "output" if y is None else "loss"
