@@ -145,3 +145,33 @@ def test_a_lone_label_is_checked_under_a_tape(label):
         assert float(loss(np.array([2]), np.zeros((1, 3)))) == pytest.approx(np.log(3))
         with pytest.raises(ValueError, match=f"has the label {label},"):
             loss(np.array([label]), np.zeros((1, 3)))
+
+
+def test_the_noise_of_an_eager_step_follows_the_count_of_steps():
+    class Noisy(cnnkit.Sequential):
+        def train_step(self, x):
+            with GradientTape():
+                taped = cnnkit.random.normal(())
+            return {"plain": cnnkit.random.normal(()), "taped": taped}
+
+    model = made(Noisy)
+    model.compile(run_eagerly=True)
+    first, second = (model.train_on_batch(X) for _ in range(2))
+    model.training_state.steps_run = 1
+    assert model.train_on_batch(X) == second and len({*first, *second}) == 4
+
+
+def test_a_loop_over_a_range_that_an_argument_gives_runs_on_arrays():
+    triangle = cnnkit.function(lambda count: sum(ops.arange(count)))
+    with pytest.warns(UserWarning, match="runs op by op"):
+        assert triangle(np.int32(5)) == 10
+
+
+def test_an_operator_with_assignment_gives_a_new_tensor():
+    x = y = ops.convert_to_tensor([3.0])
+    y *= 2
+    assert (x.numpy(), y.numpy()) == (3, 6)
+    with GradientTape() as tape:
+        tape.watch(y := x)
+        y *= y
+    assert tape.gradient(y, x).numpy() == 6

@@ -163,7 +163,7 @@ def test_binary_targets_are_checked_in_files_and_single_batches(tmp_path, monkey
     with h5py.File(tmp_path / "y.h5", "w") as file:
         file["y"] = y + 1
         for largest_read_whole in (1000, 1):
-            monkeypatch.setattr("cnnkit.training.scorer.CHUNK_ELEMENTS", largest_read_whole)
+            monkeypatch.setattr("cnnkit.training.target_checks.CHUNK_ELEMENTS", largest_read_whole)
             with pytest.raises(ValueError, match="from 1 to 2"):
                 model.fit(x, file["y"])
     assert model.optimizer.iterations == 0

@@ -11,7 +11,7 @@ from numpy.testing import assert_allclose, assert_array_equal
 
 import cnnkit
 from cnnkit import GradientTape, Variable, _core, layers, losses, ops, optimizers
-from cnnkit.ops import lazy
+from cnnkit.ops import lazy, plans
 
 RANDOM = np.random.default_rng(0)
 X, Y = RANDOM.normal(size=(16, 4)).astype("float32"), RANDOM.integers(0, 3, 16)
@@ -35,7 +35,7 @@ def train_once(model, optimizer, x=X, y=Y):
 @pytest.fixture
 def runs(monkeypatch):
     """The structure of each graph that reaches the cache of plans."""
-    plans, seen = lazy._plans, []
+    plans, seen = lazy.cached_plans, []
 
     class Watching:
         forget = plans.forget
@@ -50,7 +50,7 @@ def runs(monkeypatch):
         stored = value.variable.id if value.variable else is_number and value.constant.tobytes()
         return value.op, str(value.attributes), stored
 
-    monkeypatch.setattr(lazy, "_plans", Watching())
+    monkeypatch.setattr(lazy, "cached_plans", Watching())
     return seen
 
 
@@ -218,16 +218,16 @@ def test_a_tape_builds_models_and_sees_into_functions():
 
 
 def test_cached_plans_go_with_their_weights(monkeypatch):
-    plans, forgotten = lazy._plans, []
+    forgotten = []
 
     class Watching:
-        run, forget = plans.run, forgotten.append
+        forget = forgotten.append
 
-    monkeypatch.setattr(lazy, "_plans", Watching())
+    monkeypatch.setattr(plans, "cached_plans", Watching())
     model = classifier()
     train_once(model, optimizers.Adam())
     kernel = model.weights[0]
-    variables = {kernel.variable.id, lazy._copies[id(kernel)][0].variable.id}
+    variables = {kernel.variable.id, plans._copies[id(kernel)][0].variable.id}
     alive = weakref.ref(model)
     del model, kernel
     gc.collect()

@@ -53,4 +53,5 @@ def table_values(table: Any, argument: str) -> Any:
     dtypes = {dtype for _, dtype in columns}
     if len(dtypes) == 1 and isinstance(dtypes.pop(), np.dtype):
         return table.to_numpy()
-    return table.astype(np.float32).to_numpy()
+    is_whole = all(dtype.kind in "iu" for _, dtype in columns) and not table.isna().any(axis=None)
+    return table.astype(np.int64 if is_whole else np.float32).to_numpy()

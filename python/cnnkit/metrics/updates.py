@@ -122,7 +122,7 @@ class Result(Tensor):
                 Weight("zeros", each, trainable=False, name="sum") for each in shapes
             ]
 
-        def load() -> None:
+        def load(steps: int) -> None:
             for variable, value in zip(self._variables, values() or [0] * len(shapes), strict=True):
                 variable.variable.assign(np.broadcast_to(np.float32(value), variable.shape))
 

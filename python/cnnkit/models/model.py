@@ -21,9 +21,15 @@ from cnnkit.serialization import custom_object_scope, is_built_in, serialize_ker
 from cnnkit.training.arguments import needed_inputs
 from cnnkit.training.columns import Columns
 from cnnkit.training.program_cache import ProgramCache
+from cnnkit.training.programs import is_narrow
+from cnnkit.training.steps import has_own_steps
 from cnnkit.training.trainer import Trainer
 
 _MOST_DIRECT_CALLS = 8
+
+
+def _widened(leaf: Any) -> Any:
+    return leaf.astype(np.float32) if isinstance(leaf, np.ndarray) and is_narrow(leaf) else leaf
 
 
 class Model(Trainer):
@@ -60,6 +66,8 @@ class Model(Trainer):
                 if not len(arrays[0]):
                     return self._no_outputs(args[0])
                 return self._run_directly(arrays, kwargs.get("training"))
+        if args and not (self.layer_graph or current_scope() or has_own_steps(self)):
+            args = (_tree.map_structure(_widened, args[0]), *args[1:])
         return super().__call__(*args, **kwargs)
 
     def _run_directly(self, arrays: list[Any], training: bool | None) -> Any:

@@ -71,8 +71,8 @@ class Sequential(Model):
             self._tensors = [layer.output]
             return
         tensors = self._tensors
-        if not tensors and not self._stack and (shape := _declared_shape(layer)):
-            tensors = [Input(batch_shape=shape)]
+        if not tensors and not self._stack:
+            tensors = _declared_inputs(layer)
         if tensors:
             tensors.append(self._applied(layer, tensors[-1]))
         self._tensors = tensors
@@ -145,8 +145,9 @@ class Sequential(Model):
         return model
 
 
-def _declared_shape(layer: Layer) -> Any:
-    """The input shape that a first layer brings with it, if any."""
+def _declared_inputs(layer: Layer) -> list[Any]:
+    """The `Input` that a first layer brings with it, if any."""
     if isinstance(layer, Model) and layer.layer_graph and len(layer.layer_graph.inputs) == 1:
-        return layer.layer_graph.inputs[0].shape
-    return layer._declared_shape
+        inner = layer.layer_graph.inputs[0]
+        return [Input(batch_shape=inner.shape, dtype=inner.dtype)]
+    return [Input(batch_shape=layer._declared_shape)] if layer._declared_shape else []

@@ -45,7 +45,8 @@ class Graph:
         if all(map(_is_input, graph.inputs)):
             return graph
         starts = [
-            each if _is_input(each) else Input(batch_shape=each.shape) for each in graph.inputs
+            each if _is_input(each) else Input(batch_shape=each.shape, dtype=each.dtype)
+            for each in graph.inputs
         ]
         return cls(_tree.pack_as(inputs, starts), graph.run(starts))
 

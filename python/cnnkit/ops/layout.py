@@ -20,6 +20,7 @@ from cnnkit.ops.extents import (
 from cnnkit.ops.lengths import batches_in, known_or_symbolic
 from cnnkit.ops.operation import operation
 from cnnkit.ops.tensor import (
+    NeedsNumbersError,
     Tensor,
     TensorLike,
     apply,
@@ -75,7 +76,9 @@ def fixed_extent(x: Tensor, axis: int, op: str) -> int:
     """The extent of an axis that `op` cannot leave open."""
     length = x.shape[axis]
     if length is None:
-        raise ValueError(f"`{op}` needs a fixed extent on axis {axis}, but got shape {x.shape}.")
+        raise NeedsNumbersError(
+            f"`{op}` needs a fixed extent on axis {axis}, but got shape {x.shape}."
+        )
     return length
 
 

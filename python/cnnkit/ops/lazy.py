@@ -11,68 +11,16 @@ from numpy.typing import NDArray
 from cnnkit import _core, _tree
 from cnnkit._locks import new_lock
 from cnnkit._seeds import draw_step
+from cnnkit.ops.plans import Copy, cached_plans, copy_for, track
 from cnnkit.ops.results import Results
 from cnnkit.ops.scope import current_record, current_scope, taping, tracing, watched_node
 from cnnkit.ops.step import Step, Stored, settle, unsettled
 from cnnkit.ops.tensor import Array, Shape, Tensor, TensorLike, to_tensor
 from cnnkit.ops.weight import Weight
 
-_plans = _core.PlanCache(64)
 #: Bounds a graph that goes on growing after its tapes have ended, and that nobody reads.
 _MOST_CALLS_OFF_TAPE = 4096
-#: A loop whose tapes outlive its updates finds its plans again by taking turns among these.
-_MOST_COPIES = 3
 _KEEP_A_NUMBER = ("cast", "reshape", "squeeze", "expand_dims")
-_copying = new_lock()
-
-
-class _Copy:
-    """A weight's numbers at one time, in a variable that changes only while no step reads it."""
-
-    def __init__(self, source: _core.Variable) -> None:
-        self.version = source.version
-        self.variable = _core.Variable(source.numpy(), source.name, source.dtype)
-        self.value = _core.read(self.variable)
-        self.readers: weakref.WeakSet[Step] = weakref.WeakSet()
-        weakref.finalize(self, _plans.forget, self.variable.id).atexit = False
-
-
-#: For each weight that cached plans may read, by id: its copies.
-_copies: dict[int, list[_Copy]] = {}
-
-
-def _forget(key: int, variable: int) -> None:
-    del _copies[key]
-    _plans.forget(variable)
-
-
-def _track(weight: Stored) -> None:
-    """Has the plans that hold a weight's variable go when the weight does."""
-    with _copying:
-        if id(weight) not in _copies:
-            _copies[id(weight)] = []
-            weakref.finalize(weight, _forget, id(weight), weight._variable.id).atexit = False
-
-
-def _current_copy(weight: Stored) -> _Copy:
-    _track(weight)
-    source, copies = weight._variable, _copies[id(weight)]
-    for copy in copies:
-        if copy.version == source.version:
-            return copy
-    for copy in copies:
-        if not copy.readers:
-            copy.version = source.version
-            copy.variable.assign(source.numpy())
-            return copy
-    copies[_MOST_COPIES - 1 :] = [_Copy(source)]
-    return copies[-1]
-
-
-def forget_plans(weights: Sequence[Stored]) -> None:
-    """Drops the cached plans that read or change any of these."""
-    for weight in weights:
-        _plans.forget(weight._variable.id)
 
 
 class Immediate(Step):
@@ -90,11 +38,11 @@ class Immediate(Step):
             return []
         for part in self.parts.values():
             if isinstance(part, Weight):
-                _track(part)
+                track(part)
         # A plan with new seeds would never be found again, and would push out those that are.
-        plans = _core.PlanCache(1) if self.needs_new_seeds and self.seeds_drawn else _plans
+        plans = _core.PlanCache(1) if self.needs_new_seeds and self.seeds_drawn else cached_plans
         return plans.run(
-            values, random_step=self._random_step, schedules=self._schedules(1), **self._effects()
+            values, random_step=self._random_step, schedules=self.prepare(1), **self._effects()
         )
 
 
@@ -114,16 +62,14 @@ class Deferred(Immediate):
         #: The node of each lazy value. They are kept here so that they go when the step does.
         self.nodes: list[_core.Value] = []
         self._waiting: weakref.WeakValueDictionary[int, Lazy] = weakref.WeakValueDictionary()
-        self._copies: set[_Copy] = set()
+        self._copies: set[Copy] = set()
         self._hidden: dict[int, tuple[_core.Value, _core.Value]] = {}
         self._calls_off_tape = 0
 
     def _stored(self, weight: Stored) -> _core.Value:
         if unsettled:
             settle(weight, but=self)
-        with _copying:
-            copy = _current_copy(weight)
-            copy.readers.add(self)
+        copy = copy_for(self, weight)
         self._copies.add(copy)
         return copy.value
 
@@ -146,7 +92,7 @@ class Deferred(Immediate):
         return None
 
     def peek(self, value: _core.Value) -> NDArray[Any]:
-        return _plans.run([value], random_step=self._random_step)[0]
+        return cached_plans.run([value], random_step=self._random_step)[0]
 
     def deliver(self, results: Results) -> Any:
         if self.reports:
@@ -275,8 +221,8 @@ def run(function: Callable[..., Any], /, *args: Any, **kwargs: Any) -> Any:
     """Calls a function of tensors: within the current trace, or else as a step on arrays."""
     if current_scope():
         return function(*args, **kwargs)
-    step: Any = taping.get()
-    if step is None:
+    step = taping.get()
+    if not isinstance(step, Immediate):
         waiting = (each.waits_for for each in _tree.flatten((args, kwargs)) if type(each) is Lazy)
         step = next(filter(None, waiting), None) or Immediate()
     return run_in(step, function, *args, **kwargs)

@@ -10,7 +10,7 @@ from typing import Any
 
 from cnnkit import _core
 from cnnkit._arguments import to_axis
-from cnnkit.ops.tensor import Tensor, TensorLike, apply
+from cnnkit.ops.tensor import NeedsNumbersError, Tensor, TensorLike, apply
 
 #: Up to this multiple of an extent stands for that many tensors joined, as a GAN's real and fake.
 _MOST_JOINED = 4
@@ -77,7 +77,7 @@ def _line(length: int | Tensor) -> Tensor:
             return apply("reshape", grid, shape=[-1])
         case ("floor_divide", [other, int(count)]) if count > 0:
             return apply("slice", _line(other), axis=0, start=count - 1, step=count)
-    raise ValueError(
+    raise NeedsNumbersError(
         "A shape can hold integers, entries of `ops.shape(x)`, their sums and products, and those "
         "less an integer or divided by one with `//`. It cannot depend on a tensor's values."
     )

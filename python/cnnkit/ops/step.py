@@ -80,11 +80,10 @@ class Step:
         self.watched: dict[int, tuple[object, _core.Value]] = {}
         #: Each gradient that a tape gave, and its target, by the id of the gradient's node.
         self.targets: dict[int, tuple[_core.Value, _core.Value]] = {}
-        self.before_run: list[Callable[[], None]] = []
         #: What stands for each optimizer's count and rate, if the step reads those.
         self.counters: dict[Updater, Any] = {}
         #: Called with the number of batches, before each run.
-        self.feeds: list[Callable[[int], None]] = []
+        self.before_run: list[Callable[[int], None]] = []
         self.reads_schedule = False
         #: In a branch of `ops.cond`: whether that branch is the chosen one.
         self.condition: _core.Value | None = None
@@ -210,20 +209,15 @@ class Step:
 
     def prepare(self, steps: int) -> list[tuple[_core.Optimizer, NDArray[np.float32]]]:
         """Readies a run of this many batches, and gives the `schedules` for it."""
-        if unsettled:
+        if unsettled and not self.has_numbers:
             settle()
-        return self._schedules(steps)
-
-    def _schedules(self, steps: int) -> list[tuple[_core.Optimizer, NDArray[np.float32]]]:
         for action in self.before_run:
-            action()
-        for feed in self.feeds:
-            feed(steps)
-        return [
-            (optimizer.engine, rates)
-            for optimizer, count in self.applications.items()
-            if (rates := optimizer._rates(steps * count)) is not None
-        ]
+            action(steps)
+        schedules = []
+        for optimizer, count in self.applications.items():
+            if (rates := optimizer._rates(steps * count)) is not None:
+                schedules.append((optimizer.engine, rates))
+        return schedules
 
     def carried(self, value: _core.Value) -> _core.Value:
         """`value` with the assignments tied to it, for a graph that must stand by itself."""

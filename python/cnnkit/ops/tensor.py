@@ -25,7 +25,7 @@ _FIRST_STANDS_APART = ("where", "gather", "scatter", "broadcast")
 _serials = itertools.count()
 
 
-class NeedsNumbersError(TypeError):
+class NeedsNumbersError(TypeError, ValueError):
     """Code cannot be traced, though it may well run on arrays."""
 
 
@@ -217,6 +217,8 @@ def _array_operator(name: str) -> Callable[..., Any]:
 
 for _name in ("add", "sub", "mul", "truediv", "pow", "matmul", "mod"):
     setattr(Array, f"__{_name}__", _array_operator(f"__{_name}__"))
+    # A tensor never changes, so after `total = loss`, `total += penalty` leaves `loss` alone.
+    setattr(Array, f"__i{_name}__", _array_operator(f"__{_name}__"))
     setattr(Array, f"__r{_name}__", _array_operator(f"__r{_name}__"))
 for _name in ("__neg__", "__abs__", "__getitem__"):
     setattr(Array, _name, _array_operator(_name))

@@ -34,7 +34,7 @@ class StepCounter:
             self._rates = Weight(rates, trainable=False, name="learning_rate")
         self._reads_rate = False
         step.parts[id(optimizer)] = optimizer
-        step.feeds.append(self._load)
+        step.before_run.append(self._load)
         for _ in range(step.applications[optimizer]):
             self.advance()
 

@@ -14,6 +14,7 @@ from cnnkit._dtypes import is_float
 from cnnkit._warnings import warn
 from cnnkit.ops import lazy
 from cnnkit.ops.dependencies import structure_changed
+from cnnkit.ops.plans import forget_plans
 from cnnkit.ops.scope import current_scope, not_tracing
 from cnnkit.ops.step import Step
 from cnnkit.ops.tensor import NeedsNumbersError, Tensor, astype
@@ -224,7 +225,7 @@ class Optimizer(Configurable):
         self._undecayed_weights = list(var_list or ())
         self._undecayed_patterns = list(var_names or ())
         structure_changed(self)
-        lazy.forget_plans(list(self.built_for))
+        forget_plans(list(self.built_for))
 
     def apply_gradients(self, grads_and_vars: Iterable[tuple[Any, Weight]]) -> None:
         """Updates each weight by the gradient that is paired with it. See `apply`."""
@@ -236,8 +237,8 @@ class Optimizer(Configurable):
     ) -> None:
         """Updates the weights once, and then applies their constraints.
 
-        A weight whose gradient is None is left alone. If a gradient, the loss behind it or an
-        update is not finite, the whole step changes nothing and raises `FloatingPointError`.
+        A weight whose gradient is None is left alone. If a gradient or the loss behind it is not
+        finite, the whole step changes nothing and raises `FloatingPointError`.
 
         Args:
             trainable_variables: By default, those that `build` was given.

@@ -7,7 +7,7 @@ import numpy as np
 
 from cnnkit import optimizers
 from cnnkit.callbacks import History
-from cnnkit.layers.container import all_layers
+from cnnkit.layers.container import Container, all_layers
 from cnnkit.metrics import Metric
 from cnnkit.network import Network
 from cnnkit.ops import lazy
@@ -89,7 +89,7 @@ class Compilable(Network):
         self.compile_state.freezing.note_compile(each.compile_state.freezing for each in inside)
         self._warned_of.discard("frozen")
 
-    def _before_freezing(self, whole: Any) -> None:
+    def _before_freezing(self, whole: Container) -> None:
         self.compile_state.freezing.note_freezing(whole)
 
     def _get_notes(self) -> dict[str, Any]:

@@ -1,9 +1,11 @@
 """A user's `train_step` or `test_step`, called on the arrays of each batch."""
 
+from contextlib import nullcontext
 from typing import Any
 
 from cnnkit import _tree
 from cnnkit._context import setting
+from cnnkit._seeds import mix, own_seeds
 from cnnkit.data.batches import Batch
 from cnnkit.data.packing import as_step_data
 from cnnkit.metrics.metric import EngineMetric
@@ -36,9 +38,12 @@ def run_eagerly(
         weights = class_weights.as_sample_weights(y, weights)
     objective, notes = model.compiled_objective("fit"), Notes()
     tracker, before = objective.loss_tracker, objective.loss_tracker._state
-    with setting(current_notes, notes):
+    state = model.training_state
+    # As in a traced step, random numbers follow the count of steps, so that a run can resume.
+    seeds = own_seeds(mix(state.seed(), state.steps_run)) if training else nullcontext()
+    with setting(current_notes, notes), seeds:
         logs = logs_of_step(model, as_step_data(x, y, weights), training)
-    model.training_state.steps_run += training
+    state.steps_run += training
     if tracker._state is before:
         track_loss(tracker, notes.loss, x)
     listed = model.metrics

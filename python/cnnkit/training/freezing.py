@@ -28,7 +28,7 @@ class Freezing:
         #: Another model that holds this one has been compiled.
         self.is_placed = False
         #: A model around this one that was last frozen whole, so not for a GAN's sake.
-        self._frozen_with: Any = None
+        self._frozen_with: Container | None = None
 
     def note_compile(self, inside: Iterable["Freezing"]) -> None:
         """Starts anew from the flags as they are, and tells the models inside."""
@@ -38,7 +38,7 @@ class Freezing:
                 inner.is_placed = True
                 freezing_changed(inner._model)
 
-    def note_freezing(self, whole: Any) -> None:
+    def note_freezing(self, whole: Container) -> None:
         """Is told that `whole`, which is this model or holds it, is about to be frozen."""
         self.state()
         self._frozen_with = None if whole is self._model else whole

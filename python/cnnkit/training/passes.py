@@ -101,8 +101,8 @@ class ScoredPass:
             scorer = scorer_for(model, block, training, self._class_weights) or scorer
         arrays = scorer.arrays_of(block)
         # Arrays that every pass gives again were checked before the first.
-        if scorer.needs_checks and start == 0 and block.cache is None:
-            scorer.check_targets(arrays)
+        if scorer.checks.are_needed and start == 0 and block.cache is None:
+            scorer.checks.run(arrays)
         most = 1 if self._by_batch else scorer.most_steps(block.batch_size)
         count = min(most or stop, stop - start)
         part = block if count == stop else block.batches(start, start + count)

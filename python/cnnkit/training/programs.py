@@ -25,6 +25,11 @@ def placeholders(structure: Any, name: str, typed: bool = False) -> Any:
     return _tree.map_structure(stand_in, structure)
 
 
+def is_narrow(array: Any) -> bool:
+    """Whether a subclassed model gets these as floats, so that sums of pixels do not wrap."""
+    return bool(array.dtype.kind in "biu" and array.dtype.itemsize < 4)
+
+
 def input_placeholders(
     model: Network, arrays: Sequence[Any], names: Sequence[str] = ()
 ) -> list[Tensor]:
@@ -32,9 +37,7 @@ def input_placeholders(
     if model.layer_graph:
         dtypes = [each.dtype for each in model.layer_graph.inputs]
     else:
-        # Ids stay whole. Pixels and flags become floats, in which arithmetic does not wrap.
-        dtypes = [standardize_dtype(array.dtype) for array in arrays]
-        dtypes = [each if each.startswith("int") else "float32" for each in dtypes]
+        dtypes = ["float32" if is_narrow(a) else standardize_dtype(a.dtype) for a in arrays]
     rows = zip(arrays, names or ["x"] * len(arrays), dtypes, strict=True)
     return [placeholder((None, *array.shape[1:]), name, dtype) for array, name, dtype in rows]
 

@@ -11,7 +11,6 @@ from cnnkit._locks import new_lock
 from cnnkit._seeds import draw_step
 from cnnkit._warnings import warn
 from cnnkit.data.batches import Batch
-from cnnkit.data.block import CHUNK_ELEMENTS
 from cnnkit.data.packing import as_step_data
 from cnnkit.metrics.metric import Metric, has_outgrown_its_trace
 from cnnkit.metrics.updates import Result, Update, updates_of
@@ -19,7 +18,7 @@ from cnnkit.ops.scope import not_tracing, tracing
 from cnnkit.ops.tensor import NeedsNumbersError, Tensor, to_tensor
 from cnnkit.ops.weight import Weight
 from cnnkit.serialization import is_built_in
-from cnnkit.training.labels import ClassWeights, check_binary_targets, check_class_numbers
+from cnnkit.training.labels import ClassWeights
 from cnnkit.training.programs import (
     arrays_of,
     form_of,
@@ -28,9 +27,10 @@ from cnnkit.training.programs import (
     present,
     values_of,
 )
-from cnnkit.training.scoring import Notes, Target, current_notes
+from cnnkit.training.scoring import Notes, current_notes
 from cnnkit.training.steps import Stepper, has_own_steps, logs_of_step, overrides
 from cnnkit.training.tally import LastRows, Readout
+from cnnkit.training.target_checks import TargetChecks
 
 #: The values that a run may keep row by row for metrics, before Python takes them in.
 _MOST_SAMPLES = 2**22
@@ -58,7 +58,7 @@ class Scorer:
             sources = self._finish(logs, notes, listed)
         self._warn_and_check(listed)
 
-        self._find_targets(inputs, [*notes.targets.values()])
+        self.checks = TargetChecks(inputs, notes.targets.values())
         updates = [each for each in self.step.reports if isinstance(each, Update)]
         objective = model.compiled_objective("fit")
         own = objective.logged
@@ -158,28 +158,6 @@ class Scorer:
                     "model's `__init__`."
                 )
 
-    def _find_targets(self, inputs: list[Tensor], targets: list[Target]) -> None:
-        places = {tensor.value.id: place for place, tensor in enumerate(inputs)}
-        #: Each scored output's targets, after their place among the arrays of a run. Those that
-        #: the user's step computes have none.
-        self.targets = [
-            (places[each.tensor.value.id], each)
-            for each in targets
-            if each.tensor.value.id in places
-        ]
-        self._to_check = []
-        for place, target in self.targets:
-            weights = target.sample_weight
-            weight_place = places.get(weights.value.id) if isinstance(weights, Tensor) else None
-            # A computed weight of 0 may be what excuses a target.
-            is_known = weights is None or weight_place is not None
-            if target.head.sparse or (target.head.bounded and is_known):
-                self._to_check.append((place, weight_place, target))
-        #: The engine checks class numbers as it meets them, but not these.
-        self.needs_checks = any(
-            target.head.bounded or target.head.ignored is not None for *_, target in self._to_check
-        )
-
     def arrays_of(self, batch: Batch) -> list[Any]:
         """The arrays of a run, in the order of the program's inputs."""
         if self._is_own:
@@ -211,20 +189,6 @@ class Scorer:
             return self.step.most_steps
         fitting = max(1, _MOST_SAMPLES // (self._samples_per_row * batch_size))
         return min(fitting, self.step.most_steps or fitting)
-
-    def check_targets(self, arrays: list[Any]) -> None:
-        """Checks all targets at once. Those in a large file are left until they are read."""
-        for place, weight_place, target in self._to_check:
-            y, head = arrays[place], target.head
-            if type(y) is not np.ndarray:
-                if y.size > CHUNK_ELEMENTS:
-                    continue
-                y = np.asarray(y)
-            if head.sparse:
-                check_class_numbers(y, target.output_shape[head.axis], head.ignored)
-            else:
-                weights = None if weight_place is None else arrays[weight_place]
-                check_binary_targets(y, weights, target.class_axis)
 
     def run(
         self,

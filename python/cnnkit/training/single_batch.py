@@ -46,14 +46,14 @@ def run_batch(model: Stepper, data: Data, training: bool, class_weight: Any) -> 
         if _ranks.current.size > 1 and align(model, scorer.step, training, batch):
             scorer = scorer_for(model, batch, training, class_weights) or scorer
         arrays = scorer.arrays_of(batch)
-        if scorer.needs_checks:
-            scorer.check_targets(arrays)
+        if scorer.checks.are_needed:
+            scorer.checks.run(arrays)
         samples, totals = scorer.run(arrays, 1)
         tally = Tally()
         tally.add(scorer.readout, totals, samples)
         logs = tally.logs()
     if training:
-        trained.rows += batch.rows
+        trained.rows += batch.rows if columns else len(batch.x)
         if columns:
             columns.remember()
     return logs

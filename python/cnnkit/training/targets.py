@@ -20,7 +20,7 @@ def check_targets(
 ) -> None:
     """Checks the shapes and labels of whole arrays. A source's batches are checked as they come."""
     if batch is not None and (scorer := scorer_for(model, batch, training, class_weights)):
-        scorer.check_targets(scorer.arrays_of(batch))
+        scorer.checks.run(scorer.arrays_of(batch))
 
 
 def targets_of(
@@ -31,7 +31,7 @@ def targets_of(
     if scorer is None:
         return []
     arrays = scorer.arrays_of(batch)
-    return [(arrays[place], target) for place, target in scorer.targets]
+    return [(arrays[place], target) for place, target in scorer.checks.targets]
 
 
 def classes_in(y: Any, target: Target) -> Iterator[Any]:
