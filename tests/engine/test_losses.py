@@ -138,3 +138,14 @@ def test_accuracies(rng):
         arrays = targets_for(name, labels), scores
         actual = compute(lambda op, t, p, n=name, o=options: op(n, t, p, **o), *arrays)
         np.testing.assert_array_equal(actual, expected, err_msg=name)
+
+
+@pytest.mark.parametrize("from_logits", [0, 1])
+def test_there_may_be_a_class_for_each_row(from_logits):
+    x = _core.input([None, None])
+    options = {"from_logits": from_logits, "label_smoothing": 0.5}
+    loss = op("categorical_crossentropy", op("equal", x, 0.6), x, **options)
+    scores = np.where(np.eye(3), 0.6, 0.2)
+    logs = scores - np.log(np.exp(scores).sum(1)) if from_logits else np.log(scores)
+    expected = -((np.eye(3) / 2 + 1 / 6) * logs).sum(1)
+    assert_close(_core.Program([x], [loss]).run([scores])[0][0], expected)

@@ -60,8 +60,13 @@ Value smoothed_answers(const Value& target, const Value& logits, double share) {
                   logits ? ops::where(ops::less(ops::abs(logits), HUGE_VAL), 0.5, target) : 0.5);
 }
 
-Value smoothed_classes(const Value& target, const Value& logits, double share, int64_t classes) {
-  if (!logits) return smoothed(target, share, 1.0 / static_cast<double>(classes));
+Value smoothed_classes(const Value& target, const Value& logits, double share,
+                       const Value& output) {
+  // A contrastive loss has a class for each row of the batch.
+  const Value even = output.shape().back() == kUnknown
+                         ? 1.0 / apply_op("extent", {output}, {{"axis", -1}})
+                         : Value(1.0 / static_cast<double>(class_count(output)));
+  if (!logits) return smoothed(target, share, even);
   const Value possible = ops::less(-HUGE_VAL, logits);
   return smoothed(target, share, possible / ops::sum(possible, {-1}, true));
 }
@@ -146,8 +151,8 @@ Value categorical_crossentropy(const Value& y_true, const Value& y_pred,
   const auto [given, predicted] = aligned(y_true, y_pred);
   const Value output = move_last(predicted, options.axis);
   const Value logits = class_logits(output, options.from_logits);
-  const Value target = smoothed_classes(move_last(given, options.axis), logits,
-                                        options.label_smoothing, class_count(output));
+  const Value target =
+      smoothed_classes(move_last(given, options.axis), logits, options.label_smoothing, output);
   check_activated(output, options);
   const Value logs =
       logits ? ops::log_softmax(logits) : ops::log(clipped(normalized(output), options));
@@ -166,7 +171,7 @@ Value sparse_categorical_crossentropy(const Value& labels, const Value& y_pred,
   const Value logits = class_logits(output, options.from_logits);
   const Value target =
       smoothed_classes(ops::one_hot(counted ? ops::weigh(counted, indices) : indices, classes),
-                       logits, options.label_smoothing, classes);
+                       logits, options.label_smoothing, output);
   const Value logs = ops::log_softmax(logits ? logits : ops::log(clipped(output, options)));
   const Value loss =
       for_valid_labels(-ops::sum(ops::weigh(target, logs), {-1}), indices, classes, ignore_class);
@@ -195,7 +200,7 @@ Value categorical_focal_crossentropy(const Value& y_true, const Value& y_pred,
   const auto [given, predicted] = aligned(y_true, y_pred);
   const Value output = move_last(predicted, base.axis);
   const Value target =
-      smoothed_classes(move_last(given, base.axis), {}, base.label_smoothing, class_count(output));
+      smoothed_classes(move_last(given, base.axis), {}, base.label_smoothing, output);
   check_activated(output, base);
   const bool is_raw = class_logits(output, base.from_logits) == output;
   const Value probability = clipped(is_raw ? ops::softmax(output) : normalized(output), base);
