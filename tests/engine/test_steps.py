@@ -103,6 +103,22 @@ def test_a_step_that_is_not_finite_changes_nothing(data, spoilt):
         np.testing.assert_array_equal(actual, expected)
 
 
+@pytest.mark.parametrize("cause", ["no epsilon", "overflow"])
+def test_new_weights_that_are_not_finite_change_nothing(cause):
+    weight = _core.Variable(np.ones(2))
+    optimizer = _core.Optimizer("adam" if cause == "no epsilon" else "sgd", learning_rate=10)
+    slope = _core.constant(np.float32([0, 1e38]))
+    update = _core.apply_gradients(optimizer, [weight], [_core.read(weight)], [slope])
+    program = _core.Program([], update.results if cause == "overflow" else [], updates=[update])
+    if cause == "no epsilon":
+        program.run([])
+        optimizer.copy_options(_core.Optimizer("adam", epsilon=0))
+    before = weight.numpy()
+    with pytest.raises(_core.NonFiniteError):
+        program.run([])
+    np.testing.assert_array_equal(weight.numpy(), before)
+
+
 def test_phases_on_ranks_match_one_process(data):
     def train(communicator):
         duel = Duel()

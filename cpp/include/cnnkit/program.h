@@ -45,7 +45,8 @@ struct Computation {
   /// Made together at the end of each step.
   std::vector<Assignment> assignments = {};
   /// If any of these, or any gradient of an update, is not finite, the step changes nothing and
-  /// NonFiniteError is thrown.
+  /// NonFiniteError is thrown. So too for an update's results, except that one which nothing reads
+  /// is not checked for overflow.
   Values finite = {};
 
   /// Gives each output in its own dtype. Otherwise all are cast to float32.

@@ -50,6 +50,11 @@ struct UpdateSettings {
   float clipvalue;  ///< when off, the largest gradient that the rule can take
 };
 
+/// Whether a gradient of zero could give 0 / 0, so that the new weights need a check of their own.
+inline bool may_divide_by_zero(const UpdateSettings& settings) {
+  return settings.update > Update::kNesterov && !std::isnormal(settings.epsilon);
+}
+
 /// What clipping by norm multiplies by, in two parts, since it may be too small for a float.
 struct ClippingScale {
   float coarse;

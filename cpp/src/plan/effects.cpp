@@ -2,7 +2,8 @@
 //
 // Nothing changes until the end of a step. An update that a later phase reads is an ordinary op,
 // whose results are assigned at the end, so a step that fails half way has nothing to undo. An
-// update that nothing reads waits until the end, and then works in place.
+// update that nothing reads waits until the end, and then works in place, so only its gradients are
+// checked.
 #include "ops/effects.h"
 
 #include <algorithm>
@@ -43,18 +44,17 @@ class Sequencer {
     });
     for (const auto& [variable, value] : step_.assignments) assign(variable, value);
     // Ranks must agree on whether a step counts, so they judge rows by a sum that they share.
-    Values checked;
     for (const Value& value : step_.finite) {
       if (!is_floating(value.dtype())) continue;
       const Value wide = ops::cast(value, DType::kFloat32);
-      checked.push_back(has_rows(value) ? nan_unless_finite(wide) : wide);
+      checked_.push_back(has_rows(value) ? nan_unless_finite(wide) : wide);
     }
     for (Final& final : finals_) {
-      gate_.push_back(measure_of(std::move(final.gradients), std::exchange(checked, {})));
+      gate_.push_back(measure_of(std::move(final.gradients), std::exchange(checked_, {})));
       final.operands.push_back(gate_.back());
       graph.effects.push_back(make_op(opcode::update_in_place, final.operands, final.attributes));
     }
-    if (!checked.empty()) gate_.push_back(measure_of({}, checked));
+    if (!checked_.empty()) gate_.push_back(measure_of({}, checked_));
     graph.gate = gate_;
     add_assignments(graph);
     if (!step_.totals.empty())
@@ -80,7 +80,8 @@ class Sequencer {
     });
     for (const Assignment& assignment : step_.assignments) ++writers[assignment.variable.id()];
     for (const Value& update : step_.updates) {
-      const std::vector<Variable>& variables = update_target(update).variables;
+      const auto& [optimizer, variables] = update_target(update);
+      if (may_divide_by_zero(update_settings(optimizer->options))) continue;
       bool is_alone = true;
       for (size_t i = 0; i < variables.size(); ++i) {
         is_alone &=
@@ -146,7 +147,9 @@ class Sequencer {
     operands.push_back(gate_.back());
     const Values results = make_op(opcode::update, std::move(operands), attributes).results();
     for (size_t i = 0; i < changed.size(); ++i) assign(changed[i], results[i]);
-    for (size_t i = 0; i < connected.size(); ++i) weights[connected[i]] = results[i];
+    for (size_t i = 0; i < connected.size(); ++i) {
+      checked_.push_back(weights[connected[i]] = results[i]);
+    }
     return make_tuple(std::move(weights));
   }
 
@@ -183,6 +186,8 @@ class Sequencer {
   std::unordered_set<Value> in_place_;
   std::vector<Final> finals_;
   Values gate_;
+  /// What must be finite, and has no measure yet.
+  Values checked_;
   std::vector<Variable> changing_;
   /// The value that each variable has so far, and its place in that list.
   std::vector<Assignment> assignments_;

@@ -43,7 +43,8 @@ Turns::Turns(const Computation& step) : shorthand_(step.optimizer.get()) {
 Turns::Forms Turns::forms() const {
   Forms found;
   for (const Turn& turn : turns_) {
-    found.push_back({update_settings(turn.optimizer->options).update, turn.optimizer->undecayed});
+    const UpdateSettings settings = update_settings(turn.optimizer->options);
+    found.push_back({settings.update, may_divide_by_zero(settings), turn.optimizer->undecayed});
   }
   return found;
 }

@@ -15,6 +15,7 @@ class Turns {
   /// What a plan is built on. It is stale once this differs.
   struct Form {
     Update rule;
+    bool may_divide_by_zero;
     std::vector<Variable> undecayed;
     bool operator==(const Form&) const = default;
   };
