@@ -134,6 +134,24 @@ def test_row_numbers_follow_each_batch():
     assert_same(labels, np.eye(3, 6))
 
 
+def test_a_contrastive_loss_has_a_class_for_each_row():
+    def costs(x, shift=0):
+        scores, rows = x[:, 0] @ ops.transpose(x[:, 1]), ops.shape(x)[0]
+        labels, losses = ops.arange(rows) + shift, keras.losses
+        return [
+            losses.categorical_crossentropy(ops.eye(rows), scores, from_logits=True),
+            losses.sparse_categorical_crossentropy(labels, scores, from_logits=True),
+            losses.sparse_categorical_crossentropy(labels[:, None], ops.softmax(scores)),
+        ]
+
+    scores = A[:, 0] @ A[:, 1].T
+    for found in traced(costs, A):
+        assert_same(found, np.log(np.exp(scores).sum(1)) - np.diag(scores))
+    for shift in (-1, 1):
+        with pytest.raises(ValueError, match="out of range"):
+            traced(lambda x, shift=shift: costs(x, shift), A)
+
+
 def test_a_cut_is_never_guessed():
     with pytest.raises(TypeError, match=r"ops\.take"):
         traced(lambda x: x[: ops.shape(x)[0] // 2], A)

@@ -109,6 +109,13 @@ def sparse_categorical_crossentropy(
     label_smoothing: float = 0.0,
 ) -> Tensor:
     """The cross-entropy with class numbers. Those equal to `ignore_class` cost nothing."""
+    classes = ops.shape(to_tensor(y_pred))[axis]
+    if isinstance(classes, Tensor) and axis == -1 and ignore_class is None:
+        # As in a contrastive loss. The engine needs a count, and `take` checks the range instead.
+        labels = to_tensor(y_true)
+        labels = ops.squeeze(labels, -1) if labels.ndim == ops.ndim(y_pred) else labels
+        targets = ops.take(ops.eye(classes), ops.where(labels < 0, classes, labels), axis=0)
+        return categorical_crossentropy(targets, y_pred, from_logits, label_smoothing)
     options = _crossentropy(y_pred, from_logits, label_smoothing, axis)
     options["ignore_class"] = ignore_class
     if (label := hidden_number(y_true)) is not None:
