@@ -200,22 +200,35 @@ class Scorer:
         cache: _core.ArrayCache | None = None,
     ) -> tuple[list[Any], list[Any]]:
         """Runs `steps` batches, and keeps the model's count of steps true however that ends."""
-        run, step = _ranks.current.run, self.step
-        common = (self.program, self.readout.samples, arrays, batch_size, order)
-        if not self.training:
-            if not step.before_run:
-                return run(*common, draw_step(), None, on_progress, cache, step.prepare(steps))
-            with self._lock:  # The variables that `prepare` fills are for this run.
-                return run(*common, draw_step(), None, on_progress, cache, step.prepare(steps))
+        run, step, samples = _ranks.current.run, self.step, self.readout.samples
         state, counter = self._model.training_state, self._counter
+        key = state.steps_run if self.training else draw_step()
         before = counter.iterations if counter else 0
+        if locks := step.before_run:  # The variables that `prepare` fills are for this run.
+            self._lock.acquire()
         try:
-            results = run(*common, state.steps_run, None, on_progress, cache, step.prepare(steps))
+            rates = step.prepare(steps)
+            results = run(
+                self.program,
+                samples,
+                arrays,
+                batch_size,
+                order,
+                key,
+                None,
+                on_progress,
+                cache,
+                rates,
+            )
         except BaseException:
-            if counter:
+            if counter and self.training:
                 state.steps_run += (counter.iterations - before) // self._counts_each_step
             raise
-        state.steps_run += steps
+        finally:
+            if locks:
+                self._lock.release()
+        if self.training:
+            state.steps_run += steps
         return results
 
 
