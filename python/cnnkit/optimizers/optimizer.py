@@ -237,8 +237,8 @@ class Optimizer(Configurable):
     ) -> None:
         """Updates the weights once, and then applies their constraints.
 
-        A weight whose gradient is None is left alone. If a gradient or the loss behind it is not
-        finite, the whole step changes nothing and raises `FloatingPointError`.
+        A weight whose gradient is None is left alone. If a gradient, the loss behind it or an
+        update is not finite, the whole step changes nothing and raises `FloatingPointError`.
 
         Args:
             trainable_variables: By default, those that `build` was given.
