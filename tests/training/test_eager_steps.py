@@ -175,3 +175,17 @@ def test_an_operator_with_assignment_gives_a_new_tensor():
         tape.watch(y := x)
         y *= y
     assert tape.gradient(y, x).numpy() == 6
+
+
+def test_a_queue_takes_rows_of_a_batch():
+    queue = Variable(np.zeros((3, 1)), trainable=False)
+
+    class Queueing(cnnkit.Model):
+        def train_step(self, x):
+            queue.assign(ops.concatenate([x, queue])[:3])
+            return {}
+
+    model = Queueing()
+    model.compile()
+    model.fit(np.arange(5.0)[:, None], batch_size=2, shuffle=False, verbose=0)
+    assert queue.numpy().ravel().tolist() == [4, 2, 3]

@@ -213,3 +213,16 @@ def test_a_name_says_nothing_of_a_metrics_direction():
     model = pass_through(3, loss="mse", metrics=[loss])
     stop = callbacks.EarlyStopping("lack_of_accuracy")
     assert len(model.fit(SCORES, TARGETS, epochs=3, callbacks=[stop], verbose=0).epoch) == 3
+
+
+def test_the_rows_of_a_batch_may_be_an_accuracy_s_classes():
+    hits = metrics.SparseCategoricalAccuracy()
+
+    class Contrastive(cnnkit.Model):
+        def test_step(self, x):
+            return {"hits": hits(ops.arange(ops.shape(x)[0]), x @ ops.transpose(x))}
+
+    model = Contrastive()
+    model.compile()
+    x = np.array([[1.0], [2.0], [-1.0], [3.0], [4.0]])
+    assert model.evaluate(x, batch_size=3, verbose=0) == pytest.approx(3 / 5)

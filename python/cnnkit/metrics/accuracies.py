@@ -14,9 +14,9 @@ from cnnkit.metrics.means import (
     mean_parts,
     quotient,
 )
-from cnnkit.metrics.metric import Measurement
+from cnnkit.metrics.metric import Measurement, as_floats
 from cnnkit.ops.operation import operation
-from cnnkit.ops.tensor import Tensor, apply
+from cnnkit.ops.tensor import Tensor, apply, to_tensor
 
 
 @counts_hits()
@@ -44,6 +44,10 @@ def categorical_accuracy(y_true: Any, y_pred: Any) -> Any:
 @operation(2)
 def sparse_categorical_accuracy(y_true: Any, y_pred: Any) -> Any:
     """1 where the highest prediction is the class whose number is the target."""
+    if to_tensor(y_pred).shape[-1:] == (None,):
+        # As in contrastive learning, where the rows are the classes. The engine's op needs a count.
+        winners = ops.argmax(y_pred, -1)
+        return as_floats(ops.equal(apply("aligned_targets", y_true, winners), winners))
     return apply("sparse_categorical_accuracy", y_true, y_pred)
 
 

@@ -162,6 +162,10 @@ class Weight(Tensor):
         """Replaces the numbers: at once or, in a trace, each time that the step runs."""
         scope = current_scope()
         new = astype(values, self.dtype) if scope else as_array(values)[0]
+        if None in new.shape and new.ndim == self.ndim:
+            # The engine checks the open extents once it knows them.
+            pairs = zip(new.shape, self.shape, strict=True)
+            new = apply("reshape", new, shape=[given or own for given, own in pairs])
         if new.shape != self.shape:
             raise ValueError(f"Weight {self.path!r} has shape {self.shape}, but got {new.shape}.")
         if isinstance(new, np.ndarray):
