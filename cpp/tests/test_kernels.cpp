@@ -113,7 +113,8 @@ TEST(direct_convolution) {
     const int64_t rows = between(1, 4);
     const int64_t groups = between(1, 2);
     const int64_t channels = groups * some_channels();
-    expect_product(geometry, rows, channels, groups * one_of({3, 8, 17}), groups, "direct_conv");
+    // With few filters, the forward pass takes the input gradient's kernel.
+    expect_product(geometry, rows, channels, groups * one_of({3, 8, 17}), groups, "direct_");
   }
 }
 
