@@ -89,7 +89,7 @@ struct Op {
 
 /// An entry of a family's table, for its constant in `opcode`. A wrong name does not compile.
 template <class Table>
-consteval const Op& op_in(const Table& table, std::string_view name) {
+consteval const Op& op_in(const Table& table, std::string_view name) noexcept {
   size_t index = 0;
   while (table[index].name != name) ++index;
   return table[index];

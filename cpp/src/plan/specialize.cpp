@@ -66,7 +66,7 @@ class Specializer {
       return operands[0];
     }
     if (old.is(opcode::one_hot)) note_labels(operands[0], old.shape().back());
-    const Value value = stacking.rebuild(old, std::move(operands));
+    Value value = stacking.rebuild(old, std::move(operands));
     const Op& rules = op_of(value);
     if (rules.lower == nullptr || rules.gradient != nullptr) return value;
     return stacking.held_like(value, rules.lower(value));

@@ -82,7 +82,7 @@ Value Stacking::sliced(const Value& slice) const {
 }
 
 Value Stacking::rebuild(const Value& old, Values operands) {
-  const Value value = with_inputs(old, operands);
+  Value value = with_inputs(old, operands);
   const auto stacked =
       std::ranges::find_if(operands, [this](const Value& x) { return stack_of(x); });
   if (value.is(opcode::result) && operands[0].is(opcode::gradients)) {
