@@ -141,7 +141,7 @@ def test_filters_sliced_among_threads(cpu, rng, threads, samples, trains):
 @pytest.mark.parametrize("rank", [1, 2])
 def test_every_winograd_tile(cpu, rng, rank):
     cpu.disable("cost_model")
-    shapes = {2: (3, 5), 3: (2, 4, 6), 4: (3, 5), 5: (2, 4), 6: (3,), 7: (2,)}
+    shapes = {2: (3, 4, 5, 7), 3: (2, 4, 6), 4: (3, 5), 5: (2, 4), 6: (3,), 7: (2,)}
     for outputs, taps in [(count, taps) for taps, counts in shapes.items() for count in counts]:
         # Exactly one tile's outputs, for which no other shape is cheaper.
         image = [10, *[outputs + taps - 1] * rank, 17]

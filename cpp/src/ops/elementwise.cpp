@@ -115,7 +115,13 @@ Values derivatives(Function function, const Value& y, const Value& g) {
               weigh(weigh(g, y), log(where(less(0.0, a), a, 1.0)))};
     case kMaximum: return routed(less_equal(b, a));
     case kMinimum: return routed(less_equal(a, b));
-    case kLeakyRelu: return {where(less(0.0, a), g, g * b), weigh(g, minimum(a, 0.0))};
+    case kLeakyRelu: {
+      // Unless the slope is negative, the output has the sign, and the next layer keeps it anyway.
+      const Value& sign = scalar_of(b).value_or(-1) >= 0 ? y : a;
+      return {make_op("leaky_relu_gradient", {g, sign, b}), weigh(g, minimum(a, 0.0))};
+    }
+    case kLeakyReluGradient:
+      return {make_op(op_of(y), {g, b, y.input(2)}), Value(), where(less(0.0, b), 0.0, weigh(g, a))};
     case kWhere: return {Value(), where(a, g, 0.0), where(a, 0.0, g)};
     case kClip: return {where(equal(a, y), g, 0.0)};
     case kDropout: return {make_op("dropout", {g}, y.attributes())};
@@ -191,6 +197,7 @@ constexpr Entry kEntries[] = {
     {"relu_gradient", kReluGradient, true}, {"relu6_gradient", kRelu6Gradient, true},
     {"tanh_gradient", kTanhGradient, true}, {"sigmoid_gradient", kSigmoidGradient, true},
     {"silu_gradient", kSiluGradient, true}, {"gelu_gradient", kGeluGradient, true},
+    {"leaky_relu_gradient", kLeakyReluGradient, true},
     {"multiply_add", kMultiplyAdd, true}, {"scale_difference", kScaleDifference, true},
 };
 // clang-format on

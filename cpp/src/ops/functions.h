@@ -62,6 +62,7 @@ enum class Function : uint8_t {
   kClip,
   kMultiplyAdd,
   kScaleDifference,
+  kLeakyReluGradient,  // as the other gradients, and then the slope
   // These draw random bits, so each back end runs them through the two functions at the end.
   kDropout,
   kRandomUniform,
@@ -142,6 +143,7 @@ CNNKIT_SHARED T compute(T a, [[maybe_unused]] T b, [[maybe_unused]] T c) {
   }
   else if constexpr (kFunction == F::kWhere) return a != zero ? b : c;
   else if constexpr (kFunction == F::kClip) return a < b ? b : (a > c ? c : a);
+  else if constexpr (kFunction == F::kLeakyReluGradient) return b > zero ? a : a * c;
   else if constexpr (kFunction == F::kMultiplyAdd) return a * b + c;
   else return (a - b) * c;
   // clang-format on

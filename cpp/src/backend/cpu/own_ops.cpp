@@ -13,6 +13,13 @@ constexpr Op own(std::string_view name, decltype(Op::batching) batching = nullpt
       .name = name, .traits = traits, .typing = typing, .shape = given_shape, .batching = batching};
 }
 
+/// A kernel is one sample, even if it is made of the batch's rows.
+Batching rows_if_samples(const Node& node) {
+  const int64_t samples = node.parameters.get<cpu::Folding>().samples;
+  return samples == node.shape[0] && samples % node.batch.rows == 0 ? Batching::kRows
+                                                                    : Batching::kWhole;
+}
+
 }  // namespace
 
 constinit const Op pack = own("pack");
@@ -28,6 +35,8 @@ constinit const Op winograd_input_gradient =
     own("winograd_input_gradient", rows_of_first, Trait::kConvolution);
 constinit const Op winograd_kernel_gradient =
     own("winograd_kernel_gradient", summed_over_all, Trait::kConvolution | Trait::kAccumulates);
+constinit const Op fold = own("fold", rows_if_samples);
+constinit const Op unfold = own("unfold", rows_if_samples);
 constinit const Op moment_sums =
     own("moment_sums", summed_over_all, Trait::kAccumulates, fixed_type<DType::kFloat64>);
 constinit const Op moments_from_sums = own("moments_from_sums");

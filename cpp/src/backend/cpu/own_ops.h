@@ -11,6 +11,8 @@ extern const Op pack, packed_dense, direct_conv, direct_input_gradient;
 /// A "dense" of which each thread takes part of the depth. Its weights may be packed.
 extern const Op partial_dense;
 extern const Op winograd_filter, winograd_conv, winograd_input_gradient, winograd_kernel_gradient;
+/// Their parameters are a Folding.
+extern const Op fold, unfold;
 extern const Op moment_sums, moments_from_sums;
 
 }  // namespace cnnkit::opcode
@@ -22,6 +24,24 @@ inline bool is_winograd(const Value& value) {
   return value.is(opcode::winograd_conv) || value.is(opcode::winograd_input_gradient) ||
          value.is(opcode::winograd_kernel_gradient);
 }
+
+/// (samples, depth, height, width, channels), cut into blocks whose pixels become channels. What
+/// lies outside the blocks is dropped, and what the blocks lack is zero.
+struct Folding {
+  struct Axis {
+    int64_t extent;
+    /// Where the first pixel lies in the first block.
+    int64_t offset;
+    int64_t stride;
+    int64_t blocks;
+    bool operator==(const Axis&) const = default;
+  };
+  int64_t samples;
+  std::array<Axis, 3> axes;
+  int64_t channels;
+
+  bool operator==(const Folding&) const = default;
+};
 
 /// The parameters of a convolution whose kernel the CPU has rearranged. By them, Winograd's guard
 /// knows the true windows.

@@ -99,8 +99,8 @@ struct TileShape {
   int taps;
 };
 
-inline constexpr TileShape kTileShapes[] = {{1, 1}, {2, 3}, {4, 3}, {6, 3}, {2, 5}, {4, 5},
-                                            {2, 7}, {3, 2}, {5, 2}, {3, 4}, {5, 4}, {3, 6}};
+inline constexpr TileShape kTileShapes[] = {{1, 1}, {2, 3}, {4, 3}, {6, 3}, {2, 5}, {4, 5}, {2, 7},
+                                            {3, 2}, {5, 2}, {3, 4}, {5, 4}, {3, 6}, {4, 2}, {7, 2}};
 inline constexpr int kTileShapeCount = sizeof(kTileShapes) / sizeof(TileShape);
 
 inline constexpr int kMaxTilePoints = 8;

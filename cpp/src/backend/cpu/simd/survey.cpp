@@ -235,13 +235,15 @@ Suspect* judge_lines(const StripSurvey& survey, float allowance, Maps lines, int
   return suspects;
 }
 
-/// The two above for 1 to 6 lines, the most outputs of a tile.
+/// The two above for 1 to 7 lines, the most outputs of a tile.
 template <int... kIndex>
 struct Passes {
   static constexpr decltype(&reduce_lines<1>) kReduce[] = {reduce_lines<kIndex + 1>...};
   static constexpr decltype(&judge_lines<1>) kJudge[] = {judge_lines<kIndex + 1>...};
 };
-using AllPasses = Passes<0, 1, 2, 3, 4, 5>;
+using AllPasses = Passes<0, 1, 2, 3, 4, 5, 6>;
+static_assert(sizeof(AllPasses::kJudge) / sizeof(AllPasses::kJudge[0]) == kMaxTilePoints - 1,
+              "a tile may have one output fewer than it has points");
 
 int64_t find_suspects(const StripSurvey& survey) {
   const auto map = [&](int64_t number) CNNKIT_INLINE_LAMBDA {

@@ -76,6 +76,11 @@ template <Role kRole, int kPointCount, int kLineCount>
 struct Transform {
   static constexpr Matrix kMatrix = derive(kRole, kPointCount, kLineCount);
 
+  /// An unpaired point is a root of the image's other rows, which spoils their symmetry.
+  CNNKIT_SHARED static constexpr bool starts_pair(int point) {
+    return point % 2 == 1 && point + 2 < kPointCount && (kRole != Role::kImage || kPointCount % 2 == 0);
+  }
+
   /// Once unrolled, the compiler drops the zeros, the ones, and the -0 that sums start from.
   CNNKIT_SHARED static Vector add_term(Vector sum, int point, int line, Vector x) {
     return kMatrix.at[point][line] == 0 ? sum : sum + kMatrix.at[point][line] * x;
@@ -83,16 +88,15 @@ struct Transform {
 
   CNNKIT_SHARED static void evaluate(const Vector* lines, float* points, int64_t stride) {
     CNNKIT_UNROLL
-    for (int pair = 0; pair <= kPointCount / 2; ++pair) {
-      const int point = pair == 0 ? 0 : 2 * pair - 1;
-      const bool is_pair = point > 0 && point < kPointCount - 1;
+    for (int point = 0; point < kPointCount; ++point) {
+      if (starts_pair(point - 1)) continue;
       Vector parts[2] = {splat(-0.0F), splat(-0.0F)};
       CNNKIT_UNROLL
       for (int line = 0; line < kLineCount; ++line) {
         parts[line % 2] = add_term(parts[line % 2], point, line, lines[line]);
       }
       store(step(points, stride), parts[0] + parts[1]);
-      if (is_pair) store(step(points, stride), parts[0] - parts[1]);
+      if (starts_pair(point)) store(step(points, stride), parts[0] - parts[1]);
     }
   }
 
@@ -100,11 +104,11 @@ struct Transform {
     CNNKIT_UNROLL
     for (int line = 0; line < kLineCount; ++line) lines[line] = splat(-0.0F);
     CNNKIT_UNROLL
-    for (int pair = 0; pair <= kPointCount / 2; ++pair) {
-      const int point = pair == 0 ? 0 : 2 * pair - 1;
+    for (int point = 0; point < kPointCount; ++point) {
+      if (starts_pair(point - 1)) continue;
       const Vector first = load(step(points, stride));
       Vector parts[2] = {first, first};
-      if (point > 0 && point < kPointCount - 1) {
+      if (starts_pair(point)) {
         const Vector second = load(step(points, stride));
         parts[0] = first + second;
         parts[1] = first - second;
