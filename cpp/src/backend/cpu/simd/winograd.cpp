@@ -76,9 +76,11 @@ template <Role kRole, int kPointCount, int kLineCount>
 struct Transform {
   static constexpr Matrix kMatrix = derive(kRole, kPointCount, kLineCount);
 
-  /// An unpaired point is a root of the image's other rows, which spoils their symmetry.
+  /// An unpaired point enters the other rows of the image and the filter, and spoils their
+  /// symmetry.
   CNNKIT_SHARED static constexpr bool starts_pair(int point) {
-    return point % 2 == 1 && point + 2 < kPointCount && (kRole != Role::kImage || kPointCount % 2 == 0);
+    return point % 2 == 1 && point + 2 < kPointCount &&
+           (kRole == Role::kOutput || kPointCount % 2 == 0);
   }
 
   /// Once unrolled, the compiler drops the zeros, the ones, and the -0 that sums start from.
