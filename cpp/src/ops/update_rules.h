@@ -72,6 +72,11 @@ struct UpdateFactors {
   float momentum_product;  ///< Nadam's, with this step
 };
 
+/// 1 - decay^step. The power is slow, and below e^-18 it no longer changes the result.
+CNNKIT_SHARED float filled_share(float decay, float step) {
+  return step * (1.0F - decay) > 18.0F ? 1.0F : 1.0F - powf(decay, step);
+}
+
 /// `iterations` counts earlier steps. `momentum_product` is that of the last of them.
 CNNKIT_SHARED UpdateFactors factors_of_step(const UpdateSettings& settings, float rate,
                                             int64_t iterations, float momentum_product) {
@@ -79,8 +84,8 @@ CNNKIT_SHARED UpdateFactors factors_of_step(const UpdateSettings& settings, floa
       rate, settings.weight_decay * rate, {1.0F, 1.0F}, 0.0F, 0.0F, 1.0F, momentum_product};
   if (settings.update < Update::kAdam) return factors;
   const auto step = static_cast<float>(iterations + 1);
-  const float first_filled = 1.0F - powf(settings.first_decay, step);
-  const float second_filled = 1.0F - powf(settings.second_decay, step);
+  const float first_filled = filled_share(settings.first_decay, step);
+  const float second_filled = filled_share(settings.second_decay, step);
   if (settings.update == Update::kNadam) {
     const float now = settings.first_decay * (1.0F - 0.5F * powf(0.96F, step));
     const float next = settings.first_decay * (1.0F - 0.5F * powf(0.96F, step + 1.0F));

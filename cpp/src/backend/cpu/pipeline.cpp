@@ -48,15 +48,20 @@ struct Pipeline::Worker {
 void Pipeline::launch(Launch& launch, const Worker& worker, Range rows, Range own,
                       Lookahead* lookahead, const Team& team) const {
   const Stopwatch stopwatch(worker.timed ? &launch.seconds : nullptr);
-  std::byte** end = worker.pointers;
-  for (const Address& address : launch.addresses) {
-    *end++ =
-        address.base + worker.team.index * address.thread_stride + rows.begin * address.row_stride;
+  std::byte* const* pointers = launch.bases.data();
+  if (worker.team.index > 0 || rows.begin > 0) {
+    std::byte** next = worker.pointers;
+    for (const Address& address : launch.addresses) {
+      *next++ = address.base + worker.team.index * address.thread_stride +
+                rows.begin * address.row_stride;
+    }
+    for (const PrivateSum& sum : launch.sums)
+      worker.pointers[sum.operand] += copy_of(sum, worker.team.index) * sum.copy_stride;
+    pointers = worker.pointers;
   }
-  for (const PrivateSum& sum : launch.sums)
-    worker.pointers[sum.operand] += copy_of(sum, worker.team.index) * sum.copy_stride;
-  launch.kernel->run({{worker.pointers},
-                      {worker.pointers + launch.step.inputs.size()},
+  std::byte* const* end = pointers + launch.bases.size();
+  launch.kernel->run({{pointers},
+                      {pointers + launch.step.inputs.size()},
                       as_floats(end[-2]),
                       as_floats(end[-1]),
                       rows.size(),

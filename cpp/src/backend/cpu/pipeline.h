@@ -66,6 +66,9 @@ class Pipeline {
     /// Inputs, outputs, and the thread's scratch and state.
     std::vector<Buffer> buffers = {};
     std::vector<Address> addresses = {};
+    /// Their bases: the pointers of the first thread's first call, which in a tiny step is the only
+    /// one.
+    std::vector<std::byte*> bases = {};
     /// How many of the pass's streams have been touched once this launch has begun.
     size_t streams_begun = 0;
     /// The variable whose gradient this is. It is about to be updated, and no longer read.

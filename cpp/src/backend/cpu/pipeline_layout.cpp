@@ -163,6 +163,7 @@ void Pipeline::place_buffers(const Values& gate) {
                                              depth_first ? static_cast<int>(start) : now,
                                              depth_first ? static_cast<int>(end) : now)});
       launch.addresses.resize(launch.buffers.size());
+      launch.bases.resize(launch.buffers.size());
       pointers_per_thread_ = std::max(pointers_per_thread_, launch.buffers.size());
       pass.has_sums |= !launch.sums.empty();
     }
@@ -253,7 +254,7 @@ void Pipeline::bind(std::byte* workspace) {
       for (size_t i = 0; i < launch.buffers.size(); ++i) {
         const Buffer& buffer = launch.buffers[i];
         launch.addresses[i] = buffer.address;
-        launch.addresses[i].base = base_of(buffer);
+        launch.bases[i] = launch.addresses[i].base = base_of(buffer);
         if (buffer.region == Region::kLocal)
           launch.addresses[i].thread_stride = local_layout_.size();
       }

@@ -1,6 +1,7 @@
 // Runs an elementwise program block by block, so that its intermediate values stay in L1.
 #include <algorithm>
 #include <array>
+#include <numeric>
 #include <utility>
 
 #include "backend/cpu/kernels/kernel.h"
@@ -41,11 +42,28 @@ bool is_short(const Load& load) {
          load.repetition.inner < kLongPeriod;
 }
 
+/// A mask that is cast to float32 is already held as that.
+ElementwiseProgram without_idle_copies(ElementwiseProgram program) {
+  std::vector<int> renumbered(program.loads.size());
+  std::iota(renumbered.begin(), renumbered.end(), 0);
+  std::vector<Instruction> kept;
+  for (Instruction instruction : program.instructions) {
+    for (int& operand : instruction.operands) operand = operand < 0 ? operand : renumbered[operand];
+    const bool is_idle = instruction.output < 0 && only_copies(instruction);
+    renumbered.push_back(is_idle ? instruction.operands[0]
+                                 : static_cast<int>(program.loads.size() + kept.size()));
+    if (!is_idle) kept.push_back(instruction);
+  }
+  for (auto& sum : program.sums) sum.operand = renumbered[sum.operand];
+  program.instructions = std::move(kept);
+  return program;
+}
+
 class Elementwise final : public Kernel {
  public:
   Elementwise(const Step& step, const KernelContext& context)
       : routines_(context.routines),
-        program_(compile_elementwise(step)),
+        program_(without_idle_copies(compile_elementwise(step))),
         row_size_(program_.size / context.batch_rows),
         by_rows_(works_by_rows(step.nodes[0])) {
     sum_copies = context.threads;
@@ -59,7 +77,7 @@ class Elementwise final : public Kernel {
     }
     DType widest = DType::kFloat32;
     for (const Instruction& instruction : program_.instructions) {
-      loops_.push_back(typed_loop(instruction));
+      loops_.push_back(loop_of(instruction, routines_));
       if (instruction.dtype == DType::kInt64) widest = DType::kInt64;
     }
     assign_registers(floats_for(block, widest));
@@ -86,7 +104,7 @@ class Elementwise final : public Kernel {
         slots[slot] = fetch(load, spreaders_[slot], call, call.scratch + places_[slot], at, count);
         ++slot;
       }
-      const TypedLoop* loop = loops_.data();
+      const Routines::Map* loop = loops_.data();
       for (const Instruction& instruction : program_.instructions) {
         float* result = is_written_in_place(instruction)
                             ? element_of(call.outputs, instruction.output, instruction.dtype, at)
@@ -94,9 +112,6 @@ class Elementwise final : public Kernel {
         const auto& [a, b, c] = instruction.operands;
         if (*loop != nullptr) {
           (*loop)(result, slots[a], slots[b], slots[c], count);
-        } else if (instruction.function < Function::kDropout) {
-          routines_.map[static_cast<int>(instruction.function)](result, slots[a], slots[b],
-                                                                slots[c], count);
         } else {
           draw(instruction, call, slots[a], result, at, count);
         }
@@ -164,7 +179,8 @@ class Elementwise final : public Kernel {
     };
     for (size_t i = 0; i < instructions.size(); ++i) {
       // A result of another width would overrun its operand.
-      const bool may_overwrite = loops_[i] == nullptr;
+      const bool may_overwrite = held_as(instructions[i].dtype) == DType::kFloat32 &&
+                                 held_as(instructions[i].operand_dtype) == DType::kFloat32;
       if (may_overwrite) release_operands(i);
       if (is_written_in_place(instructions[i])) {
         places_.push_back(0);
@@ -263,7 +279,7 @@ class Elementwise final : public Kernel {
 
   /// For each load, and for each instruction.
   std::vector<Spreader> spreaders_;
-  std::vector<TypedLoop> loops_;
+  std::vector<Routines::Map> loops_;
   Converter store_bools_ = converter(DType::kFloat32, DType::kBool);
 
   /// For each slot, the last instruction that reads it. Sums come after all of them.

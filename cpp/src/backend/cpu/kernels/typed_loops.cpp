@@ -11,22 +11,22 @@ template <class T>
 using Held = std::conditional_t<std::is_same_v<T, bool>, float, T>;
 
 template <Function kFunction, class T>
-void map_whole(void* result, const void* a, const void* b, const void* c, int64_t count) {
+void map_whole(float* result, const float* a, const float* b, const float* c, int64_t count) {
   using Result = std::conditional_t<is_comparison(kFunction), float, T>;
   using First = std::conditional_t<kFunction == Function::kWhere, float, T>;
   constexpr int kOperands = operand_count(kFunction);
   for (int64_t i = 0; i < count; ++i) {
-    const First first = static_cast<const First*>(a)[i];
-    static_cast<Result*>(result)[i] = static_cast<Result>(compute_whole<kFunction, T>(
+    const First first = reinterpret_cast<const First*>(a)[i];
+    reinterpret_cast<Result*>(result)[i] = static_cast<Result>(compute_whole<kFunction, T>(
         kFunction == Function::kWhere ? first != 0 : static_cast<T>(first),
-        kOperands > 1 ? static_cast<const T*>(b)[i] : T{},
-        kOperands > 2 ? static_cast<const T*>(c)[i] : T{}));
+        kOperands > 1 ? reinterpret_cast<const T*>(b)[i] : T{},
+        kOperands > 2 ? reinterpret_cast<const T*>(c)[i] : T{}));
   }
 }
 
 template <class T, int... kNumber>
 constexpr auto whole_loops(std::integer_sequence<int, kNumber...> /*functions*/) {
-  const auto loop = []<Function kFunction>() -> TypedLoop {
+  const auto loop = []<Function kFunction>() -> Routines::Map {
     if constexpr (has_whole_form(kFunction)) return map_whole<kFunction, T>;
     return nullptr;
   };
@@ -34,9 +34,9 @@ constexpr auto whole_loops(std::integer_sequence<int, kNumber...> /*functions*/)
 }
 
 template <class From, class To>
-void cast(void* result, const void* a, const void* /*b*/, const void* /*c*/, int64_t count) {
-  const auto* from = static_cast<const Held<From>*>(a);
-  auto* to = static_cast<Held<To>*>(result);
+void cast(float* result, const float* a, const float* /*b*/, const float* /*c*/, int64_t count) {
+  const auto* from = reinterpret_cast<const Held<From>*>(a);
+  auto* to = reinterpret_cast<Held<To>*>(result);
   for (int64_t i = 0; i < count; ++i) to[i] = converted<Held<To>>(converted<To>(from[i]));
 }
 
@@ -66,18 +66,25 @@ void spread(void* held, const void* stored, int64_t first, int64_t count,
 
 }  // namespace
 
-TypedLoop typed_loop(const ElementwiseProgram::Instruction& instruction) {
+bool only_copies(const ElementwiseProgram::Instruction& instruction) {
+  const DType to = instruction.dtype;
+  return instruction.function == Function::kCopy &&
+         (to == instruction.operand_dtype || to == held_as(instruction.operand_dtype));
+}
+
+Routines::Map loop_of(const ElementwiseProgram::Instruction& instruction,
+                      const Routines& routines) {
+  if (instruction.function >= Function::kDropout) return nullptr;
+  const Routines::Map of_floats = routines.map[static_cast<int>(instruction.function)];
   const DType from = held_as(instruction.operand_dtype);
   const DType to = instruction.dtype;
   if (instruction.function == Function::kCopy) {
-    const bool only_copies =
-        from == DType::kFloat32 && (to == from || to == instruction.operand_dtype);
-    if (only_copies) return nullptr;
+    if (from == DType::kFloat32 && only_copies(instruction)) return of_floats;
     return with_element_type(from, [to]<class From>() {
-      return with_element_type(to, []<class To>() -> TypedLoop { return cast<From, To>; });
+      return with_element_type(to, []<class To>() -> Routines::Map { return cast<From, To>; });
     });
   }
-  if (is_floating(from) || instruction.function >= Function::kDropout) return nullptr;
+  if (is_floating(from)) return of_floats;
   return with_whole_type(from, [&instruction]<class T>() {
     constexpr auto kLoops = whole_loops<T>(std::make_integer_sequence<int, kPureFunctionCount>());
     return kLoops[static_cast<int>(instruction.function)];

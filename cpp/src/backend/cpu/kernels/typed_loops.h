@@ -1,6 +1,7 @@
 // The loops of an elementwise pass over dtypes other than float32.
 #pragma once
 
+#include "backend/cpu/routines.h"
 #include "base/conversion.h"
 #include "plan/elementwise_program.h"
 
@@ -9,12 +10,12 @@ namespace cnnkit::cpu {
 /// Inside a pass, a bool is a float that is 0 or 1, so that masks cost the float loops nothing.
 inline DType held_as(DType dtype) { return dtype == DType::kBool ? DType::kFloat32 : dtype; }
 
-/// Operands and result are as they are held.
-using TypedLoop = void (*)(void* result, const void* a, const void* b, const void* c,
-                           int64_t count);
+/// Null for a draw. Operands and result are as they are held, and are passed as float* whatever
+/// that is.
+Routines::Map loop_of(const ElementwiseProgram::Instruction& instruction, const Routines& routines);
 
-/// Null where the instruction's loop is one of Routines::map, or a draw.
-TypedLoop typed_loop(const ElementwiseProgram::Instruction& instruction);
+/// Whether the result, as it is held, is the operand.
+bool only_copies(const ElementwiseProgram::Instruction& instruction);
 
 /// Writes elements first .. first + count of an operand as they are held.
 using Spreader = void (*)(void* held, const void* stored, int64_t first, int64_t count,
