@@ -32,8 +32,19 @@ struct LayoutChange {
 /// Empty unless the op only moves elements.
 std::optional<LayoutChange> layout_change_of(const Value& value);
 
+/// The elements that a "slice" takes of an input of this shape.
+struct Slice {
+  size_t axis;
+  int64_t start = 0;
+  int64_t step;
+  int64_t count = kUnknown;
+
+  Slice(const Shape& shape, const Attributes& attributes);
+};
+
 /// The permutation of a "transpose", with no negative axes.
 Integers permutation_of(const Value& transpose);
+Integers permuted(const Integers& values, const Integers& axes);
 Integers inverse_permutation(const Integers& axes);
 
 }  // namespace cnnkit
