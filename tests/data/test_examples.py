@@ -24,7 +24,7 @@ def digits():
         ("transfer_learning --epochs 2 --better", "Test accuracy on 0-4", 85, 0),
         ("feature_maps --steps 100", "Test accuracy", 60, 8),
         ("digit_reader --epochs 3", "Test accuracy after loading", 85, 1),
-        ("draw_digits --epochs 1", "Ink in the drawn digits", 5, 1),
+        ("draw_digits --epochs 4", "Ink in the drawn digits", 5, 1),
         ("fraud --epochs 30 --trials 1", "Average precision", 0.3, 3),
         ("tumour_patches --epochs 2", "ROC AUC of an SVC", 0.8, 0),
     ],

@@ -83,6 +83,7 @@ class Scheduler {
       phases[tasks_[index].phase].push_back(index);
     }
     std::vector<Stage> result;
+    result.reserve(phases.size());
     for (const auto& [phase, members] : phases) {
       result.push_back({kind_of(phase), steps_of(members)});
     }

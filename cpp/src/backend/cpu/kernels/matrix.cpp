@@ -75,7 +75,8 @@ bool has_narrow_image(const Convolution& conv, const Routines& routines) {
   // Both in cycles for one position.
   const auto products = [&](int64_t taps) {
     const int64_t vectors = ceil_div(taps * conv.in_channels, routines.lanes);
-    return static_cast<double>(conv.window.taps() / taps * vectors * (conv.out_channels + 4)) / 2;
+    const int64_t runs = conv.window.taps() / taps;
+    return static_cast<double>(runs * vectors * (conv.out_channels + 4)) / 2;
   };
   const auto elements = static_cast<double>(conv.window.taps() * conv.in_channels);
   return products(conv.window.taps()) + elements * kCyclesToAddOne < products(adjacent_taps(conv));
