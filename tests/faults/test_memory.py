@@ -11,7 +11,7 @@ from fault_helpers import X, Y, assert_still_learns, new_model, run_script
 linux_only = pytest.mark.skipif(sys.platform != "linux", reason="reads /proc")
 
 MEASURE = """
-        import gc, os
+        import ctypes, gc, os
         import numpy as np
         import cnnkit
         from cnnkit import layers
@@ -29,6 +29,8 @@ MEASURE = """
                 for call in range(calls):
                     work(call)
                 gc.collect()
+                # glibc keeps a few free megabytes, more or fewer by chance.
+                getattr(ctypes.CDLL(None), "malloc_trim", int)(0)
                 with open("/proc/self/statm") as file:
                     sizes.append(int(file.read().split()[1]) * os.sysconf("SC_PAGESIZE"))
             print(sizes[1] - sizes[0])
