@@ -13,9 +13,9 @@ namespace cnnkit {
 namespace {
 
 /// In the order of Optimization.
-constexpr std::array kNames = {"algebra",    "elementwise", "epilogue",     "bands",
-                               "winograd",   "depth_first", "memory_reuse", "fewer_threads",
-                               "cost_model", "loops",       "fused_kernels"};
+constexpr std::array kNames = {"algebra",       "elementwise", "epilogue",    "bands",
+                               "winograd",      "large_tiles", "depth_first", "memory_reuse",
+                               "fewer_threads", "cost_model",  "loops",       "fused_kernels"};
 
 std::array<std::atomic<bool>, kNames.size()> disabled;
 std::atomic<uint64_t> version = 0;

@@ -13,6 +13,7 @@ enum class Optimization : uint8_t {
   kEpilogue,      // biases, activations, residuals and scales inside the product next to them
   kBands,         // bands of lines through a depthwise convolution and the 1x1s around it
   kWinograd,      // fewer multiplications in convolutions
+  kLargeTiles,    // all of those but the tiles of 2 by 2 that stay in registers
   kDepthFirst,    // a few rows at a time through many steps
   kMemoryReuse,   // buffers that are not alive together share memory
   kFewerThreads,  // small jobs leave threads out

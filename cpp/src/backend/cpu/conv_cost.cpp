@@ -6,6 +6,7 @@
 #include "backend/cpu/gathering_form.h"
 #include "backend/cpu/kernels/clipped_conv.h"
 #include "backend/cpu/kernels/pairs.h"
+#include "backend/cpu/kernels/small_tiles.h"
 #include "backend/cpu/machine.h"
 #include "base/memory.h"
 #include "base/settings.h"
@@ -137,6 +138,35 @@ class CostModel {
     return cycles + (tiling.slices > 1 ? slicing(slices) : 0) + sharing_weights(slices);
   }
 
+  /// The forward pass or the input gradient.
+  double small_tiles() const {
+    const Convolution conv = work_.forward ? conv_ : gathering_form(conv_);
+    const auto& [depth, height, width] = conv.window.axes;
+    const int64_t down = ceil_div(height.positions, 2);
+    const int64_t across = ceil_div(width.positions, 2);
+    const double share = real(conv.samples * down * across) / threads_;
+    const double parts =
+        share < 16 ? std::min(threads_, std::ceil(vectors(conv.out_channels) / 2)) : 1;
+    const double tiles = share * parts;
+    const double slots = tiles *
+                         real((down + height.size / 2 - 1) * (across + width.size / 2 - 1)) /
+                         real(down * across);
+    const int64_t steps = work_.pairs != nullptr ? ceil_div(conv.in_channels, 2) : conv.in_channels;
+    const int64_t points = small_tile_points(conv.window);
+    // A larger kernel takes only the tiles of one line together.
+    const double pace = points > 16 ? 1.1 * std::max(1.0, 4 / real(across)) : 1.05;
+    double cycles = slots * vectors(conv.in_channels) * 32 +
+                    tiles * vectors(conv.out_channels) / parts * 14 +
+                    products(tiles, points * steps, conv.out_channels, 64, parts, 4, pace);
+    if (work_.weights_change) {
+      // The threads transform the kernel together, and each reads the others' parts.
+      const double lines = real(points * conv.in_channels * conv.out_channels) / kLineFloats;
+      cycles += 2 * kBarrierCycles + lines * (real(conv.window.taps()) / threads_ +
+                                              kCrossingCycles * (1 - 1 / threads_) / parts);
+    }
+    return cycles + (parts > 1 ? slicing() : 0);
+  }
+
  private:
   double vectors(int64_t channels) const { return real(ceil_div(channels, lanes_)); }
 
@@ -203,7 +233,7 @@ class CostModel {
   }
 
   /// One of `parts` column slices of a matrix of weights meets `uses` rows, `chunk` at a time.
-  /// Only a product in bfloat16 has a `pace`.
+  /// Only a product in bfloat16 or small tiles has a `pace`.
   double products(double uses, int64_t depth, int64_t columns, double chunk, double parts,
                   double making_cycles, std::optional<double> pace = {}) const {
     const double width = std::ceil(vectors(columns) / parts);
@@ -252,7 +282,9 @@ std::pair<int64_t, double> rank_of(const ConvolutionMethod& method) {
 
 /// Every choice of a tile shape for each axis. None if Winograd does not apply.
 std::vector<std::array<int, 3>> tile_shape_choices(const Convolution& conv) {
-  if (conv.groups > 1 || !is_enabled(Optimization::kWinograd)) return {};
+  if (conv.groups > 1 || !is_enabled(Optimization::kWinograd) ||
+      !is_enabled(Optimization::kLargeTiles))
+    return {};
   std::vector<std::array<int, 3>> choices(1);
   for (size_t i = 0; i < 3; ++i) {
     const WindowAxis& axis = conv.window.axes[i];
@@ -266,6 +298,36 @@ std::vector<std::array<int, 3>> tile_shape_choices(const Convolution& conv) {
     choices = std::move(longer);
   }
   return choices;
+}
+
+/// Or the direct kernel.
+ConvolutionMethod cheapest_tiling(const Convolution& conv, const ConvolutionWork& work,
+                                  const Routines& routines) {
+  const CostModel model(conv, work, routines);
+  ConvolutionMethod best{{}, model.direct()};
+  const int64_t sliced_channels = work.forward ? conv.out_channels : conv.in_channels;
+  const int64_t most_slices =
+      conv.window.rank == 3 ? 1 : smaller(work.threads, ceil_div(sliced_channels, routines.lanes));
+  for (const auto& shapes : tile_shape_choices(conv)) {
+    for (int64_t slices = 1; slices <= most_slices; ++slices) {
+      if (work.threads % slices != 0) continue;
+      const Tiling tiling(conv, {shapes, slices});
+      const int64_t copies = work.weights_change ? work.threads / slices : 1;
+      const double filter_floats =
+          real(tiling.points * copies) * real(conv.in_channels * conv.out_channels);
+      if (tiling.points > kMaxPoints || filter_floats > kMaxFilterFloats) continue;
+      const ConvolutionMethod method{tiling, model.winograd(tiling)};
+      if (rank_of(method) < rank_of(best)) best = method;
+    }
+  }
+  return best;
+}
+
+bool allows_small_tiles(const Convolution& conv, const ConvolutionWork& work) {
+  // AMX multiplies faster than these loops would with any saving.
+  const bool has_amx = work.pairs != nullptr && work.pairs->has_tiles;
+  return (work.forward || work.input_gradient) && can_use_small_tiles(conv) && !work.is_folded &&
+         !has_amx && is_enabled(Optimization::kWinograd);
 }
 
 }  // namespace
@@ -319,24 +381,17 @@ double direct_cycles(const Convolution& conv, const ConvolutionWork& work,
 
 ConvolutionMethod cheapest_method(const Convolution& conv, const ConvolutionWork& work,
                                   const Routines& routines) {
-  const CostModel model(conv, work, routines);
-  ConvolutionMethod best{{}, model.direct()};
-  const int64_t sliced_channels = work.forward ? conv.out_channels : conv.in_channels;
-  const int64_t most_slices =
-      conv.window.rank == 3 ? 1 : smaller(work.threads, ceil_div(sliced_channels, routines.lanes));
-  for (const auto& shapes : tile_shape_choices(conv)) {
-    for (int64_t slices = 1; slices <= most_slices; ++slices) {
-      if (work.threads % slices != 0) continue;
-      const Tiling tiling(conv, {shapes, slices});
-      const int64_t copies = work.weights_change ? work.threads / slices : 1;
-      const double filter_floats =
-          real(tiling.points * copies) * real(conv.in_channels * conv.out_channels);
-      if (tiling.points > kMaxPoints || filter_floats > kMaxFilterFloats) continue;
-      const ConvolutionMethod method{tiling, model.winograd(tiling)};
-      if (rank_of(method) < rank_of(best)) best = method;
-    }
-  }
-  return best;
+  const ConvolutionMethod best = cheapest_tiling(conv, work, routines);
+  if (!allows_small_tiles(conv, work)) return best;
+  ConvolutionWork rest = work;
+  rest.input_gradient = false;
+  ConvolutionMethod small =
+      work.kernel_gradient ? cheapest_tiling(conv, rest, routines) : ConvolutionMethod{};
+  small.cycles += CostModel(conv, work, routines).small_tiles();
+  small.has_small_tiles = true;
+  const bool pays =
+      is_enabled(Optimization::kCostModel) ? small.cycles < best.cycles : !best.tiling;
+  return pays ? small : best;
 }
 
 }  // namespace cnnkit::cpu

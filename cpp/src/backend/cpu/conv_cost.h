@@ -18,6 +18,8 @@ struct ConvolutionWork {
   int threads;
   /// Not null if the operands may be rounded to bfloat16.
   const PairRoutines* pairs = nullptr;
+  /// Then some taps are zeros outside the true window, which only Winograd's guard knows.
+  bool is_folded = false;
 };
 
 struct ConvolutionMethod {
@@ -25,6 +27,8 @@ struct ConvolutionMethod {
   std::optional<Tiling> tiling;
   /// On each thread.
   double cycles;
+  /// For the forward pass or the input gradient. The tiling is then the kernel gradient's alone.
+  bool has_small_tiles = false;
 };
 
 double direct_cycles(const Convolution& conv, const ConvolutionWork& work,

@@ -62,20 +62,28 @@ Activated as_activated(const Value& value, const Uses& uses) {
 
 bool takes_epilogue(const Value& value) {
   return (value.is(opcode::dense) || value.is(opcode::packed_dense) || value.is(opcode::conv) ||
-          value.is(opcode::direct_conv) || value.is(opcode::winograd_conv)) &&
+          value.is(opcode::direct_conv) || value.is(opcode::winograd_conv) ||
+          value.is(opcode::small_tile_conv)) &&
          activation_of(value) == Activation::kNone;
 }
 
-/// A product in bfloat16 takes a residual as its fourth input.
-Value fuse_rounded_residual(const Value& sum, const Uses& uses) {
+bool can_apply(const Value& product, Activation activation) {
+  if (activation == Activation::kRelu) return true;
+  return product.is(opcode::small_tile_conv) ? activation == Activation::kRelu6
+                                             : !product.is(opcode::winograd_conv);
+}
+
+/// A product in bfloat16 or in small tiles takes a residual as its fourth input.
+Value fuse_residual_input(const Value& sum, const Uses& uses) {
   for (const int side : {1, 0}) {
     const Value& product = sum.input(side);
     const Value& addend = sum.input(1 - side);
     const bool rounds = (product.is(opcode::packed_dense) || product.is(opcode::direct_conv)) &&
                         product.attributes().flag("bfloat16");
-    if (!rounds || !takes_epilogue(product) || product.inputs().size() != 3 ||
-        !uses.is_read_once(product) || addend.shape() != product.shape() || !has_rows(product) ||
-        !has_rows(addend) || is_in_loop(sum))
+    if ((!rounds && !product.is(opcode::small_tile_conv)) || !takes_epilogue(product) ||
+        product.inputs().size() != 3 || !uses.is_read_once(product) ||
+        addend.shape() != product.shape() || !has_rows(product) || !has_rows(addend) ||
+        is_in_loop(sum))
       continue;
     Values inputs = product.inputs();
     inputs.push_back(addend);
@@ -94,10 +102,10 @@ Value fuse_epilogue(const Value& value, const Uses& uses) {
     inputs.push_back(value.input(1));
     return make_op(op_of(product), std::move(inputs), product.attributes(), parameters_of(product));
   }
-  if (value.is(opcode::add)) return fuse_rounded_residual(value, uses);
+  if (value.is(opcode::add)) return fuse_residual_input(value, uses);
   const auto [product, activation, reads] = as_activated(value, uses);
   if (activation == Activation::kNone || !takes_epilogue(product) || uses.reads(product) != reads ||
-      (product.is(opcode::winograd_conv) && activation != Activation::kRelu))
+      !can_apply(product, activation))
     return value;
   return make_op(op_of(product), product.inputs(),
                  with(product.attributes(), {{"activation", static_cast<int64_t>(activation)}}),

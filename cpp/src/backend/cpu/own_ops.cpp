@@ -13,7 +13,7 @@ constexpr Op own(std::string_view name, decltype(Op::batching) batching = nullpt
       .name = name, .traits = traits, .typing = typing, .shape = given_shape, .batching = batching};
 }
 
-/// In bfloat16, a product with rows may have a residual after its bias.
+/// In bfloat16 or in small tiles, a product with rows may have a residual after its bias.
 Batching rows_with_residual(const Node& node) {
   return node.inputs.size() > 3 ? Batching::kRows : rows_of_first(node);
 }
@@ -44,6 +44,10 @@ constinit const Op winograd_input_gradient =
     own("winograd_input_gradient", rows_of_first, Trait::kConvolution);
 constinit const Op winograd_kernel_gradient =
     own("winograd_kernel_gradient", summed_over_all, Trait::kConvolution | Trait::kAccumulates);
+constinit const Op small_tile_conv =
+    own("small_tile_conv", rows_with_residual, Trait::kConvolution);
+constinit const Op small_tile_input_gradient =
+    own("small_tile_input_gradient", rows_of_first, Trait::kConvolution);
 constinit const Op clipped_conv = own("clipped_conv", rows_of_first, Trait::kConvolution);
 constinit const Op clipped_input_gradient =
     own("clipped_input_gradient", rows_of_first, Trait::kConvolution);

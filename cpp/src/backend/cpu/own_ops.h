@@ -12,6 +12,8 @@ extern const Op pack, packed_dense, direct_conv, direct_input_gradient;
 /// A "dense" of which each thread takes part of the depth. Its weights may be packed.
 extern const Op partial_dense;
 extern const Op winograd_filter, winograd_conv, winograd_input_gradient, winograd_kernel_gradient;
+/// See kernels/small_tiles.h.
+extern const Op small_tile_conv, small_tile_input_gradient;
 /// See kernels/clipped_conv.h.
 extern const Op clipped_conv, clipped_input_gradient, clipped_kernel_gradient;
 /// Their parameters are a Folding.
@@ -28,7 +30,8 @@ extern const Op sum_lines;
 
 namespace cnnkit::cpu {
 
-/// What a product or convolution applies after its bias. Winograd's have only ReLU.
+/// What a product or convolution applies after its bias. Winograd's have only ReLU, and
+/// small tiles that and ReLU6.
 inline Activation activation_of(const Value& product) {
   return static_cast<Activation>(product.attributes().integer("activation", 0));
 }
@@ -37,6 +40,10 @@ inline Activation activation_of(const Value& product) {
 inline bool is_winograd(const Value& value) {
   return value.is(opcode::winograd_conv) || value.is(opcode::winograd_input_gradient) ||
          value.is(opcode::winograd_kernel_gradient);
+}
+
+inline bool has_small_tiles(const Value& value) {
+  return value.is(opcode::small_tile_conv) || value.is(opcode::small_tile_input_gradient);
 }
 
 inline bool is_clipped(const Value& value) {

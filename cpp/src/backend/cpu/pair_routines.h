@@ -46,6 +46,8 @@ struct PairRoutines {
   void (*round_along)(const Rounding&);
   /// Pairs each line with its partner, which starts `distance` past its place in `partners`.
   void (*round_across)(const Rounding&, Places partners, int64_t distance);
+  /// On vectors, so of no use with tiles.
+  SmallTileRoutines small_tiles;
 };
 
 /// Those that go with these routines. Null if bfloat16 is no faster on this CPU.

@@ -5,6 +5,7 @@
 #include <cmath>
 #include <unordered_set>
 
+#include "backend/cpu/kernels/small_tiles.h"
 #include "backend/cpu/kernels/tiling.h"
 #include "backend/cpu/loops.h"
 #include "backend/cpu/machine.h"
@@ -60,6 +61,11 @@ struct WeightUse {
 WeightUse weight_use(const Value& value) {
   const Convolution conv = convolution_of(value);
   const int64_t pairs = conv.in_channels * conv.out_channels / conv.groups;
+  if (has_small_tiles(value)) {
+    const int64_t numbers_in_float = value.attributes().flag("bfloat16") ? 2 : 1;
+    return {pairs * small_tile_points(conv.window) / numbers_in_float,
+            ceil_div(conv.window.positions(), 4)};
+  }
   if (!is_winograd(value)) return {pairs * conv.window.taps(), conv.window.positions()};
   const Tiling tiling(value);
   return {pairs * tiling.points, tiling.tiles_per_sample};

@@ -249,6 +249,15 @@ struct WeightUpdate {
   int64_t count;
 };
 
+struct SlotLine;
+struct SmallTileProduct;
+
+struct SmallTileRoutines {
+  int64_t registers;
+  void (*fill_slots)(const SlotLine&);
+  void (*multiply)(const SmallTileProduct&);
+};
+
 struct AttentionHead;
 struct Normalizing;
 struct Deactivating;
@@ -272,6 +281,7 @@ struct Routines {
   void (*multiply_lines)(const Product&, const Lines&) = nullptr;
   void (*copy_panel)(const PanelCopy&);
   TileTransforms winograd[kTileShapeCount];
+  SmallTileRoutines small_tiles;
   /// Returns how many it has written.
   int64_t (*find_suspects)(const StripSurvey&);
   /// To judge by up to 64 rows, evenly spaced. A column of zeros has no sign.

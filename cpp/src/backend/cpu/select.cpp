@@ -11,6 +11,7 @@
 #include "backend/cpu/gathering_form.h"
 #include "backend/cpu/kernels/clipped_conv.h"
 #include "backend/cpu/kernels/pairs.h"
+#include "backend/cpu/kernels/small_tiles.h"
 #include "backend/cpu/kernels/winograd_filter.h"
 #include "backend/cpu/loops.h"
 #include "backend/cpu/own_ops.h"
@@ -81,13 +82,14 @@ class Selector {
     const double folding = folds ? folding_cycles(conv, work) : 0;
     // The rewrites below are for Winograd, and that is in float32.
     work.pairs = nullptr;
+    work.is_folded |= folds;
     if (gathers) {
       plain = gathering_form(plain);
       std::swap(work.forward, work.input_gradient);
     }
     const ConvolutionMethod method = cheapest_method(plain, work, routines_);
     const bool pays = method.cycles + folding < as_it_is || !is_enabled(Optimization::kCostModel);
-    if (!method.tiling || !pays) return value;
+    if ((!method.tiling && !method.has_small_tiles) || !pays) return value;
     return folds ? fold_strides(value) : gathering_form(value);
   }
 
@@ -162,7 +164,8 @@ class Selector {
             .kernel_gradient = kernel_gradient,
             .weights_change = kernel_gradient || changes(value.input(1)),
             .threads = threads_for(value),
-            .pairs = pair_routines(value, routines_)};
+            .pairs = pair_routines(value, routines_),
+            .is_folded = origin_of(value).unfolded.has_value()};
   }
 
   Value clipped(const Value& value, const Convolution& conv) const {
@@ -175,19 +178,34 @@ class Selector {
                         with(value.attributes(), {{"kernel", value.input(1).shape()}}));
   }
 
+  Value in_small_tiles(const Value& value, const Convolution& conv, Attributes attributes,
+                       bool rounds) const {
+    const bool forward = value.is(opcode::conv);
+    Value weights = small_tile_weights(value.input(1), conv, forward);
+    if (!changes(value.input(1)))
+      weights = rounds ? packed(weights, small_tile_pair_packing(conv, forward, routines_))
+                       : packed(weights, small_tile_packing(conv, forward, routines_));
+    if (!rounds) attributes.erase("bfloat16");
+    return with_weights(forward ? opcode::small_tile_conv : opcode::small_tile_input_gradient,
+                        value, weights, attributes);
+  }
+
   Value convolution(const Value& value) const {
     const Convolution conv = convolution_of(value);
     if (conv.is_depthwise())
       return value.is(opcode::conv_input_gradient) && can_gather(conv) ? gathering_form(value)
                                                                        : value;
-    const ConvolutionWork work = work_of(value);
+    ConvolutionWork work = work_of(value);
     const bool sums_kernel = value.is(opcode::conv_kernel_gradient);
     Value weights = value.input(1);
     Attributes attributes = value.attributes();
     if (work.forward)
       attributes =
           with(attributes, {{"image", value.input(0).shape()}, {"kernel", weights.shape()}});
-    const std::optional<Tiling> tiling = cheapest_method(conv, work, routines_).tiling;
+    const auto [tiling, cycles, has_small_tiles] = cheapest_method(conv, work, routines_);
+    if (has_small_tiles && !sums_kernel)
+      return in_small_tiles(value, conv, attributes, work.pairs != nullptr);
+    if (has_small_tiles) work.input_gradient = false;
     if (!tiling || is_transposed(value)) {
       // From here on, a direct convolution that may round does.
       const bool rounds = is_cheaper_rounded(conv, work, routines_);

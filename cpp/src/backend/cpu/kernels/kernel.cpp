@@ -13,7 +13,7 @@ std::unique_ptr<Kernel> make_kernel(const Step& step, const KernelContext& conte
         make_direct_conv, make_winograd_conv, make_winograd_filter,  make_pack,
         make_reduction,   make_resample,      make_indexing,         make_ordering,
         make_fold,        make_attention,     make_standardize,      make_effect,
-        make_loop,        make_clipped_conv,  make_movement}) {
+        make_loop,        make_clipped_conv,  make_small_tiles,      make_movement}) {
     if (std::unique_ptr<Kernel> kernel = family(step, context)) return kernel;
   }
   fail("the CPU has no kernel for '", step.nodes[0].op(), "'");

@@ -78,7 +78,7 @@ using KernelFactory = std::unique_ptr<Kernel>(const Step& step, const KernelCont
 KernelFactory make_kernel;
 
 // One for each file in kernels/. Each returns null for a step that is not its own.
-KernelFactory make_attention, make_clipped_conv, make_standardize;
+KernelFactory make_attention, make_clipped_conv, make_small_tiles, make_standardize;
 KernelFactory make_depthwise_block, make_fused_dense;
 KernelFactory make_dense, make_direct_conv, make_effect, make_elementwise, make_fold, make_indexing,
     make_loop, make_movement, make_ordering, make_pack, make_per_channel, make_reduction,

@@ -100,7 +100,7 @@ Packing backward_packing(const Convolution& conv, const Routines& routines) {
 PackedWeights::PackedWeights(const Value& weights, const Packing& packing, const Routines& routines)
     : routines_(routines),
       packing_(packing),
-      panels_(packing.matrix.depth, packing.matrix.columns, routines),
+      panels_(packing.panels(routines)),
       is_prepared_(weights.is(opcode::pack)) {}
 
 const float* PackedWeights::of(const Call& call) const {

@@ -27,8 +27,11 @@ struct Panels {
   int64_t columns;
   int64_t width;
 
-  Panels(int64_t rows, int64_t column_count, const Routines& routines)
-      : depth(rows), columns(column_count), width(panel_width(column_count, routines)) {}
+  /// A `chosen_width` of 0 stands for the usual one.
+  Panels(int64_t rows, int64_t column_count, const Routines& routines, int64_t chosen_width = 0)
+      : depth(rows),
+        columns(column_count),
+        width(chosen_width > 0 ? chosen_width : panel_width(column_count, routines)) {}
   int64_t count() const { return ceil_div(columns, width); }
   int64_t size() const { return count() * depth * width; }
 
@@ -47,10 +50,15 @@ struct Packing {
   int64_t group_stride = 0;
   int64_t segments = 1;
   int64_t segment_stride = 0;
+  /// Of a panel, if not the usual one.
+  int64_t width = 0;
 
   bool operator==(const Packing&) const = default;
+  Panels panels(const Routines& routines) const {
+    return {matrix.depth, matrix.columns, routines, width};
+  }
   int64_t size(const Routines& routines) const {
-    return Panels(matrix.depth, matrix.columns, routines).size() * groups * segments;
+    return panels(routines).size() * groups * segments;
   }
 };
 

@@ -80,10 +80,8 @@ void multiply_pairs(const Product& product, const Lines& lines, const TileAccess
 }
 
 Panels PairPacking::panels(const Routines& routines) const {
-  Panels result(std::ssize(starts) * pairs_for(matrix.depth, *pair_routines(routines)),
-                matrix.columns, routines);
-  result.width = pair_panel_width(matrix.columns, routines);
-  return result;
+  return {std::ssize(starts) * pairs_for(matrix.depth, *pair_routines(routines)), matrix.columns,
+          routines, width > 0 ? width : pair_panel_width(matrix.columns, routines)};
 }
 
 PairedWeights::PairedWeights(const Value& weights, PairPacking packing, const Routines& routines)

@@ -39,6 +39,8 @@ struct PairPacking {
   Integers starts = {0};
   int64_t groups = 1;
   int64_t group_stride = 0;
+  /// Of a panel, if not the usual one.
+  int64_t width = 0;
 
   bool operator==(const PairPacking&) const = default;
   Panels panels(const Routines& routines) const;

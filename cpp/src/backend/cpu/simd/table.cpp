@@ -12,6 +12,7 @@ Routines make_routines() {
   add_product(routines);
   if constexpr (kLanes == 16) routines.multiply_lines = multiply_lines;
   add_winograd(routines);
+  routines.small_tiles = small_tile_routines();
   add_survey(routines);
   add_elementwise(routines);
   add_reductions(routines);

@@ -234,6 +234,7 @@ CNNKIT_SHARED Vector times_power_of_two(Vector x, [[maybe_unused]] Vector whole,
 inline constexpr bool kHasNarrowProduct = false;
 
 // Here each "float" that a product reads holds two bfloat16 numbers, neighbours along the depth.
+inline constexpr int kNumbersInFactor = 2;
 
 CNNKIT_SHARED Vector load_factor(const void* source) {
   return reinterpret_cast<Vector>(Bits{} + load<uint32_t>(source));
@@ -248,6 +249,11 @@ CNNKIT_SHARED Vector round_in_sequence(Vector low, Vector high) {
   return reinterpret_cast<Vector>(_mm512_cvtne2ps_pbh(high, low));
 }
 
+/// One after the other, as a product reads them.
+CNNKIT_SHARED void store_factors(float* target, Vector first, Vector second) {
+  store(target, round_in_sequence(first, second));
+}
+
 /// Each lane of `even` with that of `odd`.
 CNNKIT_SHARED Vector round_in_pairs(Vector even, Vector odd) {
   const Ints order = lane_numbers() * 0x10001 + (kLanes << 16);
@@ -256,9 +262,14 @@ CNNKIT_SHARED Vector round_in_pairs(Vector even, Vector odd) {
 }
 #else
 inline constexpr bool kHasNarrowProduct = kLanes >= 8;
+inline constexpr int kNumbersInFactor = 1;
 
 CNNKIT_SHARED Vector load_factor(const void* source) { return splat(load<float>(source)); }
 CNNKIT_SHARED Vector add_products(Vector sum, Vector a, Vector b) { return sum + a * b; }
+CNNKIT_SHARED void store_factors(float* target, Vector first, Vector second) {
+  store(target, first);
+  store(target + kLanes, second);
+}
 #endif
 
 CNNKIT_SHARED Vector rectify(Vector x) { return x < 0.0F ? Vector{} : x; }
@@ -329,6 +340,7 @@ struct NarrowPart {
 NarrowPart narrow_part(const Product& product);
 void multiply(const Product& product);
 void multiply_lines(const Product& product, const Lines& lines);
+SmallTileRoutines small_tile_routines();
 
 // Each file of this folder fills in its part of the table.
 void add_attention(Routines& routines);

@@ -1,0 +1,24 @@
+// A convolution, or its input gradient, in Winograd's smallest tiles of 2 by 2 results.
+//
+// They save fewer products than larger tiles, but their transforms cost almost nothing, which
+// decides where channels are few. They also round finely enough for bfloat16, and mix no pixel into
+// a result that is not in its window, so they need no guard. A kernel of 5 or 7 taps is cut into
+// parts of 2 and a last of 3, which all read the same transformed image.
+#pragma once
+
+#include "backend/cpu/kernels/pairs.h"
+
+namespace cnnkit::cpu {
+
+bool can_use_small_tiles(const Convolution& conv);
+
+/// The products for one tile, between one channel and one filter.
+int64_t small_tile_points(const Window& window);
+
+/// The kernel's matrices for the points, in the order in which they are read.
+Value small_tile_weights(const Value& kernel, const Convolution& conv, bool forward);
+Packing small_tile_packing(const Convolution& conv, bool forward, const Routines& routines);
+PairPacking small_tile_pair_packing(const Convolution& conv, bool forward,
+                                    const Routines& routines);
+
+}  // namespace cnnkit::cpu
