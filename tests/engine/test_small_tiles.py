@@ -103,6 +103,26 @@ def test_bias_residual_and_activation(cpu, rng, bfloat16, activation, steps_left
         cpu.expect_count(program.describe([x, residual]), f"add|{activation}", steps_left)
 
 
+def test_a_max_pool_of_the_tiles(cpu):
+    for rng in seeds(10):
+        image, kernel, _ = random_case(rng)
+        x = small_whole_numbers(rng, image[0], image[1] + 1, image[2] + 1, image[3])
+        x[tuple(rng.integers(x.shape))] = np.nan
+        weights, bias = small_whole_numbers(rng, *kernel), small_whole_numbers(rng, kernel[-1])
+        pool = {"window": [2, 2], "strides": [2, 2], "padding": pick(rng, "valid", "same")}
+        sums = reference.apply("conv", x.astype(float), weights.astype(float), padding="same")
+        expected = reference.apply("max_pool", np.maximum(sums + bias, 0), **pool)
+
+        pixels = placeholder(x)
+        y = op("conv", pixels, weights, padding="same", bfloat16=pick(rng, 0, 1))
+        program = _core.Program([pixels], [op("relu", op("add", op("max_pool", y, **pool), bias))])
+        np.testing.assert_array_equal(program.run([x])[0][0], expected)
+        is_padded = pool["padding"] == "same" and (x.shape[1] % 2 or x.shape[2] % 2)
+        if not _core.instruction_set().startswith("amx"):
+            cpu.expect_count(program.describe([x]), "with max_pool", 0 if is_padded else 1)
+            cpu.expect_count(program.describe([x]), "add|relu", 0)
+
+
 @pytest.mark.parametrize("trains", [False, True])
 def test_a_kernel_that_two_layers_share(rng, trains):
     def twice(op, x, kernel):

@@ -112,6 +112,36 @@ Value fuse_epilogue(const Value& value, const Uses& uses) {
                  parameters_of(product));
 }
 
+/// The planner pools first, for the sake of the backward pass. Where there is none, so that only
+/// the pool reads the product, that takes a bias and ReLU for nothing.
+Value fuse_epilogue_past_pool(const Value& value, const Uses& uses) {
+  const bool commutes = value.is(opcode::relu) ||
+                        (value.is(opcode::add) && is_per_channel(value.input(1), value.input(0)));
+  if (!commutes || !value.input(0).is(opcode::max_pool) || !uses.is_read_once(value.input(0)))
+    return fuse_epilogue(value, uses);
+  const Value& pool = value.input(0);
+  Values operands = value.inputs();
+  operands[0] = pool.input(0);
+  const Value fused = fuse_epilogue(make_op(op_of(value), std::move(operands)), uses);
+  return fused.is(op_of(value)) ? value : with_inputs(pool, {fused});
+}
+
+/// The windows of the usual max pool are a convolution's small tiles.
+Value fuse_pool(const Value& pool, const Uses& uses) {
+  if (!pool.is(opcode::max_pool)) return pool;
+  const Value& conv = pool.input(0);
+  if (!conv.is(opcode::small_tile_conv) || conv.inputs().size() > 3 ||
+      conv.attributes().flag("pools") || !uses.is_read_once(conv))
+    return pool;
+  const auto is_tile = [](const WindowAxis& axis) {
+    return axis.size == 2 && axis.stride == 2 && axis.dilation == 1 && axis.padded() == axis.image;
+  };
+  const Window window = pooling_of(pool).window;
+  if (!is_tile(window.axes[1]) || !is_tile(window.axes[2])) return pool;
+  return make_op(op_of(conv), conv.inputs(),
+                 with(conv.attributes(), {{"pools", 1}, {"shape", pool.shape()}}));
+}
+
 /// A loop's products run apart from its elementwise ops, many turns at once.
 bool is_fusable(const Value& value) {
   return has_rows(value) && !is_in_loop(value) && !value.attributes().flag("bfloat16");
@@ -333,7 +363,11 @@ Values fuse_pixel_sums(const Values& roots) {
 }  // namespace
 
 Values fuse_into_products(const Values& roots) {
-  return rewrite(rewrite(rewrite(roots, fuse_epilogue), fuse_around_dense), flatten_concatenation);
+  Values fused = roots;
+  for (const auto rule :
+       {fuse_epilogue_past_pool, fuse_pool, fuse_around_dense, flatten_concatenation})
+    fused = rewrite(fused, rule);
+  return fused;
 }
 
 Values fuse_depthwise_blocks(const Values& roots, int threads) {

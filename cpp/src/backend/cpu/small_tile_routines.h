@@ -51,6 +51,8 @@ struct SmallTileProduct {
   const float* bias;
   /// Laid out like C, and apart from it.
   const float* addend;
+  /// Keeps only the largest of a tile's results, whose places are then all one. Not with an addend.
+  bool pools;
   /// None, ReLU or ReLU6.
   Activation activation;
   Lookahead* lookahead;

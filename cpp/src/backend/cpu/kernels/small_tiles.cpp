@@ -56,6 +56,7 @@ class SmallTileConv final : public Kernel {
       : conv_(convolution_of(node)),
         has_bias_(node.inputs().size() > 2),
         has_residual_(node.inputs().size() > 3),
+        pools_(node.attributes().flag("pools")),
         activation_(activation_of(node)),
         samples_per_row_(conv_.samples / context.batch_rows) {
     const Routines& routines = context.routines;
@@ -73,9 +74,12 @@ class SmallTileConv final : public Kernel {
     const int64_t points = small_tile_points(conv_.window);
     point_stride_ = paired_ ? panels().depth / points * panels().width : panels().size();
     if (!forward) conv_ = gathering_form(conv_);
+    if (pools_) details += " with max_pool";
 
-    tiles_down_ = ceil_div(height().positions, 2);
-    tiles_across_ = ceil_div(width().positions, 2);
+    result_lines_ = node.shape()[1];
+    result_pixels_ = node.shape()[2];
+    tiles_down_ = pools_ ? result_lines_ : ceil_div(result_lines_, 2);
+    tiles_across_ = pools_ ? result_pixels_ : ceil_div(result_pixels_, 2);
     slots_down_ = tiles_down_ + parts_of(height()) - 1;
     slots_across_ = tiles_across_ + parts_of(width()) - 1;
     halo_ = (parts_of(height()) - 1) * slots_across_ + parts_of(width()) - 1;
@@ -154,15 +158,15 @@ class SmallTileConv final : public Kernel {
   }
 
   void list_places() {
-    const int64_t lines = height().positions;
-    const int64_t pixels = width().positions;
+    const int64_t reach = pools_ ? 0 : 1;
     places_.reserve(4 * samples_together_ * sample_tiles());
     for (int64_t sample = 0; sample < samples_together_; ++sample) {
-      for (int64_t y = 0; y < lines; y += 2) {
-        for (int64_t x = 0; x < pixels; x += 2) {
-          for (const int64_t line : {y, smaller(y + 1, lines - 1)}) {
-            for (const int64_t pixel : {x, smaller(x + 1, pixels - 1)})
-              places_.push_back(((sample * lines + line) * pixels + pixel) * conv_.out_channels);
+      for (int64_t y = 0; y < result_lines_; y += 1 + reach) {
+        for (int64_t x = 0; x < result_pixels_; x += 1 + reach) {
+          for (const int64_t line : {y, smaller(y + reach, result_lines_ - 1)}) {
+            const int64_t start = (sample * result_lines_ + line) * result_pixels_;
+            for (const int64_t pixel : {x, smaller(x + reach, result_pixels_ - 1)})
+              places_.push_back((start + pixel) * conv_.out_channels);
           }
         }
       }
@@ -178,7 +182,7 @@ class SmallTileConv final : public Kernel {
     const Panels& all = panels();
     for (int64_t panel = own_panels.begin; panel < own_panels.end; ++panel) {
       const int64_t column = panel * all.width;
-      const int64_t start = sample * conv_.window.positions() * conv_.out_channels + column;
+      const int64_t start = sample * result_lines_ * result_pixels_ * conv_.out_channels + column;
       SmallTileProduct product{.plane_stride = plane_stride_,
                                .slots_across = parts_of(width()),
                                .slots_down = parts_of(height()),
@@ -191,6 +195,7 @@ class SmallTileConv final : public Kernel {
                                .c = call.outputs[0] + start,
                                .bias = has_bias_ ? call.inputs[2] + column : nullptr,
                                .addend = has_residual_ ? call.inputs[3] + start : nullptr,
+                               .pools = pools_,
                                .activation = activation_,
                                .lookahead = call.lookahead};
       // With a halo, only the tiles of one line have consecutive slots.
@@ -208,6 +213,7 @@ class SmallTileConv final : public Kernel {
   Convolution conv_;
   bool has_bias_;
   bool has_residual_;
+  bool pools_;
   Activation activation_;
   int64_t samples_per_row_;
   SmallTileRoutines loops_;
@@ -217,6 +223,8 @@ class SmallTileConv final : public Kernel {
   int64_t point_stride_;
 
   /// Of one sample.
+  int64_t result_lines_;
+  int64_t result_pixels_;
   int64_t tiles_down_;
   int64_t tiles_across_;
   int64_t slots_down_;

@@ -72,6 +72,12 @@ void fill_slots(const SlotLine& given) {
   if (channel < line.channels) transform_channels<true>(line, channel, plane);
 }
 
+enum class Ending : uint8_t { kStore, kAdd, kPool };
+
+CNNKIT_SHARED Vector maximum(Vector a, Vector b) {
+  return compute<Math, Function::kMaximum>(a, b, b);
+}
+
 /// One line of results of some tiles.
 template <int kTiles, int kVectors>
 struct LineSums {
@@ -146,21 +152,30 @@ struct LineSums {
   }
 
   /// Right before left, and the lower line first, so that results outside the image are replaced.
-  template <bool kAdds>
-  CNNKIT_SHARED void finish(const SmallTileProduct& product, const int64_t* places,
-                            const LineSums (&inner)[2], float sign) const {
+  template <Ending kEnding>
+  CNNKIT_SHARED void finish(const SmallTileProduct& product, int64_t first_tile,
+                            const LineSums (&inner)[2], bool is_upper) const {
+    const int64_t* places = product.places + 4 * first_tile + (is_upper ? 0 : 2);
+    const float sign = is_upper ? 1.0F : -1.0F;
     const Bounds bounds(product.activation);
     const LaneCount last(product.columns - int64_t{kVectors - 1} * kLanes);
     float* const c = product.c;
     const float* const addend = product.addend;
     for_each([&](int tile, int v) CNNKIT_INLINE_LAMBDA {
+      const auto result = [&](int side) CNNKIT_INLINE_LAMBDA {
+        return sums[side][tile][v] + inner[0].sums[side][tile][v] +
+               sign * inner[1].sums[side][tile][v];
+      };
       CNNKIT_UNROLL
-      for (int side = 1; side >= 0; --side) {
+      for (int side = kEnding == Ending::kPool ? 0 : 1; side >= 0; --side) {
         const int64_t at = places[4 * tile + side] + v * kLanes;
-        Vector sum = sums[side][tile][v] + inner[0].sums[side][tile][v] +
-                     sign * inner[1].sums[side][tile][v];
-        if constexpr (kAdds) sum += load(addend + at);
-        v < kVectors - 1 ? store(c + at, bounds(sum)) : last.store(c + at, bounds(sum));
+        Vector value = result(side);
+        if constexpr (kEnding == Ending::kAdd) value += load(addend + at);
+        if constexpr (kEnding == Ending::kPool) {
+          value = maximum(value, result(1));
+          if (is_upper) value = maximum(value, load(c + at));
+        }
+        v < kVectors - 1 ? store(c + at, bounds(value)) : last.store(c + at, bounds(value));
       }
     });
   }
@@ -190,10 +205,13 @@ void multiply_group(const SmallTileProduct& product, int64_t first) {
       });
       continue;
     }
-    const int64_t* places = product.places + 4 * first + (row == 0 ? 0 : 2);
-    const float sign = row == 0 ? 1.0F : -1.0F;
-    product.addend != nullptr ? line.template finish<true>(product, places, inner, sign)
-                              : line.template finish<false>(product, places, inner, sign);
+    if (product.pools) {
+      line.template finish<Ending::kPool>(product, first, inner, row == 0);
+    } else if (product.addend != nullptr) {
+      line.template finish<Ending::kAdd>(product, first, inner, row == 0);
+    } else {
+      line.template finish<Ending::kStore>(product, first, inner, row == 0);
+    }
   }
 }
 
