@@ -211,7 +211,9 @@ bool divides_depth(const Value& value, int threads) {
 
 int64_t preferred_rows(const Value& value) {
   // Enough products for each weight to hide fetching it, which costs more once it leaves the cache.
-  const auto uses_for = [](int64_t weights) -> int64_t {
+  const auto uses_for = [&value](int64_t weights) -> int64_t {
+    // A gradient is also loaded and stored for each chunk, by tiles that wait for that.
+    if (is_summed(value) && weights > cache_floats() / 64) return 256;
     if (weights > cache_floats() / 4) return 64;
     return weights > cache_floats() / 16 ? 24 : 1;
   };
