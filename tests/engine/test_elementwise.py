@@ -92,6 +92,15 @@ def test_broadcasting():
         check(blend, [normal(rng, *a), normal(rng, *b)], [normal(rng, *c)])
 
 
+@pytest.mark.usefixtures("each_team")
+@pytest.mark.parametrize(
+    ("pixels", "channels"), [(2100, 1), (700, 3), (128, 16), (61, 48), (9, 255)]
+)
+def test_a_factor_for_each_channel_of_each_sample(rng, pixels, channels):
+    for rows in (1, 7):
+        check_op("multiply", [normal(rng, rows, pixels, channels), normal(rng, rows, 1, channels)])
+
+
 def test_a_chain_longer_than_one_pass(rng):
     def chain(op, x, weight):
         kept = [x]

@@ -42,6 +42,13 @@ bool is_short(const Load& load) {
          load.repetition.inner < kLongPeriod;
 }
 
+/// Such as a factor for each channel of each sample. It is written out once for many blocks.
+bool is_short_for_long(const Load& load) {
+  const auto& [repeat, inner, periodic] = load.repetition;
+  return load.dtype == DType::kFloat32 && !periodic && inner < kLongPeriod &&
+         repeat * inner >= 4 * kBlock;
+}
+
 /// A mask that is cast to float32 is already held as that.
 ElementwiseProgram without_idle_copies(ElementwiseProgram program) {
   std::vector<int> renumbered(program.loads.size());
@@ -70,7 +77,7 @@ class Elementwise final : public Kernel {
 
     const int64_t block = smaller(kBlock, row_size_ * context.most_rows);
     for (const auto& load : program_.loads) {
-      const int64_t phases = is_short(load) ? load.repetition.inner : 0;
+      const int64_t phases = is_short(load) || is_short_for_long(load) ? load.repetition.inner : 0;
       spreaders_.push_back(spreader(load.dtype));
       places_.push_back(is_read_in_place(load) ? 0
                                                : reserve(floats_for(block + phases, load.dtype)));
@@ -101,7 +108,8 @@ class Elementwise final : public Kernel {
 
       size_t slot = 0;
       for (const auto& load : program_.loads) {
-        slots[slot] = fetch(load, spreaders_[slot], call, call.scratch + places_[slot], at, count);
+        slots[slot] = fetch(load, spreaders_[slot], call, call.scratch + places_[slot], at, count,
+                            at == own.begin);
         ++slot;
       }
       const Routines::Map* loop = loops_.data();
@@ -210,13 +218,25 @@ class Elementwise final : public Kernel {
   }
 
   const float* fetch(const Load& load, Spreader spread, const Call& call, float* place, int64_t at,
-                     int64_t count) const {
+                     int64_t count, bool is_first) const {
     const Repetition& repetition = load.repetition;
     const float* source = call.inputs[load.input];
     if (is_read_in_place(load)) return element_of(call.inputs, load.input, load.dtype, at);
     if (load.dtype != DType::kFloat32) {
       spread(place, source, at, count, repetition);
       return place;
+    }
+    if (is_short_for_long(load)) {
+      const auto [group, within] = std::div(at, repetition.repeat * repetition.inner);
+      if (within + count <= repetition.repeat * repetition.inner) {
+        // The block before has left the same pattern, unless it reached into another group.
+        if (is_first || within < kBlock) {
+          const int64_t length = kBlock + repetition.inner - 1;
+          routines_.repeat(place, source + group * repetition.inner, 0, length, length + 1,
+                           repetition.inner);
+        }
+        return place + phase(within, repetition.inner);
+      }
     }
     if (!repetition.periodic) {
       routines_.repeat(place, source, at, count, repetition.repeat, repetition.inner);
