@@ -8,6 +8,7 @@
 #include <unistd.h>
 
 #include <algorithm>
+#include <array>
 #include <cstdlib>
 #include <fstream>
 #include <vector>
@@ -114,6 +115,25 @@ void confine(std::thread& thread, const Cpus& cpus) {
   std::vector<cpu_set_t> mask(kMaskParts);
   for (const int cpu : cpus) CPU_SET_S(cpu, kMaskBytes, mask.data());
   pthread_setaffinity_np(thread.native_handle(), kMaskBytes, mask.data());
+}
+
+int current_cpu() { return sched_getcpu(); }
+
+void move_off(std::span<const std::atomic<int>> cpus) {
+  std::array<cpu_set_t, kMaskParts> allowed;
+  if (sched_getaffinity(0, kMaskBytes, allowed.data()) != 0) return;
+  std::array<cpu_set_t, kMaskParts> others = allowed;
+  for (const int cpu : cpus) {
+    if (cpu >= 0) CPU_CLR_S(cpu, kMaskBytes, others.data());
+  }
+  if (CPU_COUNT_S(kMaskBytes, others.data()) == 0 ||
+      sched_setaffinity(0, kMaskBytes, others.data()) != 0)
+    return;
+  // The move can take milliseconds, in which someone else may have set the affinity.
+  std::array<cpu_set_t, kMaskParts> now;
+  if (sched_getaffinity(0, kMaskBytes, now.data()) != 0 ||
+      CPU_EQUAL_S(kMaskBytes, now.data(), others.data()))
+    sched_setaffinity(0, kMaskBytes, allowed.data());
 }
 
 }  // namespace cnnkit::system

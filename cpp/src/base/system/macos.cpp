@@ -56,4 +56,8 @@ bool request_tile_registers() { return false; }
 
 void confine(std::thread& /*thread*/, const Cpus& /*cpus*/) {}
 
+int current_cpu() { return -1; }
+
+void move_off(std::span<const std::atomic<int>> /*cpus*/) {}
+
 }  // namespace cnnkit::system

@@ -1,6 +1,7 @@
 // All that differs from one operating system to the next. CMake picks the sources.
 #pragma once
 
+#include <atomic>
 #include <cstdint>
 #include <filesystem>
 #include <set>
@@ -44,6 +45,10 @@ bool request_tile_registers();
 
 /// Leaves the thread free to move among `cpus`. The system may refuse.
 void confine(std::thread& thread, const Cpus& cpus);
+/// Where the calling thread runs. Negative if unknown, or if move_off does nothing here.
+int current_cpu();
+/// Moves the calling thread to any other CPU that it may use, and leaves it free to come back.
+void move_off(std::span<const std::atomic<int>> cpus);
 /// Gives up a thread that is about to end, even from the destructor of a thread_local. The thread
 /// may still be running afterwards.
 void let_end(std::thread& thread);

@@ -89,6 +89,10 @@ void confine(std::thread& thread, const Cpus& cpus) {
   SetThreadAffinityMask(thread.native_handle(), mask);
 }
 
+int current_cpu() { return -1; }
+
+void move_off(std::span<const std::atomic<int>> /*cpus*/) {}
+
 // Such a destructor holds the loader's lock, without which no thread can start or end.
 void let_end(std::thread& thread) { thread.detach(); }
 

@@ -180,7 +180,9 @@ class Crew {
  private:
   static constexpr int kNone = -1;
 
-  explicit Crew(int threads) : seats_(threads), barriers_(threads) {}
+  explicit Crew(int threads) : seats_(threads), barriers_(threads), cpus_(threads) {
+    for (std::atomic<int>& cpu : cpus_) cpu = kNone;
+  }
 
   Phase current() const { return {phase_.load()}; }
 
@@ -266,12 +268,28 @@ class Crew {
     return true;
   }
 
+  /// Beside a busy program, Linux is as content with two of these threads on one core as with any
+  /// other pair, though the team then has less. So a worker leaves the core of an earlier thread.
+  void keep_apart(int self) {
+    const int cpu = system::current_cpu();
+    if (cpus_[self] != cpu) cpus_[self] = cpu;
+    const int pieces = current().pieces();
+    const auto team = std::span(cpus_).first(pieces);
+    if (cpu < 0 || self >= pieces || pieces > cpu_count_ ||
+        std::count(team.begin(), team.begin() + self, cpu) == 0)
+      return;
+    system::move_off(team);
+    cpus_[self] = system::current_cpu();
+  }
+
   /// The caller leaves at the end of its run, and a worker when it is dismissed.
   void serve(int self) {
     Clock::time_point last_work = Clock::now();
     Clock::time_point end_of_turn = last_work + kTurn;
-    const auto end_turn = [&end_of_turn] {
+    keep_apart(self);
+    const auto end_turn = [this, self, &end_of_turn] {
       std::this_thread::yield();
+      keep_apart(self);
       end_of_turn = Clock::now() + kTurn;
     };
     Phase seen;
@@ -310,6 +328,8 @@ class Crew {
 
   std::vector<Seat> seats_;
   std::vector<Barrier> barriers_;
+  /// Where each thread began its last turn.
+  std::vector<std::atomic<int>> cpus_;
   int64_t cpu_count_ = 0;
   uint32_t generation_ = process_generation();
   microseconds wakefulness_ =
