@@ -1,6 +1,7 @@
 """Winograd's tiles of 2 by 2, whose sums stay in registers."""
 
 import functools
+import re
 
 import numpy as np
 import pytest
@@ -66,19 +67,37 @@ def test_sizes_that_split_the_work(cpu, rng, image, kernel):
     cpu.expect(check_conv(rng, image, kernel, padding="same"), "small_tile_conv")
 
 
+def check_rounded(cpu, rng, image, kernel, **options):
+    x, weights = small_whole_numbers(rng, *image), small_whole_numbers(rng, *kernel)
+    exact = [x.astype(float), weights.astype(float)]
+    expected = reference.apply("conv", *exact, **options)
+    upstream = small_whole_numbers(rng, *expected.shape)
+    conv = functools.partial(rounded_conv, **options)
+    result = differentiate(conv, [x], [weights], upstream, rng.random() < 0.7)
+    np.testing.assert_array_equal(result.output, expected, result.plan)
+    gradients = conv_gradients(*exact, upstream.astype(float), **options)
+    for actual, wanted in zip(result.gradients, gradients, strict=True):
+        np.testing.assert_array_equal(actual, wanted, result.plan)
+    if re.search("small_tile_conv.* in bfloat16", result.plan) and tuple(kernel[:2]) == (3, 3):
+        cpu.expect(result.plan, "small_tile_kernel_gradient")
+
+
 def test_in_bfloat16(cpu):
-    for rng in seeds(8):
+    for rng in seeds(16):
         image, kernel, options = random_case(rng)
-        x, weights = small_whole_numbers(rng, *image), small_whole_numbers(rng, *kernel)
-        exact = [x.astype(float), weights.astype(float)]
-        expected = reference.apply("conv", *exact, **options)
-        upstream = small_whole_numbers(rng, *expected.shape)
-        conv = functools.partial(rounded_conv, **options)
-        result = differentiate(conv, [x], [weights], upstream, rng.random() < 0.7)
-        np.testing.assert_array_equal(result.output, expected, result.plan)
-        gradients = conv_gradients(*exact, upstream.astype(float), **options)
-        for actual, wanted in zip(result.gradients, gradients, strict=True):
-            np.testing.assert_array_equal(actual, wanted, result.plan)
+        check_rounded(cpu, rng, image, kernel, **options)
+
+
+@pytest.mark.parametrize(
+    ("image", "filters"),
+    [
+        pytest.param((2, 61, 75, 20), 9, id="several bands a sample"),
+        pytest.param((701, 2, 5, 5), 33, id="more samples than the tables have"),
+        pytest.param((3, 5, 5, 200), 210, id="threads divide the sums"),
+    ],
+)
+def test_sizes_that_split_the_filters_gradient(cpu, rng, image, filters):
+    check_rounded(cpu, rng, image, (3, 3, image[-1], filters), padding="same")
 
 
 def test_bfloat16_rounds_less_than_twice_as_coarsely_as_a_direct_product(rng):

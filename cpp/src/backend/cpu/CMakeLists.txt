@@ -9,9 +9,9 @@ target_sources(cnnkit PRIVATE
   kernels/loop_layout.cpp kernels/matrix.cpp kernels/movement.cpp kernels/normalizing.cpp
   kernels/ordering.cpp kernels/pairs.cpp kernels/patches.cpp kernels/per_channel.cpp
   kernels/reduction.cpp kernels/rounded_conv.cpp kernels/rounded_dense.cpp
-  kernels/rounded_filter_gradient.cpp kernels/small_tiles.cpp kernels/staged_depthwise.cpp
-  kernels/staging.cpp kernels/standardizing.cpp kernels/strips.cpp kernels/tiling.cpp
-  kernels/typed_loops.cpp kernels/winograd_conv.cpp kernels/winograd_filter.cpp
+  kernels/rounded_filter_gradient.cpp kernels/small_tile_filter_gradient.cpp kernels/small_tiles.cpp
+  kernels/staged_depthwise.cpp kernels/staging.cpp kernels/standardizing.cpp kernels/strips.cpp
+  kernels/tiling.cpp kernels/typed_loops.cpp kernels/winograd_conv.cpp kernels/winograd_filter.cpp
   kernels/winograd_guard.cpp)
 
 # The inner loops, once for each instruction set, each in a namespace of that name.
@@ -40,7 +40,8 @@ if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
   cnnkit_add_instruction_set(avx512 ${avx512_flags})
   target_sources(cnnkit_avx2 PRIVATE simd/narrow_product.cpp)
   target_sources(cnnkit_avx512 PRIVATE simd/lines.cpp simd/narrow_product.cpp)
-  cnnkit_add_loops(bfloat16 simd/bfloat16.cpp simd/lines.cpp simd/product.cpp simd/small_tiles.cpp
+  cnnkit_add_loops(bfloat16 simd/bfloat16.cpp simd/lines.cpp simd/product.cpp
+    simd/small_tile_pairs.cpp simd/small_tiles.cpp
     FLAGS ${avx512_flags} -mavx512bf16 -DCNNKIT_BFLOAT16_PAIRS)
 
   include(CheckCXXSourceCompiles)

@@ -167,6 +167,24 @@ class CostModel {
     return cycles + (parts > 1 ? slicing() : 0);
   }
 
+  double small_tile_filter_gradient() const {
+    const auto& [depth, height, width] = conv_.window.axes;
+    const double share =
+        real(conv_.samples * ceil_div(height.positions, 2) * ceil_div(width.positions, 2)) /
+        threads_;
+    const int64_t rows = small_tile_points(conv_.window) * conv_.in_channels;
+    const double sums = real(rows) * vectors(conv_.out_channels);
+    // Threads divide sums that overflow their caches, and each transforms one side whole.
+    const double parts = sums * real(lanes_) > 2 * real(cache_floats())
+                             ? std::min(threads_, vectors(conv_.in_channels))
+                             : 1;
+    const double transforms =
+        36 * vectors(conv_.in_channels) + 28 * vectors(conv_.out_channels) * parts;
+    return share * transforms +
+           products(share * parts / 2, rows, conv_.out_channels, 64, parts, 6, 1.05) +
+           sharing_weights(parts);
+  }
+
  private:
   double vectors(int64_t channels) const { return real(ceil_div(channels, lanes_)); }
 
@@ -323,11 +341,16 @@ ConvolutionMethod cheapest_tiling(const Convolution& conv, const ConvolutionWork
   return best;
 }
 
+/// With the cost model switched off, small tiles win where larger ones do not apply.
+bool is_better(const ConvolutionMethod& small, const ConvolutionMethod& other) {
+  return is_enabled(Optimization::kCostModel) ? small.cycles < other.cycles : !other.tiling;
+}
+
 bool allows_small_tiles(const Convolution& conv, const ConvolutionWork& work) {
   // AMX multiplies faster than these loops would with any saving.
   const bool has_amx = work.pairs != nullptr && work.pairs->has_tiles;
-  return (work.forward || work.input_gradient) && can_use_small_tiles(conv) && !work.is_folded &&
-         !has_amx && is_enabled(Optimization::kWinograd);
+  return can_use_small_tiles(conv) && !work.is_folded && !has_amx &&
+         is_enabled(Optimization::kWinograd);
 }
 
 }  // namespace
@@ -383,15 +406,20 @@ ConvolutionMethod cheapest_method(const Convolution& conv, const ConvolutionWork
                                   const Routines& routines) {
   const ConvolutionMethod best = cheapest_tiling(conv, work, routines);
   if (!allows_small_tiles(conv, work)) return best;
-  ConvolutionWork rest = work;
-  rest.input_gradient = false;
-  ConvolutionMethod small =
-      work.kernel_gradient ? cheapest_tiling(conv, rest, routines) : ConvolutionMethod{};
-  small.cycles += CostModel(conv, work, routines).small_tiles();
-  small.has_small_tiles = true;
-  const bool pays =
-      is_enabled(Optimization::kCostModel) ? small.cycles < best.cycles : !best.tiling;
-  return pays ? small : best;
+  const CostModel model(conv, work, routines);
+  ConvolutionMethod small{};
+  if (work.kernel_gradient) {
+    ConvolutionWork rest = work;
+    rest.input_gradient = false;
+    small = cheapest_tiling(conv, rest, routines);
+    const ConvolutionMethod in_pairs{.cycles = model.small_tile_filter_gradient(),
+                                     .sums_small_tiles = true};
+    if (work.pairs != nullptr && conv.window.taps() == 9 && is_better(in_pairs, small))
+      small = in_pairs;
+  }
+  small.has_small_tiles = work.forward || work.input_gradient;
+  if (small.has_small_tiles) small.cycles += model.small_tiles();
+  return is_better(small, best) ? small : best;
 }
 
 }  // namespace cnnkit::cpu

@@ -29,6 +29,8 @@ struct ConvolutionMethod {
   double cycles;
   /// For the forward pass or the input gradient. The tiling is then the kernel gradient's alone.
   bool has_small_tiles = false;
+  /// The kernel gradient has them too.
+  bool sums_small_tiles = false;
 };
 
 double direct_cycles(const Convolution& conv, const ConvolutionWork& work,

@@ -48,6 +48,8 @@ constinit const Op small_tile_conv =
     own("small_tile_conv", rows_with_residual, Trait::kConvolution);
 constinit const Op small_tile_input_gradient =
     own("small_tile_input_gradient", rows_of_first, Trait::kConvolution);
+constinit const Op small_tile_kernel_gradient =
+    own("small_tile_kernel_gradient", summed_over_all, Trait::kConvolution | Trait::kAccumulates);
 constinit const Op clipped_conv = own("clipped_conv", rows_of_first, Trait::kConvolution);
 constinit const Op clipped_input_gradient =
     own("clipped_input_gradient", rows_of_first, Trait::kConvolution);

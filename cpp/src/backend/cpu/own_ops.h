@@ -13,7 +13,7 @@ extern const Op pack, packed_dense, direct_conv, direct_input_gradient;
 extern const Op partial_dense;
 extern const Op winograd_filter, winograd_conv, winograd_input_gradient, winograd_kernel_gradient;
 /// See kernels/small_tiles.h.
-extern const Op small_tile_conv, small_tile_input_gradient;
+extern const Op small_tile_conv, small_tile_input_gradient, small_tile_kernel_gradient;
 /// See kernels/clipped_conv.h.
 extern const Op clipped_conv, clipped_input_gradient, clipped_kernel_gradient;
 /// Their parameters are a Folding.
@@ -43,7 +43,8 @@ inline bool is_winograd(const Value& value) {
 }
 
 inline bool has_small_tiles(const Value& value) {
-  return value.is(opcode::small_tile_conv) || value.is(opcode::small_tile_input_gradient);
+  return value.is(opcode::small_tile_conv) || value.is(opcode::small_tile_input_gradient) ||
+         value.is(opcode::small_tile_kernel_gradient);
 }
 
 inline bool is_clipped(const Value& value) {

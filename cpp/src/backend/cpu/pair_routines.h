@@ -46,8 +46,9 @@ struct PairRoutines {
   void (*round_along)(const Rounding&);
   /// Pairs each line with its partner, which starts `distance` past its place in `partners`.
   void (*round_across)(const Rounding&, Places partners, int64_t distance);
-  /// On vectors, so of no use with tiles.
+  /// These two are for products on vectors, and so of no use with AMX.
   SmallTileRoutines small_tiles;
+  void (*pair_tiles)(const TilePairing&);
 };
 
 /// Those that go with these routines. Null if bfloat16 is no faster on this CPU.

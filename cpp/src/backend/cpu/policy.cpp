@@ -62,7 +62,9 @@ WeightUse weight_use(const Value& value) {
   const Convolution conv = convolution_of(value);
   const int64_t pairs = conv.in_channels * conv.out_channels / conv.groups;
   if (has_small_tiles(value)) {
-    const int64_t numbers_in_float = value.attributes().flag("bfloat16") ? 2 : 1;
+    const int64_t numbers_in_float =
+        value.attributes().flag("bfloat16") && !value.is(opcode::small_tile_kernel_gradient) ? 2
+                                                                                             : 1;
     return {pairs * small_tile_points(conv.window) / numbers_in_float,
             ceil_div(conv.window.positions(), 4)};
   }

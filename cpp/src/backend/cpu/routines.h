@@ -251,6 +251,7 @@ struct WeightUpdate {
 
 struct SlotLine;
 struct SmallTileProduct;
+struct TilePairing;
 
 struct SmallTileRoutines {
   int64_t registers;

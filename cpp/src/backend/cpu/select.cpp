@@ -202,7 +202,10 @@ class Selector {
     if (work.forward)
       attributes =
           with(attributes, {{"image", value.input(0).shape()}, {"kernel", weights.shape()}});
-    const auto [tiling, cycles, has_small_tiles] = cheapest_method(conv, work, routines_);
+    const auto [tiling, cycles, has_small_tiles, sums_small_tiles] =
+        cheapest_method(conv, work, routines_);
+    if (sums_small_tiles && sums_kernel)
+      return make(opcode::small_tile_kernel_gradient, value.inputs(), attributes, value.shape());
     if (has_small_tiles && !sums_kernel)
       return in_small_tiles(value, conv, attributes, work.pairs != nullptr);
     if (has_small_tiles) work.input_gradient = false;

@@ -58,4 +58,26 @@ struct SmallTileProduct {
   Lookahead* lookahead;
 };
 
+/// The offset of a line or pixel outside the image. Its sum with any other is negative.
+inline constexpr int64_t kInPadding = INT64_MIN / 2;
+
+/// Transforms tiles of the image or of the result's gradient, and pairs each with the next. The
+/// points come in the order of their weights.
+struct TilePairing {
+  const float* source;
+  /// Of a tile: 4 for the image and 2 for the result.
+  int64_t size;
+  /// That many offsets for each line of tiles, and for each of the tiles across one.
+  const int64_t* lines;
+  const int64_t* pixels;
+  int64_t across;
+  int64_t first;
+  int64_t count;
+  int64_t channels;
+  /// It has room for whole vectors.
+  float* target;
+  int64_t pair_stride;
+  int64_t point_stride;
+};
+
 }  // namespace cnnkit::cpu

@@ -24,32 +24,6 @@ std::vector<float> tap_factors(const WindowAxis& axis, int64_t part, int point) 
   return factors;
 }
 
-/// Points by taps.
-Tensor filter_transform(const Window& window, bool flips) {
-  const WindowAxis& height = window.axes[1];
-  const WindowAxis& width = window.axes[2];
-  Tensor matrix({small_tile_points(window), window.taps()});
-  float* next = matrix.data();
-  const auto add_line = [&](const std::vector<float>& down, std::array<int, 2> points) {
-    for (int64_t part = 0; part < parts_of(width); ++part) {
-      for (const int point : points) {
-        if (point == 3 && part + 1 < parts_of(width)) continue;
-        for (const float outer : down) {
-          for (const float inner : tap_factors(width, part, point)) *next++ = outer * inner;
-        }
-        if (flips) std::reverse(next - window.taps(), next);
-      }
-    }
-  };
-  for (const int row : kSlotRowOrder) {
-    for (const auto points : {std::array{1, 2}, std::array{0, 3}}) {
-      for (int64_t part = row == 3 ? parts_of(height) - 1 : 0; part < parts_of(height); ++part)
-        add_line(tap_factors(height, part, row), points);
-    }
-  }
-  return matrix;
-}
-
 class SmallTileConv final : public Kernel {
  public:
   SmallTileConv(const Value& node, const KernelContext& context)
@@ -254,8 +228,33 @@ int64_t small_tile_points(const Window& window) {
   return (3 * parts_of(window.axes[1]) + 1) * (3 * parts_of(window.axes[2]) + 1);
 }
 
+Tensor small_tile_transform(const Window& window, bool flips, float scale) {
+  const WindowAxis& height = window.axes[1];
+  const WindowAxis& width = window.axes[2];
+  Tensor matrix({small_tile_points(window), window.taps()});
+  float* next = matrix.data();
+  const auto add_line = [&](const std::vector<float>& down, std::array<int, 2> points) {
+    for (int64_t part = 0; part < parts_of(width); ++part) {
+      for (const int point : points) {
+        if (point == 3 && part + 1 < parts_of(width)) continue;
+        for (const float outer : down) {
+          for (const float inner : tap_factors(width, part, point)) *next++ = scale * outer * inner;
+        }
+        if (flips) std::reverse(next - window.taps(), next);
+      }
+    }
+  };
+  for (const int row : kSlotRowOrder) {
+    for (const auto points : {std::array{1, 2}, std::array{0, 3}}) {
+      for (int64_t part = row == 3 ? parts_of(height) - 1 : 0; part < parts_of(height); ++part)
+        add_line(tap_factors(height, part, row), points);
+    }
+  }
+  return matrix;
+}
+
 Value small_tile_weights(const Value& kernel, const Convolution& conv, bool forward) {
-  return make_op(opcode::dense, {constant(filter_transform(conv.window, !forward)),
+  return make_op(opcode::dense, {constant(small_tile_transform(conv.window, !forward, 1)),
                                  ops::reshape(kernel, {conv.window.taps(), -1})});
 }
 
@@ -277,6 +276,8 @@ PairPacking small_tile_pair_packing(const Convolution& conv, bool forward,
 
 std::unique_ptr<Kernel> make_small_tiles(const Step& step, const KernelContext& context) {
   if (!has_small_tiles(step.nodes[0])) return nullptr;
+  if (step.nodes[0].is(opcode::small_tile_kernel_gradient))
+    return make_small_tile_filter_gradient(step, context);
   return std::make_unique<SmallTileConv>(step.nodes[0], context);
 }
 

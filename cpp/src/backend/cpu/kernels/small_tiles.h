@@ -15,10 +15,16 @@ bool can_use_small_tiles(const Convolution& conv);
 /// The products for one tile, between one channel and one filter.
 int64_t small_tile_points(const Window& window);
 
-/// The kernel's matrices for the points, in the order in which they are read.
+/// Points by taps, with the points in the order in which they are read. With a `scale` of 1, it is
+/// for an image that has been divided by 4.
+Tensor small_tile_transform(const Window& window, bool flips, float scale);
+/// The kernel's matrix for each point.
 Value small_tile_weights(const Value& kernel, const Convolution& conv, bool forward);
 Packing small_tile_packing(const Convolution& conv, bool forward, const Routines& routines);
 PairPacking small_tile_pair_packing(const Convolution& conv, bool forward,
                                     const Routines& routines);
+
+/// For 3x3 in bfloat16. Only make_small_tiles calls it.
+KernelFactory make_small_tile_filter_gradient;
 
 }  // namespace cnnkit::cpu

@@ -77,8 +77,8 @@ void multiply_vectors(const Product& product, const TileAccess& /*access*/) { mu
 }  // namespace
 
 PairRoutines make_routines() {
-  return {false,       multiply_vectors, multiply_lines,
-          round_along, round_across,     small_tile_routines()};
+  return {false,        multiply_vectors,      multiply_lines, round_along,
+          round_across, small_tile_routines(), pair_tiles};
 }
 
 }  // namespace cnnkit::cpu::CNNKIT_SET

@@ -260,6 +260,15 @@ CNNKIT_SHARED Vector round_in_pairs(Vector even, Vector odd) {
   return reinterpret_cast<Vector>(_mm512_permutexvar_epi16(
       reinterpret_cast<__m512i>(order), reinterpret_cast<__m512i>(round_in_sequence(even, odd))));
 }
+
+/// The lower (kHalf = 0) or upper numbers of two vectors that are rounded in sequence.
+template <int kHalf>
+CNNKIT_SHARED Vector pair_up(Vector even, Vector odd) {
+  const Ints order = (lane_numbers() + kHalf * kLanes) * 0x10001 + (2 * kLanes << 16);
+  return reinterpret_cast<Vector>(_mm512_permutex2var_epi16(reinterpret_cast<__m512i>(even),
+                                                            reinterpret_cast<__m512i>(order),
+                                                            reinterpret_cast<__m512i>(odd)));
+}
 #else
 inline constexpr bool kHasNarrowProduct = kLanes >= 8;
 inline constexpr int kNumbersInFactor = 1;
@@ -341,6 +350,7 @@ NarrowPart narrow_part(const Product& product);
 void multiply(const Product& product);
 void multiply_lines(const Product& product, const Lines& lines);
 SmallTileRoutines small_tile_routines();
+void pair_tiles(const TilePairing& pairing);
 
 // Each file of this folder fills in its part of the table.
 void add_attention(Routines& routines);
