@@ -68,7 +68,7 @@ class SmallTileFilterGradient final : public Kernel {
 
     // Enough pairs to repay adding to the sums, the more so if those are not in the cache.
     const int64_t fitting =
-        cache_floats() / 2 / (kPoints * (image_.pair_stride + upstream_.pair_stride));
+        cache_floats() / 4 / (kPoints * (image_.pair_stride + upstream_.pair_stride));
     const int64_t least = state_floats > cache_floats() ? 128 : 64;
     band_tiles_ = smaller(2 * larger(fitting, least), samples_together_ * sample_tiles_);
     for (Side* side : {&image_, &upstream_}) {
@@ -85,8 +85,15 @@ class SmallTileFilterGradient final : public Kernel {
     for (int64_t sample = 0; sample < samples; sample += samples_together_) {
       const int64_t tiles = smaller(samples_together_, samples - sample) * sample_tiles_;
       const int64_t bands = ceil_div(tiles, band_tiles_);
-      for (int64_t band = 0; band < bands; ++band)
-        add_band(call, own, sample, share_of(tiles, band, bands));
+      ImageStreams streams({call.inputs[0] + sample * image_.sample_size, image_.sample_size},
+                           {call.inputs[1] + sample * upstream_.sample_size, upstream_.sample_size},
+                           sample_tiles_, across_);
+      Call streamed = call;
+      for (int64_t number = 0; number < bands; ++number) {
+        const Range band = share_of(tiles, number, bands);
+        streamed.lookahead = streams.during(band, call);
+        add_band(streamed, own, sample, band);
+      }
     }
     if (call.is_last) write_taps(call, own);
   }

@@ -81,13 +81,18 @@ class SmallTileConv final : public Kernel {
         rectangle_of(samples_per_row_ * call.rows * sample_tiles(), panels().count(), call.team);
     if (own.panels.size() == 0) return;
     const float* weights = paired_ ? paired_->of(call, own.panels) : packed_->of(call, own.panels);
+    ImageStreams streams({call.inputs[0], conv_.window.pixels() * conv_.in_channels},
+                         {call.outputs[0], result_lines_ * result_pixels_ * conv_.out_channels},
+                         sample_tiles(), tiles_across_);
+    Call streamed = call;
     for (int64_t tile = own.rows.begin; tile < own.rows.end;) {
       const auto [sample, first] = std::div(tile, sample_tiles());
       const int64_t left = smaller(own.rows.end - tile, samples_together_ * sample_tiles() - first);
       // No very small band at the end.
       const int64_t count =
           left < 2 * band_tiles_ ? ceil_div(left, ceil_div(left, band_tiles_)) : band_tiles_;
-      run_band(call, sample, {first, first + count}, weights, own.panels);
+      streamed.lookahead = streams.during({tile, tile + count}, call);
+      run_band(streamed, sample, {first, first + count}, weights, own.panels);
       tile += count;
     }
   }
@@ -215,6 +220,19 @@ class SmallTileConv final : public Kernel {
 };
 
 }  // namespace
+
+Lookahead* ImageStreams::during(Range band, const Call& call) {
+  if (images_[0].sample_size + images_[1].sample_size <= cache_floats() / 2) return call.lookahead;
+  // A tile also reads the lines of the tiles below it.
+  const int64_t first = band.end + 2 * tiles_across_;
+  for (size_t i = 0; i < images_.size(); ++i) {
+    const auto [start, sample_size] = images_[i];
+    spans_[i] = {start + first * sample_size / sample_tiles_,
+                 start + (first + band.size()) * sample_size / sample_tiles_};
+  }
+  lookahead_ = {.next = spans_.data(), .last = spans_.data() + spans_.size()};
+  return &lookahead_;
+}
 
 bool can_use_small_tiles(const Convolution& conv) {
   const auto suits = [](const WindowAxis& axis) {

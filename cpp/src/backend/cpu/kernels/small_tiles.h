@@ -24,6 +24,29 @@ Packing small_tile_packing(const Convolution& conv, bool forward, const Routines
 PairPacking small_tile_pair_packing(const Convolution& conv, bool forward,
                                     const Routines& routines);
 
+/// A thread's way through two images that overflow its cache. It goes evenly through both, so what
+/// lies a little further on is fetched during each band's products.
+class ImageStreams {
+ public:
+  struct Image {
+    const float* start;
+    int64_t sample_size;
+  };
+
+  ImageStreams(Image first, Image second, int64_t sample_tiles, int64_t tiles_across)
+      : images_{first, second}, sample_tiles_(sample_tiles), tiles_across_(tiles_across) {}
+
+  /// For tiles that count through the call. Smaller images are left to the call's own lookahead.
+  Lookahead* during(Range band, const Call& call);
+
+ private:
+  std::array<Image, 2> images_;
+  int64_t sample_tiles_;
+  int64_t tiles_across_;
+  std::array<Lookahead::Span, 2> spans_ = {};
+  Lookahead lookahead_;
+};
+
 /// For 3x3 in bfloat16. Only make_small_tiles calls it.
 KernelFactory make_small_tile_filter_gradient;
 
