@@ -27,7 +27,7 @@ class DTypePolicy:
     Args:
         name: "float32", or "mixed_bfloat16", under which a product may round its operands to
             bfloat16 where that is faster. Tensors, weights and sums are float32 under both,
-            though a GPU may hold the activations between such products in bfloat16.
+            though the activations between such products may be held in bfloat16.
             "bfloat16" and "mixed_float16" act as the second, and Keras's other float
             policies as the first.
     """

@@ -15,7 +15,8 @@ namespace {
 /// In the order of Optimization.
 constexpr std::array kNames = {"algebra",       "elementwise", "epilogue",    "bands",
                                "winograd",      "large_tiles", "depth_first", "memory_reuse",
-                               "fewer_threads", "cost_model",  "loops",       "fused_kernels"};
+                               "fewer_threads", "cost_model",  "loops",       "fused_kernels",
+                               "narrow_storage"};
 
 std::array<std::atomic<bool>, kNames.size()> disabled;
 std::atomic<uint64_t> version = 0;

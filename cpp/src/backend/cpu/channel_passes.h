@@ -7,6 +7,17 @@
 
 namespace cnnkit::cpu {
 
+/// An image in float32, or if it `is_narrow` in bfloat16.
+struct Stored {
+  void* start = nullptr;
+  bool is_narrow = false;
+
+  CNNKIT_SHARED void* element(int64_t at) const {
+    return static_cast<char*>(start) + at * (is_narrow ? 2 : 4);
+  }
+  CNNKIT_SHARED Stored from(int64_t at) const { return {element(at), is_narrow}; }
+};
+
 /// activation((x - mean) * scale + shift), where kCopy is no activation.
 struct Normalizer {
   Function activation = Function::kCopy;
@@ -18,7 +29,7 @@ struct Normalizer {
 struct Normalizing {
   int64_t pixels;
   int64_t channels;
-  const float* x;
+  Stored x;
   Normalizer normalizer;
   /// Added ahead of the activation, unless it is null.
   const float* residual;
@@ -37,11 +48,11 @@ struct Deactivating {
   int64_t pixels;
   int64_t channels;
   const float* upstream;
-  const float* x;
+  Stored x;
   Normalizer normalizer;
   /// The output of a ReLU that had a residual. If it is null, x tells the slope.
   const float* output;
-  float* result;
+  Stored result;
   GradientSums sums;
 };
 
@@ -50,8 +61,8 @@ struct Deactivating {
 struct Denormalizing {
   int64_t pixels;
   int64_t channels;
-  const float* upstream;
-  const float* x;
+  Stored upstream;
+  Stored x;
   const float* mean;
   const float* scale;
   const float* offset;
@@ -86,11 +97,12 @@ struct DepthwiseBand {
   const float* staged;
   /// With a kernel, the weighted sums of the taps go to `result`.
   const float* kernel;
-  float* result;
+  Stored result;
   /// With `x`, the convolution's input, the kernel's gradient is added to.
-  const float* x;
+  Stored x;
   float* kernel_gradient;
   /// With an activation, the input is x normalized, and `result` goes on back as in Deactivating.
+  /// Only then can they be narrow, and both must be.
   Normalizer normalizer;
   GradientSums sums;
   /// What the next band will touch.

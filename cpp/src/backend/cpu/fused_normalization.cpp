@@ -16,9 +16,11 @@
 namespace cnnkit {
 namespace {
 
-std::vector<ResultType> gradient_and_sums(const Values& inputs, const Attributes& /*attributes*/) {
+std::vector<ResultType> gradient_and_sums(const Values& inputs, const Attributes& attributes) {
   const ResultType sum{.shape = {inputs[0].shape().back()}, .batching = Batching::kSummed};
-  return {{inputs[0].shape()}, sum, sum};
+  return {{inputs[0].shape(), attributes.flag("narrows") ? DType::kBfloat16 : DType::kFloat32},
+          sum,
+          sum};
 }
 
 std::vector<ResultType> depthwise_results(const Values& inputs, const Attributes& attributes) {
@@ -30,16 +32,26 @@ std::vector<ResultType> depthwise_results(const Values& inputs, const Attributes
 
 }  // namespace
 
-constinit const Op opcode::normalize = {
-    .name = "normalize", .shape = same_shape, .batching = always_rows};
-constinit const Op opcode::deactivate = {
-    .name = "deactivate", .results = gradient_and_sums, .batching = always_rows};
-constinit const Op opcode::denormalize = {
-    .name = "denormalize", .shape = same_shape, .batching = always_rows};
-constinit const Op opcode::normalized_depthwise = {
-    .name = "normalized_depthwise", .shape = given_shape, .batching = always_rows};
-constinit const Op opcode::depthwise_gradients = {
-    .name = "depthwise_gradients", .results = depthwise_results, .batching = always_rows};
+constinit const Op opcode::normalize = {.name = "normalize",
+                                        .typing = fixed_type<DType::kFloat32>,
+                                        .shape = same_shape,
+                                        .batching = always_rows};
+constinit const Op opcode::deactivate = {.name = "deactivate",
+                                         .typing = fixed_type<DType::kFloat32>,
+                                         .results = gradient_and_sums,
+                                         .batching = always_rows};
+constinit const Op opcode::denormalize = {.name = "denormalize",
+                                          .typing = fixed_type<DType::kFloat32>,
+                                          .shape = same_shape,
+                                          .batching = always_rows};
+constinit const Op opcode::normalized_depthwise = {.name = "normalized_depthwise",
+                                                   .typing = fixed_type<DType::kFloat32>,
+                                                   .shape = given_shape,
+                                                   .batching = always_rows};
+constinit const Op opcode::depthwise_gradients = {.name = "depthwise_gradients",
+                                                  .typing = fixed_type<DType::kFloat32>,
+                                                  .results = depthwise_results,
+                                                  .batching = always_rows};
 
 namespace cpu {
 namespace {

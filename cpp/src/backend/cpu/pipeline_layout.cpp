@@ -235,7 +235,7 @@ std::optional<Pipeline::Buffer> Pipeline::take_over_input(const Launch& launch, 
     const auto input =
         std::find(step.inputs.begin(), step.inputs.end(), *value) - step.inputs.begin();
     const Buffer& buffer = launch.buffers[input];
-    if (buffer.region != region || !has_rows(*value) ||
+    if (buffer.region != region || !has_rows(*value) || value->dtype() != output.dtype() ||
         !launch.kernel->can_overwrite(input, std::ssize(launch.buffers) - std::ssize(step.inputs)))
       continue;
     (region == Region::kLocal ? local_layout_ : shared_layout_)

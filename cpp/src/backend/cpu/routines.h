@@ -276,6 +276,8 @@ struct Routines {
   int64_t lanes;
   /// The most vectors that one panel of a product may be wide.
   int64_t panel_vectors;
+  /// Whether BatchNormalization's loops take images in bfloat16.
+  bool stores_narrow;
 
   void (*multiply)(const Product&);
   /// Faster for few columns. Null where vectors are so short that few products have just one.
@@ -301,8 +303,9 @@ struct Routines {
 
   /// Argmax writes int32, and is exact up to a length of 2^24.
   void (*reduce)(const Reduction&, const float* x, float* result);
-  /// Adds the sums of each column, and then of its squares, to `sums`.
-  void (*add_moments)(const float* x, int64_t rows, int64_t columns, double* sums);
+  /// Adds the sums of each column, and then of its squares, to `sums`. With a `copy`, x is first
+  /// rounded to bfloat16, and stored there.
+  void (*add_moments)(const float* x, int64_t rows, int64_t columns, double* sums, uint16_t* copy);
   /// Adds `part` to `total`, as float32 or as float64, and clears it. That write moves each cache
   /// line of `part` here instead of sharing it, so its owner can take it back five times faster.
   void (*take_sum[2])(float* total, float* part, int64_t floats);

@@ -5,6 +5,7 @@
 
 #include "backend/cpu/fused_normalization.h"
 #include "backend/cpu/machine.h"
+#include "backend/cpu/narrow_storage.h"
 #include "backend/cpu/own_ops.h"
 #include "ops/elementwise.h"
 #include "ops/matmul.h"
@@ -32,7 +33,8 @@ bool treats_pixels_alone(const Value& node, int64_t pixels) {
   return node.is(opcode::dense) || node.is(opcode::packed_dense) ||
          node.is(opcode::dense_input_gradient) || node.is(opcode::dense_kernel_gradient) ||
          node.is(opcode::normalize) || node.is(opcode::deactivate) ||
-         node.is(opcode::denormalize) || node.is(opcode::moment_sums);
+         node.is(opcode::denormalize) || node.is(opcode::moment_sums) ||
+         node.is(opcode::narrowing_moment_sums);
 }
 
 }  // namespace

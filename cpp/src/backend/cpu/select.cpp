@@ -14,6 +14,7 @@
 #include "backend/cpu/kernels/small_tiles.h"
 #include "backend/cpu/kernels/winograd_filter.h"
 #include "backend/cpu/loops.h"
+#include "backend/cpu/narrow_storage.h"
 #include "backend/cpu/own_ops.h"
 #include "backend/cpu/policy.h"
 #include "backend/cpu/sparse_gradients.h"
@@ -103,7 +104,8 @@ class Selector {
       return make(op_of(value), value.inputs(), value.attributes(), {threads_, stride});
     }
     if (!value.is(opcode::moments)) return value;
-    const Value sums = make(opcode::moment_sums, value.inputs(), {}, {2, value.shape()[1]});
+    const Value sums =
+        make(opcode::moment_sums, value.inputs(), value.attributes(), {2, value.shape()[1]});
     const int64_t count = size_of(value.input(0)) / value.shape()[1];
     return make(opcode::moments_from_sums, {sums}, {{"count", count}}, value.shape());
   }
@@ -259,6 +261,8 @@ void select_kernels(LoweredGraph& graph, const Routines& routines, int threads) 
   if (!is_enabled(Optimization::kFusedKernels)) expand_fused_ops(graph);
   if (!is_enabled(Optimization::kLoops)) graph.apply(unroll_loops);
   if (is_enabled(Optimization::kAlgebra)) compute_fewer_pixels(graph);
+  if (routines.stores_narrow && is_enabled(Optimization::kNarrowStorage))
+    graph.apply(mark_rounded_moments);
   apply(&Selector::restructure);
   graph.apply(merge_duplicates);
   if (is_enabled(Optimization::kFusedKernels))
@@ -273,6 +277,7 @@ void select_kernels(LoweredGraph& graph, const Routines& routines, int threads) 
   if (is_enabled(Optimization::kEpilogue)) graph.apply(fuse_into_products);
   if (is_enabled(Optimization::kBands))
     graph.apply([threads](const Values& roots) { return fuse_depthwise_blocks(roots, threads); });
+  graph.apply(narrow_normalized_images);
   graph.apply([threads](const Values& roots) { return close_loops(roots, threads); });
 }
 

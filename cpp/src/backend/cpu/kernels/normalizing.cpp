@@ -10,11 +10,12 @@ namespace {
 
 class PixelKernel : public Kernel {
  public:
-  PixelKernel(const Value& node, const KernelContext& context)
+  PixelKernel(const Step& step, const KernelContext& context)
       : routines_(context.routines),
-        activation_(activation_after_normalizing(node)),
-        channels_(node.shape().back()),
-        pixels_per_row_(size_of(node) / channels_ / context.batch_rows) {}
+        images_(step),
+        activation_(activation_after_normalizing(step.nodes[0])),
+        channels_(step.nodes[0].shape().back()),
+        pixels_per_row_(size_of(step.nodes[0]) / channels_ / context.batch_rows) {}
 
   bool can_overwrite(int64_t /*input*/, int64_t output) const override { return output == 0; }
 
@@ -22,6 +23,7 @@ class PixelKernel : public Kernel {
   Range own_pixels(const Call& call) const { return call.team.share(pixels_per_row_ * call.rows); }
 
   const Routines& routines_;
+  StoredImages images_;
   Function activation_;
   int64_t channels_;
   int64_t pixels_per_row_;
@@ -29,16 +31,16 @@ class PixelKernel : public Kernel {
 
 class Normalize final : public PixelKernel {
  public:
-  Normalize(const Value& node, const KernelContext& context)
-      : PixelKernel(node, context),
-        has_residual_(node.inputs().size() > kNormalizerOperands &&
-                      !node.attributes().flag("recomputed")) {}
+  Normalize(const Step& step, const KernelContext& context)
+      : PixelKernel(step, context),
+        has_residual_(step.nodes[0].inputs().size() > kNormalizerOperands &&
+                      !step.nodes[0].attributes().flag("recomputed")) {}
 
   void run(const Call& call) const override {
     const Range own = own_pixels(call);
     const int64_t at = own.begin * channels_;
     routines_.normalize(
-        {own.size(), channels_, call.inputs[0] + at, normalizer_in(call, activation_),
+        {own.size(), channels_, images_.input(call, 0).from(at), normalizer_in(call, activation_),
          has_residual_ ? call.inputs[4] + at : nullptr, call.outputs[0] + at, channels_});
   }
 
@@ -52,10 +54,10 @@ class Normalize final : public PixelKernel {
 
 class Deactivate final : public PixelKernel {
  public:
-  Deactivate(const Value& node, const KernelContext& context)
-      : PixelKernel(node, context),
+  Deactivate(const Step& step, const KernelContext& context)
+      : PixelKernel(step, context),
         totals_(channels_),
-        has_output_(node.inputs().size() > kNormalizerOperands + 1) {
+        has_output_(step.nodes[0].inputs().size() > kNormalizerOperands + 1) {
     sum_copies = context.threads;
     scratch_floats = totals_.scratch_floats();
     state_floats = totals_.state_floats();
@@ -69,8 +71,8 @@ class Deactivate final : public PixelKernel {
       const int64_t at = pixel * channels_;
       routines_.deactivate(
           {smaller(kPixelsPerPart, own.end - pixel), channels_, call.inputs[4] + at,
-           call.inputs[0] + at, normalizer_in(call, activation_),
-           has_output_ ? call.inputs[5] + at : nullptr, call.outputs[0] + at, sums});
+           images_.input(call, 0).from(at), normalizer_in(call, activation_),
+           has_output_ ? call.inputs[5] + at : nullptr, images_.result(call).from(at), sums});
       totals_.take_part(call);
     }
     totals_.end(call);
@@ -89,11 +91,33 @@ class Denormalize final : public PixelKernel {
     const Range own = own_pixels(call);
     const int64_t at = own.begin * channels_;
     routines_.denormalize(
-        denormalizing(call.inputs, at, own.size(), channels_, call.outputs[0] + at, channels_));
+        images_.denormalizing(call, 0, at, own.size(), channels_, call.outputs[0] + at, channels_));
   }
 };
 
 }  // namespace
+
+StoredImages::StoredImages(const Step& step)
+    : is_result_narrow_(step.outputs[0].dtype() == DType::kBfloat16) {
+  for (const Value& operand : step.inputs)
+    are_narrow_.push_back(operand.dtype() == DType::kBfloat16);
+}
+
+Denormalizing StoredImages::denormalizing(const Call& call, int first, int64_t at, int64_t pixels,
+                                          int64_t channels, float* result,
+                                          int64_t result_stride) const {
+  const Operands factors{call.inputs.addresses + first + 2};
+  return {pixels,
+          channels,
+          input(call, first).from(at),
+          input(call, first + 1).from(at),
+          factors[0],
+          factors[1],
+          factors[2],
+          factors[3],
+          result,
+          result_stride};
+}
 
 GradientTotals::GradientTotals(int64_t channels)
     : channels_(channels), stride_(round_up(channels, kLineFloats)) {}
@@ -119,9 +143,9 @@ void GradientTotals::end(const Call& call) const {
 
 std::unique_ptr<Kernel> make_normalizing(const Step& step, const KernelContext& context) {
   const Value& node = step.nodes[0];
-  if (node.is(opcode::normalize)) return std::make_unique<Normalize>(node, context);
-  if (node.is(opcode::deactivate)) return std::make_unique<Deactivate>(node, context);
-  if (node.is(opcode::denormalize)) return std::make_unique<Denormalize>(node, context);
+  if (node.is(opcode::normalize)) return std::make_unique<Normalize>(step, context);
+  if (node.is(opcode::deactivate)) return std::make_unique<Deactivate>(step, context);
+  if (node.is(opcode::denormalize)) return std::make_unique<Denormalize>(step, context);
   return nullptr;
 }
 

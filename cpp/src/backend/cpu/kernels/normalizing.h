@@ -12,12 +12,24 @@ inline Normalizer normalizer_in(const Call& call, Function activation) {
   return {activation, call.inputs[1], call.inputs[2], call.inputs[3]};
 }
 
-/// From float `at` of the images, given the operands of a "denormalize".
-inline Denormalizing denormalizing(Operands in, int64_t at, int64_t pixels, int64_t channels,
-                                   float* result, int64_t result_stride) {
-  return {pixels, channels, in[0] + at, in[1] + at, in[2],
-          in[3],  in[4],    in[5],      result,     result_stride};
-}
+/// Finds a step's images, of which some may be in bfloat16.
+class StoredImages {
+ public:
+  explicit StoredImages(const Step& step);
+
+  Stored input(const Call& call, int index) const {
+    return {call.inputs[index], are_narrow_[index]};
+  }
+  /// The first output.
+  Stored result(const Call& call) const { return {call.outputs[0], is_result_narrow_}; }
+  /// From element `at` of the images, given the operands of a "denormalize" from input `first` on.
+  Denormalizing denormalizing(const Call& call, int first, int64_t at, int64_t pixels,
+                              int64_t channels, float* result, int64_t result_stride) const;
+
+ private:
+  std::vector<bool> are_narrow_;
+  bool is_result_narrow_;
+};
 
 /// Outputs 1 and 2 of a "deactivate". The loops add a part of the batch at a time in the scratch,
 /// and the parts are added in float64 at the start of the state.

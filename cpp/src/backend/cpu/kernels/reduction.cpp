@@ -5,6 +5,7 @@
 #include <numeric>
 
 #include "backend/cpu/kernels/kernel.h"
+#include "backend/cpu/narrow_storage.h"
 #include "base/conversion.h"
 
 namespace cnnkit::cpu {
@@ -82,20 +83,24 @@ class MomentSums final : public Kernel {
  public:
   MomentSums(const Step& step, const KernelContext& context)
       : routines_(context.routines),
-        channels_(step.nodes[0].shape()[1]),
+        narrows_(step.nodes[0].is(opcode::narrowing_moment_sums)),
+        channels_(step.nodes[0].shape().back()),
         pixels_per_row_(size_of(step.inputs[0]) / channels_ / context.batch_rows) {
     sum_copies = context.threads;
   }
 
   void run(const Call& call) const override {
-    auto* sums = call.outputs.as<double>(0);
+    auto* sums = call.outputs.as<double>(narrows_ ? 1 : 0);
     if (call.is_first) std::fill_n(sums, 2 * channels_, 0.0);
     const Range own = call.team.share(pixels_per_row_ * call.rows);
-    routines_.add_moments(call.inputs[0] + own.begin * channels_, own.size(), channels_, sums);
+    const int64_t at = own.begin * channels_;
+    routines_.add_moments(call.inputs[0] + at, own.size(), channels_, sums,
+                          narrows_ ? call.outputs.as<uint16_t>(0) + at : nullptr);
   }
 
  private:
   const Routines& routines_;
+  bool narrows_;
   int64_t channels_;
   int64_t pixels_per_row_;
 };
@@ -125,7 +130,8 @@ class MomentsFromSums final : public Kernel {
 
 std::unique_ptr<Kernel> make_reduction(const Step& step, const KernelContext& context) {
   const Value& node = step.nodes[0];
-  if (node.is(opcode::moment_sums)) return std::make_unique<MomentSums>(step, context);
+  if (node.is(opcode::moment_sums) || node.is(opcode::narrowing_moment_sums))
+    return std::make_unique<MomentSums>(step, context);
   if (node.is(opcode::moments_from_sums)) return std::make_unique<MomentsFromSums>(node);
   if (!node.is(opcode::reduce)) return nullptr;
   const Reduction reduction = reduction_of(node);

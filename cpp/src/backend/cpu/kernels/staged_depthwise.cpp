@@ -47,6 +47,7 @@ class StagedDepthwise final : public Kernel {
   StagedDepthwise(const Step& step, const Convolution& conv, const KernelContext& context)
       : routines_(context.routines),
         roles_(step),
+        images_(step),
         activation_(activation_after_normalizing(step.nodes[0])),
         channels_(conv.in_channels),
         weights_(conv.window.taps() * channels_),
@@ -85,8 +86,8 @@ class StagedDepthwise final : public Kernel {
                      [&](int64_t at, float* to, int64_t pixels) { copy(call, at, to, pixels); });
       staging_.write_phases(band, phases);
       const int64_t at = staging_.own_span(band).begin;
-      if (gathers) work.result = call.outputs[0] + at;
-      if (learns) work.x = call.inputs[0] + at;
+      if (gathers) work.result = images_.result(call).from(at);
+      if (learns) work.x = images_.input(call, 0).from(at);
 
       // The rows of a thread's next call follow those of this one.
       const bool goes_on = index + 1 < own.end || !call.is_last;
@@ -104,36 +105,39 @@ class StagedDepthwise final : public Kernel {
 
  private:
   void copy(const Call& call, int64_t at, float* staged, int64_t pixels) const {
-    const Operands source{call.inputs.addresses + roles_.source};
     const int64_t stride = staging_.pixel_floats();
     if (roles_.normalizes) {
-      routines_.normalize({pixels, channels_, source[0] + at, normalizer_in(call, activation_),
-                           nullptr, staged, stride});
+      routines_.normalize({pixels, channels_, images_.input(call, 0).from(at),
+                           normalizer_in(call, activation_), nullptr, staged, stride});
     } else if (roles_.denormalizes) {
-      routines_.denormalize(denormalizing(source, at, pixels, channels_, staged, stride));
+      routines_.denormalize(
+          images_.denormalizing(call, roles_.source, at, pixels, channels_, staged, stride));
     } else {
-      routines_.copy_panel({source[0] + at, pixels, channels_, channels_, 1, staged, stride});
+      routines_.copy_panel(
+          {call.inputs[roles_.source] + at, pixels, channels_, channels_, 1, staged, stride});
     }
   }
 
   /// What a band touches, the most scattered first. Returns their end.
   Lookahead::Span* list_spans(const Call& call, int64_t index, Lookahead::Span* spans) const {
     const Staging::Band band = staging_.band(index, INT64_MAX);
-    const auto add = [&spans](const float* image, Range floats) {
-      *spans++ = {image + floats.begin, image + floats.end};
+    const auto add = [&spans](Stored image, Range elements) {
+      *spans++ = {static_cast<float*>(image.element(elements.begin)),
+                  static_cast<float*>(image.element(elements.end))};
     };
     const Range source = staging_.source_span(band, true);
     const Range own = staging_.own_span(band);
-    if (roles_.kernel_gradient != Roles::kNone) add(call.inputs[0], own);
+    if (roles_.kernel_gradient != Roles::kNone) add(images_.input(call, 0), own);
     if (roles_.kernel != Roles::kNone && call.outputs[0] != call.inputs[0])
-      add(call.outputs[0], own);
-    add(call.inputs[roles_.source], source);
-    if (roles_.denormalizes) add(call.inputs[roles_.source + 1], source);
+      add(images_.result(call), own);
+    add(images_.input(call, roles_.source), source);
+    if (roles_.denormalizes) add(images_.input(call, roles_.source + 1), source);
     return spans;
   }
 
   const Routines& routines_;
   Roles roles_;
+  StoredImages images_;
   Function activation_;
   int64_t channels_;
   int64_t weights_;

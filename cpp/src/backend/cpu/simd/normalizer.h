@@ -6,6 +6,25 @@
 
 namespace cnnkit::cpu::CNNKIT_SET {
 
+CNNKIT_SHARED Vector load_stored(const float* source) { return load(source); }
+CNNKIT_SHARED Vector load_stored(const uint16_t* source) { return widen(load<Halves>(source)); }
+
+CNNKIT_SHARED void store_rounded(float* target, Vector value, LaneCount lanes) {
+  lanes.store(target, value);
+}
+CNNKIT_SHARED void store_rounded(uint16_t* target, Vector value, LaneCount lanes) {
+  lanes.store(target, upper_halves(round_to_half(value)));
+}
+
+/// Calls visit(a pointer to its elements), so that each type gets a loop of its own.
+template <class Visit>
+CNNKIT_SHARED void with_elements(Stored image, Visit visit) {
+  if constexpr (kStoresNarrow) {
+    if (image.is_narrow) return visit(static_cast<uint16_t*>(image.start));
+  }
+  visit(static_cast<float*>(image.start));
+}
+
 template <Function kActivation>
 struct VectorNormalizer {
   Vector mean = {}, scale = {}, shift = {};

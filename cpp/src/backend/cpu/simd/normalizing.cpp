@@ -12,9 +12,10 @@ struct Column {
   /// The hardware cannot follow this order, so each load asks for the line this many floats on.
   int64_t ahead;
 
-  CNNKIT_SHARED Vector read(const float* source) const {
+  template <class Element>
+  CNNKIT_SHARED Vector read(const Element* source) const {
     __builtin_prefetch(source + ahead);
-    return load(source);
+    return load_stored(source);
   }
 };
 
@@ -28,13 +29,13 @@ CNNKIT_SHARED void for_each_column(int64_t pixels, int64_t channels, Visit visit
   }
 }
 
-template <Function kActivation>
-void normalize_with(const Normalizing pass) {
+template <Function kActivation, class X>
+[[gnu::noinline]] void normalize_with(const Normalizing pass, const X* x) {
   for_each_column(pass.pixels, pass.channels, [&](const Column column) CNNKIT_INLINE_LAMBDA {
     const VectorNormalizer<kActivation> normalizer(pass.normalizer, column.channel);
     for (int64_t pixel = column.pixels.begin; pixel < column.pixels.end; ++pixel) {
       const int64_t at = pixel * pass.channels + column.channel;
-      Vector value = normalizer.normalized(column.read(pass.x + at) - normalizer.mean);
+      Vector value = normalizer.normalized(column.read(x + at) - normalizer.mean);
       if (pass.residual != nullptr) value += column.read(pass.residual + at);
       column.lanes.store(pass.result + pixel * pass.result_stride + column.channel,
                          normalizer.activated(value));
@@ -43,36 +44,42 @@ void normalize_with(const Normalizing pass) {
 }
 
 void normalize(const Normalizing& pass) {
-  for_activation_of(pass.normalizer,
-                    [&]<Function kActivation>() { normalize_with<kActivation>(pass); });
+  for_activation_of(pass.normalizer, [&]<Function kActivation>() {
+    with_elements(pass.x, [&](auto* x) { normalize_with<kActivation>(pass, x); });
+  });
 }
 
-template <Function kActivation>
-void deactivate_with(const Deactivating pass) {
+template <Function kActivation, class X, class Result>
+[[gnu::noinline]] void deactivate_with(const Deactivating pass, const X* x, Result* result) {
   for_each_column(pass.pixels, pass.channels, [&](const Column column) CNNKIT_INLINE_LAMBDA {
     const VectorNormalizer<kActivation> normalizer(pass.normalizer, column.channel);
     VectorSums sums;
     for (int64_t pixel = column.pixels.begin; pixel < column.pixels.end; ++pixel) {
       const int64_t at = pixel * pass.channels + column.channel;
-      const Vector centered = column.read(pass.x + at) - normalizer.mean;
+      const Vector centered = column.read(x + at) - normalizer.mean;
       const Vector trace = pass.output != nullptr
                                ? column.read(pass.output + at)
                                : normalizer.trace(normalizer.normalized(centered));
       const Vector gradient = normalizer.gradient(column.read(pass.upstream + at), trace);
       sums.add(gradient, centered);
-      column.lanes.store(pass.result + at, gradient);
+      store_rounded(result + at, gradient, column.lanes);
     }
     sums.add_to(pass.sums, column.channel);
   });
 }
 
 void deactivate(const Deactivating& pass) {
-  for_activation_of(pass.normalizer,
-                    [&]<Function kActivation>() { deactivate_with<kActivation>(pass); });
+  for_activation_of(pass.normalizer, [&]<Function kActivation>() {
+    with_elements(pass.x, [&](auto* x) {
+      with_elements(pass.result,
+                    [&](auto* result) { deactivate_with<kActivation>(pass, x, result); });
+    });
+  });
 }
 
-void denormalize(const Denormalizing& shared_pass) {
-  const Denormalizing pass = shared_pass;
+template <class Upstream, class X>
+[[gnu::noinline]] void denormalize_with(const Denormalizing pass, const Upstream* upstream,
+                                        const X* x) {
   for_each_column(pass.pixels, pass.channels, [&](const Column column) CNNKIT_INLINE_LAMBDA {
     const Vector mean = load(pass.mean + column.channel);
     const Vector scale = load(pass.scale + column.channel);
@@ -80,10 +87,16 @@ void denormalize(const Denormalizing& shared_pass) {
     const Vector slope = load(pass.slope + column.channel);
     for (int64_t pixel = column.pixels.begin; pixel < column.pixels.end; ++pixel) {
       const int64_t at = pixel * pass.channels + column.channel;
-      const Vector direct = column.read(pass.upstream + at) * scale + offset;
+      const Vector direct = column.read(upstream + at) * scale + offset;
       column.lanes.store(pass.result + pixel * pass.result_stride + column.channel,
-                         direct + (column.read(pass.x + at) - mean) * slope);
+                         direct + (column.read(x + at) - mean) * slope);
     }
+  });
+}
+
+void denormalize(const Denormalizing& pass) {
+  with_elements(pass.upstream, [&](auto* upstream) {
+    with_elements(pass.x, [&](auto* x) { denormalize_with(pass, upstream, x); });
   });
 }
 

@@ -113,16 +113,25 @@ void reduce(const Reduction& shape, const float* x, float* result) {
 
 /// Each block of rows is summed in float32 about its first row, and only then widened. So a mean
 /// that is far larger than the spread costs the variance no digits.
-void add_moments(const float* x, int64_t rows, int64_t columns, double* sums) {
+template <bool kNarrows>
+void add_moments_of(const float* x, int64_t rows, int64_t columns, double* sums, uint16_t* copy) {
   constexpr int64_t kBlockRows = 128;
-  for (; rows > 0; rows -= kBlockRows, x += kBlockRows * columns) {
+  for (int64_t start = 0; rows > 0; rows -= kBlockRows, start += kBlockRows * columns) {
     const int64_t count = smaller(rows, kBlockRows);
     for (int64_t at = 0; at < columns; at += kLanes) {
-      const Vector origin = load(x + at);
+      const LaneCount lanes(smaller(kLanes, columns - at));
+      const auto take_row = [&](int64_t row) CNNKIT_INLINE_LAMBDA {
+        const int64_t place = start + row * columns + at;
+        if constexpr (!kNarrows) return load(x + place);
+        const Vector rounded = round_to_half(load(x + place));
+        lanes.store(copy + place, upper_halves(rounded));
+        return rounded;
+      };
+      const Vector origin = take_row(0);
       Vector firsts[2] = {};
       Vector seconds[2] = {};
       const auto add_row = [&](int64_t row, int chain) CNNKIT_INLINE_LAMBDA {
-        const Vector offset = load(x + row * columns + at) - origin;
+        const Vector offset = take_row(row) - origin;
         firsts[chain] += offset;
         seconds[chain] += offset * offset;
       };
@@ -146,6 +155,11 @@ void add_moments(const float* x, int64_t rows, int64_t columns, double* sums) {
       }
     }
   }
+}
+
+void add_moments(const float* x, int64_t rows, int64_t columns, double* sums, uint16_t* copy) {
+  (copy != nullptr ? add_moments_of<kStoresNarrow> : add_moments_of<false>)(x, rows, columns, sums,
+                                                                            copy);
 }
 
 /// Both arrays are padded to whole cache lines.

@@ -27,7 +27,7 @@ struct Run {
   int64_t fetch_step;
 };
 
-template <bool kGathers, bool kLearns, Function kActivation, int kTaps>
+template <bool kGathers, bool kLearns, Function kActivation, class Element, int kTaps>
 void apply_taps(const DepthwiseBand& band, Run& run) {
   constexpr bool kNormalizes = kActivation != Function::kCopy;
   constexpr bool kHasOwnTrace = kActivation == Function::kSilu;
@@ -45,8 +45,8 @@ void apply_taps(const DepthwiseBand& band, Run& run) {
   if constexpr (kNormalizes) normalizer = {band.normalizer, channel};
   VectorSums sums;
   const LaneCount lanes(smaller(kLanes, band.channels - channel));
-  const float* x = kLearns ? band.x + channel : nullptr;
-  float* result = kGathers ? band.result + channel : nullptr;
+  const Element* x = kLearns ? static_cast<Element*>(band.x.start) + channel : nullptr;
+  Element* result = kGathers ? static_cast<Element*>(band.result.start) + channel : nullptr;
   const float* fetched = run.fetched;
   const int64_t step = run.fetch_step;
 
@@ -60,12 +60,12 @@ void apply_taps(const DepthwiseBand& band, Run& run) {
       if constexpr (kGathers) now.sum = kept->sum;
       if constexpr (kLearns) now.input = kept->input;
     } else if constexpr (kNormalizes) {
-      now.centered = load(x + pixel->own) - normalizer.mean;
+      now.centered = load_stored(x + pixel->own) - normalizer.mean;
       const Vector value = normalizer.normalized(now.centered);
       now.input = normalizer.activated(value);
       if constexpr (kHasOwnTrace) now.trace = normalizer.trace(value);
     } else if constexpr (kLearns) {
-      now.input = load(x + pixel->own);
+      now.input = load_stored(x + pixel->own);
     }
 
     Vector chains[2] = {now.sum, Vector{}};
@@ -87,9 +87,9 @@ void apply_taps(const DepthwiseBand& band, Run& run) {
       const Vector trace = !kHasOwnTrace ? now.input : (starts ? now.trace : kept->trace);
       const Vector gradient = normalizer.gradient(now.sum, trace);
       sums.add(gradient, starts ? now.centered : kept->centered);
-      lanes.store(result + pixel->own, gradient);
+      store_rounded(result + pixel->own, gradient, lanes);
     } else if constexpr (kGathers) {
-      lanes.store(result + pixel->own, now.sum);
+      store_rounded(result + pixel->own, now.sum, lanes);
     }
   }
   run.fetched = fetched;
@@ -138,8 +138,10 @@ void run_band(const DepthwiseBand& band, const Pass* passes) {
         run.count = smaller(kMostPixels, phase->pixel_count - first);
         // A stride that is longer than the window leaves pixels that no tap reaches.
         for (int64_t i = 0; phase->tap_count == 0 && band.kernel != nullptr && i < run.count; ++i) {
-          store_first(band.result + run.pixels[i].own + run.channel, Vector{},
-                      band.channels - run.channel);
+          with_elements(band.result, [&](auto* result) {
+            store_rounded(result + run.pixels[i].own + run.channel, Vector{},
+                          LaneCount(smaller(kLanes, band.channels - run.channel)));
+          });
         }
         for (int64_t done = 0; done < phase->tap_count; done += kMostTaps) {
           aim_prefetches();
@@ -153,19 +155,23 @@ void run_band(const DepthwiseBand& band, const Pass* passes) {
   }
 }
 
-template <bool kGathers, bool kLearns, Function kActivation = Function::kCopy, int... kIndex>
+template <bool kGathers, bool kLearns, Function kActivation = Function::kCopy,
+          class Element = float, int... kIndex>
 void run_with(const DepthwiseBand& band, Indices<kIndex...> /*counts*/) {
-  static constexpr Pass kPasses[] = {apply_taps<kGathers, kLearns, kActivation, kIndex + 1>...};
+  static constexpr Pass kPasses[] = {
+      apply_taps<kGathers, kLearns, kActivation, Element, kIndex + 1>...};
   run_band(band, kPasses);
 }
 
 void depthwise_band(const DepthwiseBand& band) {
   constexpr auto kCounts = count_to<kMostTaps>();
-  if (band.x == nullptr) return run_with<true, false>(band, kCounts);
+  if (band.x.start == nullptr) return run_with<true, false>(band, kCounts);
   if (band.kernel == nullptr) return run_with<false, true>(band, kCounts);
   if (band.normalizer.activation == Function::kCopy) return run_with<true, true>(band, kCounts);
   for_activation_of(band.normalizer, [&]<Function kActivation>() {
-    run_with<true, true, kActivation>(band, kCounts);
+    with_elements(band.x, [&]<class Element>(Element* /*x*/) {
+      run_with<true, true, kActivation, Element>(band, kCounts);
+    });
   });
 }
 

@@ -5,6 +5,7 @@ namespace cnnkit::cpu::CNNKIT_SET {
 Routines make_routines() {
   Routines routines;
   routines.lanes = kLanes;
+  routines.stores_narrow = kStoresNarrow;
   add_attention(routines);
   add_standardizing(routines);
   add_normalizing(routines);

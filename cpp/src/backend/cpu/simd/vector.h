@@ -34,6 +34,8 @@ using Vector [[gnu::vector_size(4 * kLanes)]] = float;
 using Ints [[gnu::vector_size(4 * kLanes)]] = int32_t;
 using Bits [[gnu::vector_size(4 * kLanes)]] = uint32_t;
 using Doubles [[gnu::vector_size(4 * kLanes)]] = double;
+/// The bits of bfloat16 numbers.
+using Halves [[gnu::vector_size(2 * kLanes)]] = uint16_t;
 /// The channels of a pixel.
 using Quad [[gnu::vector_size(16)]] = float;
 
@@ -114,6 +116,9 @@ class LaneCount {
   CNNKIT_SHARED void store(float* target, Vector value) const {
     _mm512_mask_storeu_ps(target, mask_, value);
   }
+  CNNKIT_SHARED void store(void* target, Halves value) const {
+    _mm256_mask_storeu_epi16(target, mask_, reinterpret_cast<__m256i>(value));
+  }
 
  private:
   __mmask16 mask_;
@@ -122,11 +127,38 @@ class LaneCount {
   CNNKIT_SHARED void store(float* target, Vector value) const {
     store_first(target, value, count_);
   }
+  CNNKIT_SHARED void store(void* target, Halves value) const {
+    __builtin_memcpy(target, &value, count_ * sizeof(uint16_t));
+  }
 
  private:
   int64_t count_;
 #endif
 };
+
+/// With shorter vectors, rounding and widening take as long as the memory that they save.
+inline constexpr bool kStoresNarrow = kLanes == 16;
+
+CNNKIT_SHARED Vector widen(Halves halves) {
+#if defined(__AVX512F__)
+  const auto bits = reinterpret_cast<Bits>(
+      _mm512_maskz_cvtepu16_epi32(0xFFFF, reinterpret_cast<__m256i>(halves)));
+#else
+  const auto bits = __builtin_convertvector(halves, Bits);
+#endif
+  return reinterpret_cast<Vector>(bits << 16U);
+}
+
+/// To the nearest bfloat16, and ties to even. A NaN must be quiet, as those of arithmetic are.
+CNNKIT_SHARED Vector round_to_half(Vector x) {
+  const auto bits = reinterpret_cast<Bits>(x);
+  const Bits raised = x == x ? bits + 0x7FFFU + (bits >> 16U & 1U) : bits;
+  return reinterpret_cast<Vector>(raised & 0xFFFF0000U);
+}
+
+CNNKIT_SHARED Halves upper_halves(Vector x) {
+  return __builtin_convertvector(reinterpret_cast<Bits>(x) >> 16U, Halves);
+}
 
 /// The same pointer, with all that the compiler knew of it forgotten.
 template <class T>
