@@ -10,7 +10,7 @@ from cnnkit import layers
 
 
 def accuracy(data: dict[str, np.ndarray], policy: str, seed: int, epochs: int) -> float:
-    """The strided convolution and the dense layer are kinds that bfloat16 serves."""
+    """It has a layer of each kind that bfloat16 serves."""
     cnnkit.mixed_precision.set_global_policy(policy)
     cnnkit.utils.set_random_seed(seed)
     shape = data["x_train"].shape[1:]
@@ -20,6 +20,9 @@ def accuracy(data: dict[str, np.ndarray], policy: str, seed: int, epochs: int) -
             layers.Reshape((*shape[:2], -1)),
             layers.Rescaling(1 / 255),
             layers.Conv2D(32, 3, activation="relu"),
+            layers.Conv2D(32, 3, padding="same"),
+            layers.BatchNormalization(),
+            layers.ReLU(),
             layers.Conv2D(64, 3, strides=2, activation="relu"),
             layers.MaxPooling2D(),
             layers.Flatten(),
