@@ -161,8 +161,13 @@ def test_an_output_depends_only_on_its_window(cpu, name):
 
 
 def test_the_largest_numbers_do_not_overflow_on_the_way(rng):
-    x = np.full((1, 6, 6, 4), np.finfo(np.float32).max)
-    check_locality(rng, "conv", x, normal(rng, 3, 3, 4, 8) / 1000, padding="same")
+    largest, kernel = np.finfo(np.float32).max, np.float32(rng.uniform(-1, 1, (3, 3, 4, 8)))
+    x = np.full((1, 12, 12, 4), largest)
+    check_locality(rng, "conv", x, kernel / 40, padding="same")
+    x[:] = 0
+    assert not compute(lambda op, x: op("conv", x, kernel * largest), x).any()
+    x[:, ::3, ::3, 0] = largest
+    check_locality(rng, "conv", x, kernel, padding="same")
 
 
 def test_folded_strides_keep_their_guard(cpu, rng):

@@ -18,7 +18,7 @@ struct DenseOptions {
   int64_t units = 0;
   std::string activation = "linear";
   bool use_bias = true;
-  bool bfloat16 = false;  ///< the product may round its operands
+  bool bfloat16 = false;  ///< the product may round its operands and result
 };
 /// Acts on the last axis.
 Value dense(const Value& x, const DenseOptions& options);
@@ -32,7 +32,7 @@ struct ConvOptions {
   int64_t groups = 1;  ///< the input's channels, for a depthwise convolution
   std::string activation = "linear";
   bool use_bias = true;
-  bool bfloat16 = false;  ///< the product may round its operands
+  bool bfloat16 = false;  ///< the product may round its operands and result
 };
 Value conv(const Value& x, const ConvOptions& options);
 

@@ -65,7 +65,8 @@ Value scatter(const Value& updates, const Value& indices, int64_t size, int64_t 
               int64_t batch_axes = 0);
 
 struct DenseOptions {
-  /// The product and its gradients may round their operands to bfloat16. Sums stay float32.
+  /// The product and its gradients may round their operands and results to bfloat16. Sums stay
+  /// float32.
   bool bfloat16 = false;
 };
 /// `x` is (..., in) and `kernel` is (in, out).

@@ -417,8 +417,8 @@ ConvolutionMethod cheapest_method(const Convolution& conv, const ConvolutionWork
     if (work.pairs != nullptr && conv.window.taps() == 9 && is_better(in_pairs, small))
       small = in_pairs;
   }
-  small.has_small_tiles = work.forward || work.input_gradient;
-  if (small.has_small_tiles) small.cycles += model.small_tiles();
+  small.gathers_small_tiles = work.forward || work.input_gradient;
+  if (small.gathers_small_tiles) small.cycles += model.small_tiles();
   return is_better(small, best) ? small : best;
 }
 

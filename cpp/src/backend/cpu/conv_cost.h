@@ -28,7 +28,7 @@ struct ConvolutionMethod {
   /// On each thread.
   double cycles;
   /// For the forward pass or the input gradient. The tiling is then the kernel gradient's alone.
-  bool has_small_tiles = false;
+  bool gathers_small_tiles = false;
   /// The kernel gradient has them too.
   bool sums_small_tiles = false;
 };

@@ -312,6 +312,12 @@ Function activation_after_normalizing(const Value& value) {
       value.attributes().integer("function", static_cast<int64_t>(Function::kCopy)));
 }
 
+DepthwiseUpstream upstream_of(const Value& gradients) {
+  const bool deactivates = activation_after_normalizing(gradients) != Function::kCopy;
+  const size_t first = (deactivates ? kNormalizerOperands : 1) + 1;
+  return {first, gradients.inputs().size() > first + 1};
+}
+
 Values fuse_normalization(const Values& roots, int64_t lanes) {
   const Values matched = rewrite(roots, Matcher(lanes));
   return merge_duplicates(rewrite(DepthwiseFusion(matched).fused(), recompute_input));

@@ -33,6 +33,13 @@ inline constexpr size_t kNormalizerOperands = 4;
 /// That of the normalizer of one of the ops above, or kCopy if it has none.
 Function activation_after_normalizing(const Value& value);
 
+/// Where the last operands of a "depthwise_gradients" start, and whether they are a spread.
+struct DepthwiseUpstream {
+  size_t first;
+  bool is_spread;
+};
+DepthwiseUpstream upstream_of(const Value& gradients);
+
 /// For vectors of this many `lanes`. Fewer channels are left to elementwise steps.
 Values fuse_normalization(const Values& roots, int64_t lanes);
 

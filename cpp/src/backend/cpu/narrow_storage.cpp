@@ -38,7 +38,7 @@ bool is_rounded_product(const Value& value) {
 }
 
 bool is_marked(const Value& value) {
-  return value.is(opcode::moment_sums) && value.attributes().flag("narrows");
+  return value.is(opcode::moment_sums) && value.attributes().flag("may_narrow");
 }
 
 /// Whether its first result is a gradient ahead of an activation.
@@ -49,14 +49,12 @@ bool deactivates(const Value& value) {
 
 /// Whether its kernel takes that operand in bfloat16 too.
 bool reads_narrow(const Value& reader, size_t operand) {
-  constexpr size_t kSpreadOperands = 6;
   if (reader.is(opcode::denormalize)) return operand < 2;
   const bool normalizes = reader.is(opcode::normalize) || reader.is(opcode::normalized_depthwise);
   if (operand == 0) return normalizes || deactivates(reader) || is_marked(reader);
   if (!reader.is(opcode::depthwise_gradients)) return false;
-  const size_t spread = 1 + (deactivates(reader) ? kNormalizerOperands : 1);
-  return reader.inputs().size() == spread + kSpreadOperands &&
-         (operand == spread || operand == spread + 1);
+  const auto [first, is_spread] = upstream_of(reader);
+  return is_spread && (operand == first || operand == first + 1);
 }
 
 }  // namespace
@@ -66,7 +64,7 @@ Values mark_rounded_moments(const Values& roots) {
     const bool narrows = value.is(opcode::moments) && has_rows(value.input(0)) &&
                          !is_in_loop(value) && is_rounded_product(value.input(0));
     if (!narrows) return value;
-    return make_op(op_of(value), value.inputs(), with(value.attributes(), {{"narrows", 1}}));
+    return make_op(op_of(value), value.inputs(), with(value.attributes(), {{"may_narrow", 1}}));
   });
 }
 

@@ -16,7 +16,7 @@ extern const Op narrowing_moment_sums;
 
 namespace cnnkit::cpu {
 
-/// Gives the attribute "narrows" to the moments of each product that may round. Call it before a
+/// Gives the attribute "may_narrow" to the moments of each product that may round. Call it before a
 /// kernel is chosen for that, which may not.
 Values mark_rounded_moments(const Values& roots);
 

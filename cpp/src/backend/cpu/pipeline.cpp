@@ -12,6 +12,7 @@
 #include "backend/cpu/kernels/movement.h"
 #include "base/check.h"
 #include "base/memory.h"
+#include "ops/control.h"
 
 namespace cnnkit::cpu {
 namespace {
@@ -127,7 +128,7 @@ class Pipeline::Run final : public PhasedWork {
       for (const Loan& loan : launch.loans) {
         const std::byte* lent = input_rows(*job_, loan.input, step, rows);
         if (lent == nullptr) continue;
-        if (launch.step.inputs.empty()) return;
+        if (launch.step.nodes[0].is(opcode::input)) return;
         moved[loan.operand] = const_cast<std::byte*>(lent);
       }
       pointers = moved;

@@ -81,8 +81,9 @@ class Selector {
     ConvolutionWork work = work_of(value);
     const double as_it_is = direct_cycles(conv, work, routines_);
     const double folding = folds ? folding_cycles(conv, work) : 0;
-    // The rewrites below are for Winograd, and that is in float32.
-    work.pairs = nullptr;
+    // A folded convolution is in float32. Any other is rewritten only for Winograd, since the
+    // direct kernel would be no faster in the other form.
+    if (folds) work.pairs = nullptr;
     work.is_folded |= folds;
     if (gathers) {
       plain = gathering_form(plain);
@@ -90,7 +91,7 @@ class Selector {
     }
     const ConvolutionMethod method = cheapest_method(plain, work, routines_);
     const bool pays = method.cycles + folding < as_it_is || !is_enabled(Optimization::kCostModel);
-    if ((!method.tiling && !method.has_small_tiles) || !pays) return value;
+    if ((!method.tiling && !method.gathers_small_tiles) || !pays) return value;
     return folds ? fold_strides(value) : gathering_form(value);
   }
 
@@ -204,13 +205,13 @@ class Selector {
     if (work.forward)
       attributes =
           with(attributes, {{"image", value.input(0).shape()}, {"kernel", weights.shape()}});
-    const auto [tiling, cycles, has_small_tiles, sums_small_tiles] =
+    const auto [tiling, cycles, gathers_small_tiles, sums_small_tiles] =
         cheapest_method(conv, work, routines_);
     if (sums_small_tiles && sums_kernel)
       return make(opcode::small_tile_kernel_gradient, value.inputs(), attributes, value.shape());
-    if (has_small_tiles && !sums_kernel)
+    if (gathers_small_tiles && !sums_kernel)
       return in_small_tiles(value, conv, attributes, work.pairs != nullptr);
-    if (has_small_tiles) work.input_gradient = false;
+    if (gathers_small_tiles) work.input_gradient = false;
     if (!tiling || is_transposed(value)) {
       // From here on, a direct convolution that may round does.
       const bool rounds = is_cheaper_rounded(conv, work, routines_);

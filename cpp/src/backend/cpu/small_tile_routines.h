@@ -23,7 +23,11 @@ struct SlotLine {
 };
 
 /// The points of the height, in the order in which their weights are read.
-inline constexpr int kSlotRowOrder[] = {1, 2, 3, 0};
+static constexpr int kSlotRowOrder[] = {1, 2, 3, 0};
+
+/// Pixels and weights are each multiplied by this, and the results divided by both. So no transform
+/// overflows, nor a sum of points that is some times larger than its result.
+inline constexpr float kSmallTileShrinking = 0.25F;
 
 /// The most tiles that are multiplied together. Each has two sums for each vector of columns.
 CNNKIT_SHARED constexpr int small_tile_group(int64_t vectors, int64_t registers) {

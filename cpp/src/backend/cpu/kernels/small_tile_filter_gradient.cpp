@@ -54,7 +54,7 @@ class SmallTileFilterGradient final : public Kernel {
         panel_(panel_width(conv.out_channels, routines_)),
         image_(conv, true, samples_together_),
         upstream_(conv, false, samples_together_),
-        to_taps_(small_tile_transform(conv.window, false, 0.25F)) {
+        to_taps_(small_tile_transform(conv.window, false, 1)) {
     int64_t most_channels = 0;
     for (int index = 0; index < context.threads; ++index) {
       const auto [channels, filters] = share_for({index, context.threads});

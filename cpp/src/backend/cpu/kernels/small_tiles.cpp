@@ -16,9 +16,9 @@ namespace {
 /// The parts of the kernel along this axis, each with a slot of its own.
 int64_t parts_of(const WindowAxis& axis) { return axis.size / 2; }
 
-/// What each tap adds to a point of one part. It is doubled, as each axis halves the pixels.
+/// What each tap adds to a point of one part.
 std::vector<float> tap_factors(const WindowAxis& axis, int64_t part, int point) {
-  constexpr float kFactors[4][3] = {{2, 0, 0}, {1, 1, 1}, {1, -1, 1}, {0, 0, 2}};
+  constexpr float kFactors[4][3] = {{1, 0, 0}, {0.5, 0.5, 0.5}, {0.5, -0.5, 0.5}, {0, 0, 1}};
   std::vector<float> factors(axis.size);
   std::copy_n(kFactors[point], part + 1 < parts_of(axis) ? 2 : 3, factors.begin() + 2 * part);
   return factors;
@@ -38,11 +38,13 @@ class SmallTileConv final : public Kernel {
     const PairRoutines* pairs = pair_routines(node, routines);
     loops_ = pairs != nullptr ? pairs->small_tiles : routines.small_tiles;
     if (pairs != nullptr) {
-      paired_.emplace(node.input(1), small_tile_pair_packing(conv_, forward, routines), routines);
+      paired_ = std::make_unique<PairedWeights>(
+          node.input(1), small_tile_pair_packing(conv_, forward, routines), routines);
       state_floats = paired_->state_floats();
       details = "in bfloat16";
     } else {
-      packed_.emplace(node.input(1), small_tile_packing(conv_, forward, routines), routines);
+      packed_ = std::make_unique<PackedWeights>(
+          node.input(1), small_tile_packing(conv_, forward, routines), routines);
       state_floats = packed_->state_floats();
     }
     const int64_t points = small_tile_points(conv_.window);
@@ -197,8 +199,8 @@ class SmallTileConv final : public Kernel {
   int64_t samples_per_row_;
   SmallTileRoutines loops_;
   /// One of the two.
-  std::optional<PackedWeights> packed_;
-  std::optional<PairedWeights> paired_;
+  std::unique_ptr<PackedWeights> packed_;
+  std::unique_ptr<PairedWeights> paired_;
   int64_t point_stride_;
 
   /// Of one sample.
@@ -272,8 +274,9 @@ Tensor small_tile_transform(const Window& window, bool flips, float scale) {
 }
 
 Value small_tile_weights(const Value& kernel, const Convolution& conv, bool forward) {
-  return make_op(opcode::dense, {constant(small_tile_transform(conv.window, !forward, 1)),
-                                 ops::reshape(kernel, {conv.window.taps(), -1})});
+  return make_op(opcode::dense,
+                 {constant(small_tile_transform(conv.window, !forward, kSmallTileShrinking)),
+                  ops::reshape(kernel, {conv.window.taps(), -1})});
 }
 
 Packing small_tile_packing(const Convolution& conv, bool forward, const Routines& routines) {

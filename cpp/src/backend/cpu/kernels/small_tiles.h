@@ -15,8 +15,7 @@ bool can_use_small_tiles(const Convolution& conv);
 /// The products for one tile, between one channel and one filter.
 int64_t small_tile_points(const Window& window);
 
-/// Points by taps, with the points in the order in which they are read. With a `scale` of 1, it is
-/// for an image that has been divided by 4.
+/// Points by taps, with the points in the order in which they are read.
 Tensor small_tile_transform(const Window& window, bool flips, float scale);
 /// The kernel's matrix for each point.
 Value small_tile_weights(const Value& kernel, const Convolution& conv, bool forward);

@@ -33,9 +33,10 @@ struct Roles {
       kernel_gradient = 0;
     } else {
       deactivates = activation_after_normalizing(node) != Function::kCopy;
-      kernel = deactivates ? kNormalizerOperands : 1;
-      source = kernel + 1;
-      denormalizes = std::ssize(step.inputs) > source + 1;
+      const DepthwiseUpstream upstream = upstream_of(node);
+      source = static_cast<int>(upstream.first);
+      kernel = source - 1;
+      denormalizes = upstream.is_spread;
       kernel_gradient = static_cast<int>(step.outputs.size()) - 1;
       may_replace_x = std::ranges::count(step.inputs, step.inputs[0]) == 1;
     }

@@ -7,13 +7,13 @@
 namespace cnnkit::cpu::CNNKIT_SET {
 
 CNNKIT_SHARED Vector load_stored(const float* source) { return load(source); }
-CNNKIT_SHARED Vector load_stored(const uint16_t* source) { return widen(load<Halves>(source)); }
+CNNKIT_SHARED Vector load_stored(const uint16_t* source) { return widen(load<Bfloat16s>(source)); }
 
 CNNKIT_SHARED void store_rounded(float* target, Vector value, LaneCount lanes) {
   lanes.store(target, value);
 }
 CNNKIT_SHARED void store_rounded(uint16_t* target, Vector value, LaneCount lanes) {
-  lanes.store(target, upper_halves(round_to_half(value)));
+  lanes.store(target, narrow(round_to_bfloat16(value)));
 }
 
 /// Calls visit(a pointer to its elements), so that each type gets a loop of its own.

@@ -123,8 +123,8 @@ void add_moments_of(const float* x, int64_t rows, int64_t columns, double* sums,
       const auto take_row = [&](int64_t row) CNNKIT_INLINE_LAMBDA {
         const int64_t place = start + row * columns + at;
         if constexpr (!kNarrows) return load(x + place);
-        const Vector rounded = round_to_half(load(x + place));
-        lanes.store(copy + place, upper_halves(rounded));
+        const Vector rounded = round_to_bfloat16(load(x + place));
+        lanes.store(copy + place, narrow(rounded));
         return rounded;
       };
       const Vector origin = take_row(0);

@@ -36,8 +36,7 @@ CNNKIT_SHARED void transform_channels(const SlotLine& line, int64_t channel, flo
       CNNKIT_UNROLL
       for (int i = 0; i < 4; ++i) {
         d[i] = line.lines[i] != nullptr ? load(line.lines[i] + at) : Vector{};
-        // So that a sum of four stays finite. The weights make up for it.
-        d[i] *= 0.25F;
+        d[i] *= kSmallTileShrinking;
         if constexpr (kIsPartial) d[i] = keep_first(d[i], line.channels - channel);
       }
       column = {{d[0] - d[2], d[1] + d[2], d[2] - d[1], d[3] - d[1]}};
@@ -161,10 +160,15 @@ struct LineSums {
     const LaneCount last(product.columns - int64_t{kVectors - 1} * kLanes);
     float* const c = product.c;
     const float* const addend = product.addend;
+    Vector bias[kVectors];
+    CNNKIT_UNROLL
+    for (int v = 0; v < kVectors; ++v)
+      bias[v] = product.bias != nullptr ? load(product.bias + v * kLanes) : Vector{};
     for_each([&](int tile, int v) CNNKIT_INLINE_LAMBDA {
       const auto result = [&](int side) CNNKIT_INLINE_LAMBDA {
-        return sums[side][tile][v] + inner[0].sums[side][tile][v] +
-               sign * inner[1].sums[side][tile][v];
+        const Vector shrunk = sums[side][tile][v] + inner[0].sums[side][tile][v] +
+                              sign * inner[1].sums[side][tile][v];
+        return shrunk * (1 / (kSmallTileShrinking * kSmallTileShrinking)) + bias[v];
       };
       CNNKIT_UNROLL
       for (int side = kEnding == Ending::kPool ? 0 : 1; side >= 0; --side) {
@@ -190,11 +194,8 @@ void multiply_group(const SmallTileProduct& product, int64_t first) {
   for (const int row : kSlotRowOrder) {
     if (product.lookahead != nullptr) product.lookahead->fetch(smaller(64, 2 * product.channels));
     Line line;
-    // The point 1 of both axes reaches all four results.
-    const float* bias = row == 1 ? product.bias : nullptr;
     Line::for_each([&](int tile, int v) CNNKIT_INLINE_LAMBDA {
-      line.sums[0][tile][v] = bias != nullptr ? load(bias + v * kLanes) : Vector{};
-      line.sums[1][tile][v] = Vector{};
+      line.sums[0][tile][v] = line.sums[1][tile][v] = Vector{};
     });
     line.template add_row<kIsLarge>(product, product.slots + first * kSlotFloats, row, b);
     if (row == 1 || row == 2) {

@@ -35,7 +35,7 @@ using Ints [[gnu::vector_size(4 * kLanes)]] = int32_t;
 using Bits [[gnu::vector_size(4 * kLanes)]] = uint32_t;
 using Doubles [[gnu::vector_size(4 * kLanes)]] = double;
 /// The bits of bfloat16 numbers.
-using Halves [[gnu::vector_size(2 * kLanes)]] = uint16_t;
+using Bfloat16s [[gnu::vector_size(2 * kLanes)]] = uint16_t;
 /// The channels of a pixel.
 using Quad [[gnu::vector_size(16)]] = float;
 
@@ -116,7 +116,7 @@ class LaneCount {
   CNNKIT_SHARED void store(float* target, Vector value) const {
     _mm512_mask_storeu_ps(target, mask_, value);
   }
-  CNNKIT_SHARED void store(void* target, Halves value) const {
+  CNNKIT_SHARED void store(void* target, Bfloat16s value) const {
     _mm256_mask_storeu_epi16(target, mask_, reinterpret_cast<__m256i>(value));
   }
 
@@ -127,7 +127,7 @@ class LaneCount {
   CNNKIT_SHARED void store(float* target, Vector value) const {
     store_first(target, value, count_);
   }
-  CNNKIT_SHARED void store(void* target, Halves value) const {
+  CNNKIT_SHARED void store(void* target, Bfloat16s value) const {
     __builtin_memcpy(target, &value, count_ * sizeof(uint16_t));
   }
 
@@ -139,25 +139,26 @@ class LaneCount {
 /// With shorter vectors, rounding and widening take as long as the memory that they save.
 inline constexpr bool kStoresNarrow = kLanes == 16;
 
-CNNKIT_SHARED Vector widen(Halves halves) {
+CNNKIT_SHARED Vector widen(Bfloat16s numbers) {
 #if defined(__AVX512F__)
   const auto bits = reinterpret_cast<Bits>(
-      _mm512_maskz_cvtepu16_epi32(0xFFFF, reinterpret_cast<__m256i>(halves)));
+      _mm512_maskz_cvtepu16_epi32(0xFFFF, reinterpret_cast<__m256i>(numbers)));
 #else
-  const auto bits = __builtin_convertvector(halves, Bits);
+  const auto bits = __builtin_convertvector(numbers, Bits);
 #endif
   return reinterpret_cast<Vector>(bits << 16U);
 }
 
 /// To the nearest bfloat16, and ties to even. A NaN must be quiet, as those of arithmetic are.
-CNNKIT_SHARED Vector round_to_half(Vector x) {
+CNNKIT_SHARED Vector round_to_bfloat16(Vector x) {
   const auto bits = reinterpret_cast<Bits>(x);
   const Bits raised = x == x ? bits + 0x7FFFU + (bits >> 16U & 1U) : bits;
   return reinterpret_cast<Vector>(raised & 0xFFFF0000U);
 }
 
-CNNKIT_SHARED Halves upper_halves(Vector x) {
-  return __builtin_convertvector(reinterpret_cast<Bits>(x) >> 16U, Halves);
+/// For numbers that are rounded already.
+CNNKIT_SHARED Bfloat16s narrow(Vector x) {
+  return __builtin_convertvector(reinterpret_cast<Bits>(x) >> 16U, Bfloat16s);
 }
 
 /// The same pointer, with all that the compiler knew of it forgotten.
