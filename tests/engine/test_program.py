@@ -40,27 +40,6 @@ def test_gathering(cpu, rng, dtype, byte_order):
         np.testing.assert_array_equal(_core.Variable(view).numpy(), expected)
 
 
-@pytest.mark.usefixtures("each_team")
-@pytest.mark.parametrize("width", [300, 40_000])
-@pytest.mark.parametrize("layout", ["plain", "shuffled", "spaced", "reversed", "unaligned"])
-def test_rows_that_are_read_where_they_lie(rng, width, layout):
-    x = normal(rng, 50, width)
-    if layout == "spaced":
-        x = x[::2]
-    elif layout == "reversed":
-        x = x[::-1]
-    elif layout == "unaligned":
-        x = np.frombuffer(b"." + x.tobytes(), np.float32, offset=1).reshape(x.shape)
-    order = rng.permutation(len(x)) if layout == "shuffled" else None
-    before, rows = x.copy(), placeholder(x)
-    # The sum could take the input's buffer, which must not mean the caller's array.
-    program = _core.Program([rows], [op("add", op("relu", rows), rows)])
-    changed = program.run([x], 24, order)[0][0]
-    expected = before if order is None else before[order]
-    np.testing.assert_array_equal(changed, np.maximum(expected, 0) + expected)
-    np.testing.assert_array_equal(x, before)
-
-
 def test_every_half_precision_number():
     halves = np.arange(2**16, dtype=np.uint16).view(np.float16)
     np.testing.assert_array_equal(compute(identity, halves), halves.astype(np.float32))

@@ -9,10 +9,8 @@
 #include <iomanip>
 #include <unordered_set>
 
-#include "backend/cpu/kernels/movement.h"
 #include "base/check.h"
 #include "base/memory.h"
-#include "ops/control.h"
 
 namespace cnnkit::cpu {
 namespace {
@@ -117,7 +115,7 @@ class Pipeline::Run final : public PhasedWork {
             Lookahead* lookahead) const {
     const Stopwatch stopwatch(is_timed_ ? &launch.seconds[piece.index] : nullptr);
     std::byte* const* pointers = launch.bases.data();
-    if (piece.index > 0 || rows.begin > 0 || !launch.loans.empty()) {
+    if (piece.index > 0 || rows.begin > 0) {
       std::byte** moved = &pipeline_.pointers_[piece.index * pipeline_.pointers_per_piece_];
       std::byte** next = moved;
       for (const Address& address : launch.addresses)
@@ -125,12 +123,6 @@ class Pipeline::Run final : public PhasedWork {
             address.base + piece.index * address.piece_stride + rows.begin * address.row_stride;
       for (const PrivateSum& sum : launch.sums)
         moved[sum.operand] += copy_of(sum, launch, piece.index) * sum.copy_stride;
-      for (const Loan& loan : launch.loans) {
-        const std::byte* lent = input_rows(*job_, loan.input, step, rows);
-        if (lent == nullptr) continue;
-        if (launch.step.nodes[0].is(opcode::input)) return;
-        moved[loan.operand] = const_cast<std::byte*>(lent);
-      }
       pointers = moved;
     }
     std::byte* const* end = pointers + launch.bases.size();

@@ -55,13 +55,6 @@ class Pipeline {
     int64_t copy_stride;
   };
 
-  /// An operand that is one of the job's inputs. Where it can, a step reads the caller's array in
-  /// place of the buffer, and the launch that would fill that does nothing.
-  struct Loan {
-    size_t operand;
-    int64_t input;
-  };
-
   struct Launch {
     Step step;
     std::unique_ptr<Kernel> kernel = {};
@@ -72,7 +65,6 @@ class Pipeline {
     /// In the kPrepare stage, when no missing value depends on it.
     bool is_skipped = false;
     std::vector<PrivateSum> sums = {};
-    std::vector<Loan> loans = {};
     /// Inputs, outputs, and the piece's scratch and state.
     std::vector<Buffer> buffers = {};
     std::vector<Address> addresses = {};
@@ -122,7 +114,6 @@ class Pipeline {
   void add_pass(Stage stage, int64_t chunk_rows, const KernelContext& plan_context);
   void note_updates(const Values& effects);
   void place_buffers(const Values& gate);
-  void find_loans(Pass& pass, const Integers& label_classes) const;
   Buffer place_output(const Pass& pass, Launch& launch, const Value& value, bool stays_in_pass,
                       Range lifetime);
   Buffer buffer_of(const Value& value) const;

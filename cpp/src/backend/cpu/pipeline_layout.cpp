@@ -18,8 +18,6 @@ constexpr int64_t kFloatBytes = sizeof(float);
 
 /// Adding fewer bytes than this takes one thread less time than a meeting.
 constexpr int64_t kSumBytesWorthSharing = 2048;
-/// Copying fewer takes less time than finding out whether they need it.
-constexpr int64_t kBytesWorthLending = 4096;
 
 }  // namespace
 
@@ -38,7 +36,6 @@ Pipeline::Pipeline(LoweredGraph& graph, int threads, Communicator* communicator)
   }
   if (threads > 1) note_updates(graph.effects);
   place_buffers(graph.gate);
-  for (Pass& pass : passes_) find_loans(pass, graph.label_classes);
   preparing_tasks_ = tasks_of(std::span(passes_).first(1));
   step_tasks_ = tasks_of(std::span(passes_).subspan(1));
   std::unordered_map<Value, int> teams;
@@ -183,23 +180,6 @@ void Pipeline::place_buffers(const Values& gate) {
   }
   for (ArenaLayout* layout : {&preparing_layout_, &shared_layout_, &local_layout_})
     layout->arrange();
-}
-
-void Pipeline::find_loans(Pass& pass, const Integers& label_classes) const {
-  if (!is_enabled(Optimization::kMemoryReuse)) return;
-  for (Launch& launch : pass.launches) {
-    const Step& step = launch.step;
-    const Values& operands = step.nodes[0].is(opcode::input) ? step.outputs : step.inputs;
-    for (size_t operand = 0; operand < operands.size(); ++operand) {
-      const Value& value = operands[operand];
-      if (!value.is(opcode::input) || buffer_of(value).region != Region::kLocal) continue;
-      const int64_t index = value.attributes().integer("index");
-      // Labels are checked as they are copied.
-      if (value.dtype() == DType::kFloat32 && label_classes[index] == 0 &&
-          bytes_of(value) / batch_rows_ * pass.chunk_rows >= kBytesWorthLending)
-        launch.loans.push_back({operand, index});
-    }
-  }
 }
 
 Pipeline::Buffer Pipeline::place_output(const Pass& pass, Launch& launch, const Value& value,

@@ -1,6 +1,4 @@
 // Kernels that only move data: in from the caller, out again, between ranks and between layouts.
-#include "backend/cpu/kernels/movement.h"
-
 #include <algorithm>
 #include <cstring>
 
@@ -10,7 +8,6 @@
 #include "ops/control.h"
 #include "ops/layout.h"
 #include "ops/loop.h"
-#include "ops/rules.h"
 
 namespace cnnkit::cpu {
 namespace {
@@ -178,21 +175,6 @@ class Rearrange final : public Kernel {
 };
 
 }  // namespace
-
-const std::byte* input_rows(const Job& job, int64_t index, int64_t step, Range rows) {
-  if (job.order != nullptr && rows.size() > 1) return nullptr;
-  const ArrayView& array = job.arrays[index];
-  if (!has_plain_rows(array)) return nullptr;
-  const int64_t row_bytes =
-      extent_of_axes(array.shape, 1, array.shape.size()) * int64_t{sizeof(float)};
-  const int64_t first = job.rows_of(step)[rows.begin];
-  const int64_t bytes_after = (array.shape[0] - first - rows.size()) * row_bytes;
-  const std::byte* start =
-      static_cast<const std::byte*>(array.data) + first * array.byte_strides[0];
-  const bool is_aligned = reinterpret_cast<uintptr_t>(start) % alignof(float) == 0;
-  return array.byte_strides[0] == row_bytes && bytes_after >= kLineBytes && is_aligned ? start
-                                                                                       : nullptr;
-}
 
 std::unique_ptr<Kernel> make_movement(const Step& step, const KernelContext& context) {
   const Value& node = step.nodes[0];
