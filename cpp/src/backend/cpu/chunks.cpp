@@ -37,7 +37,7 @@ class ChunkModel {
         std::ranges::max(std::span(preferred_).subspan(part.begin, part.size()));
     const int64_t most = evened(larger(least, preferred));
     Choice best{part, most, cycles(part, most)};
-    for (int64_t rows = most / 2; rows >= least; rows /= 2) {
+    for (int64_t rows = least; rows < most; rows *= 2) {
       const Choice choice{part, evened(rows), cycles(part, evened(rows))};
       if (choice.cycles < best.cycles) best = choice;
     }
