@@ -154,8 +154,9 @@ class CostModel {
     const int64_t steps = work_.pairs != nullptr ? ceil_div(conv.in_channels, 2) : conv.in_channels;
     const int64_t points = small_tile_points(conv.window);
     // A larger kernel takes only the tiles of one line together.
-    const double pace = points > 16 ? 1.1 * std::max(1.0, 4 / real(across)) : 1.05;
-    double cycles = slots * vectors(conv.in_channels) * 32 +
+    const double pace = points > 16 ? 1.1 * std::max(1.0, 4 / real(across))
+                                    : (vectors(conv.out_channels) > 1 ? 1.07 : 0.97);
+    double cycles = slots * vectors(conv.in_channels) * (work_.pairs != nullptr ? 32 : 40) +
                     tiles * vectors(conv.out_channels) / parts * 14 +
                     products(tiles, points * steps, conv.out_channels, 64, parts, 4, pace);
     if (work_.weights_change) {

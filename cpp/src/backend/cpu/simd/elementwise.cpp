@@ -75,6 +75,10 @@ void repeat(float* result, const float* source, int64_t first, int64_t count, in
             int64_t inner) {
   const float* end = result + count;
   if (first >= repeat * inner) source += first / (repeat * inner) * inner;
+  if (inner == 1 && first == 0 && count <= repeat) {
+    for (; result < end; result += kLanes) store(result, splat(*source));
+    return;
+  }
   if (4 * inner <= kLanes) {
     return repeat_few(result, source, first % (repeat * inner), count, repeat * inner,
                       static_cast<int32_t>(inner));
