@@ -24,7 +24,10 @@ from engine.reference_windows import conv_gradients
 from engine.test_convolution import batch, check_conv, random_padding
 from engine.test_convolution_locality import check_locality, rough_image, rough_kernel
 
-pytestmark = pytest.mark.usefixtures("each_instruction_set", "each_team")
+pytestmark = [
+    pytest.mark.skipif(_core.device() != "cpu", reason="only the CPU has small tiles"),
+    pytest.mark.usefixtures("each_instruction_set", "each_team"),
+]
 
 
 @pytest.fixture(autouse=True)
