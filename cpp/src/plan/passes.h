@@ -51,5 +51,7 @@ bool is_infinite_somewhere(const Value& x);
 
 /// Rank 1, one number for each channel of `x`, and the same for every row.
 bool is_per_channel(const Value& operand, const Value& x);
+/// Whether it adds such an operand to its first.
+bool adds_bias(const Value& value);
 
 }  // namespace cnnkit

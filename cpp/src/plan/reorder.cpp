@@ -12,10 +12,6 @@
 namespace cnnkit {
 namespace {
 
-bool adds_bias(const Value& value) {
-  return value.is(opcode::add) && is_per_channel(value.input(1), value.input(0));
-}
-
 /// A maximum commutes with an increasing function, which then sees only the pooled image.
 Value pool_first(const Value& pool, const Value& x, const Uses& uses) {
   const bool increasing = has_trait(x, Trait::kIncreasing) || adds_bias(x);
@@ -109,6 +105,10 @@ Value reorder(const Value& value, const Uses& uses) {
 }
 
 }  // namespace
+
+bool adds_bias(const Value& value) {
+  return value.is(opcode::add) && is_per_channel(value.input(1), value.input(0));
+}
 
 bool is_infinite_somewhere(const Value& x) {
   const auto is_infinite = [](float value) { return std::isinf(value); };

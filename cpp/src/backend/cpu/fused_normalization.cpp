@@ -32,6 +32,7 @@ std::vector<ResultType> depthwise_results(const Values& inputs, const Attributes
 
 }  // namespace
 
+// Their typing casts no operand, so that the kernels can read bfloat16.
 constinit const Op opcode::normalize = {.name = "normalize",
                                         .typing = fixed_type<DType::kFloat32>,
                                         .shape = same_shape,

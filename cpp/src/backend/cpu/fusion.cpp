@@ -93,7 +93,7 @@ Value fuse_residual_input(const Value& sum, const Uses& uses) {
 }
 
 Value fuse_epilogue(const Value& value, const Uses& uses) {
-  if (value.is(opcode::add) && is_per_channel(value.input(1), value.input(0))) {
+  if (adds_bias(value)) {
     const Value& product = value.input(0);
     Values inputs = product.inputs();
     if (!takes_epilogue(product) || !uses.is_read_once(product) ||
@@ -115,8 +115,7 @@ Value fuse_epilogue(const Value& value, const Uses& uses) {
 /// The planner pools first, for the sake of the backward pass. Where there is none, so that only
 /// the pool reads the product, that takes a bias and ReLU for nothing.
 Value fuse_epilogue_past_pool(const Value& value, const Uses& uses) {
-  const bool commutes = value.is(opcode::relu) ||
-                        (value.is(opcode::add) && is_per_channel(value.input(1), value.input(0)));
+  const bool commutes = value.is(opcode::relu) || adds_bias(value);
   if (!commutes || !value.input(0).is(opcode::max_pool) || !uses.is_read_once(value.input(0)))
     return fuse_epilogue(value, uses);
   const Value& pool = value.input(0);

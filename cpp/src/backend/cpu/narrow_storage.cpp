@@ -31,8 +31,7 @@ namespace {
 
 /// Perhaps with a bias and an activation.
 bool is_rounded_product(const Value& value) {
-  const bool follows = value.is(opcode::add) ? is_per_channel(value.input(1), value.input(0))
-                                             : function_of(value) && value.inputs().size() == 1;
+  const bool follows = adds_bias(value) || (function_of(value) && value.inputs().size() == 1);
   if (follows) return is_rounded_product(value.input(0));
   return value.attributes().flag("bfloat16");
 }
@@ -57,6 +56,27 @@ bool reads_narrow(const Value& reader, size_t operand) {
   return is_spread && (operand == first || operand == first + 1);
 }
 
+/// An op with several results stands for its first.
+std::unordered_set<Value> needed_in_float32(const Values& roots, const Values& order) {
+  std::unordered_set<Value> wide;
+  const auto keep_wide = [&wide](const Value& value) {
+    wide.insert(value);
+    if (value.is(opcode::result) && has_rows(value)) wide.insert(value.input(0));
+  };
+  std::ranges::for_each(roots, keep_wide);
+  for (const Value& value : order) {
+    if (value.is(opcode::result)) continue;
+    for (size_t i = 0; i < value.inputs().size(); ++i) {
+      if (!reads_narrow(value, i)) keep_wide(value.input(i));
+    }
+  }
+  for (const Value& value : order) {
+    // Its loops read and write one type.
+    if (value.is(opcode::depthwise_gradients) && wide.contains(value)) wide.insert(value.input(0));
+  }
+  return wide;
+}
+
 }  // namespace
 
 Values mark_rounded_moments(const Values& roots) {
@@ -69,27 +89,14 @@ Values mark_rounded_moments(const Values& roots) {
 }
 
 Values narrow_normalized_images(const Values& roots) {
-  std::unordered_set<Value> marked;
-  // An op with several results stands for its first.
-  std::unordered_set<Value> wide;
-  const auto keep_wide = [&wide](const Value& value) {
-    wide.insert(value);
-    if (value.is(opcode::result) && has_rows(value)) wide.insert(value.input(0));
-  };
-  std::ranges::for_each(roots, keep_wide);
   const Values order = topological_order(roots);
+  std::unordered_set<Value> marked;
   for (const Value& value : order) {
     if (is_marked(value)) marked.insert(value.input(0));
-    for (size_t i = 0; i < value.inputs().size() && !value.is(opcode::result); ++i) {
-      if (!reads_narrow(value, i)) keep_wide(value.input(i));
-    }
   }
-  for (const Value& value : order) {
-    // Its loops read and write one type.
-    if (value.is(opcode::depthwise_gradients) && wide.contains(value)) wide.insert(value.input(0));
-  }
-  std::erase_if(marked, [&wide](const Value& x) { return wide.contains(x); });
   if (marked.empty()) return roots;
+  const std::unordered_set<Value> wide = needed_in_float32(roots, order);
+  std::erase_if(marked, [&wide](const Value& x) { return wide.contains(x); });
 
   return merge_duplicates(map_graph(roots, [&](const Value& old, Values inputs) {
     for (size_t i = 0; i < inputs.size(); ++i) {

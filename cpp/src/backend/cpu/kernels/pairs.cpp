@@ -79,6 +79,14 @@ void multiply_pairs(const Product& product, const Lines& lines, const TileAccess
   pairs.multiply(product, access);
 }
 
+Rectangle share_of_filter(int64_t channels, int64_t panels, const Team& team) {
+  const Rectangle own = rectangle_of(round_up(channels, kTileSide), panels, team);
+  const auto channel = [channels](int64_t row) {
+    return smaller(round_up(row, kTileSide), channels);
+  };
+  return {{channel(own.rows.begin), channel(own.rows.end)}, own.panels};
+}
+
 Panels PairPacking::panels(const Routines& routines) const {
   return {std::ssize(starts) * pairs_for(matrix.depth, *pair_routines(routines)), matrix.columns,
           routines, width > 0 ? width : pair_panel_width(matrix.columns, routines)};

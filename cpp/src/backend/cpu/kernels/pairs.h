@@ -69,6 +69,10 @@ class PairedWeights {
 /// Of a "conv" or a "conv_input_gradient".
 PairPacking pair_packing(const Convolution& conv, bool forward);
 
+/// A thread's part of a filter's gradient: whole vectors of channels, so that it rounds only those
+/// that it multiplies, by panels of filters.
+Rectangle share_of_filter(int64_t channels, int64_t panels, const Team& team);
+
 /// Whether a dense product repays rounding. Weights that are prepared cost none of it.
 bool is_worth_rounding(int64_t rows, const Matrix& b, bool is_prepared, const PairRoutines& pairs);
 

@@ -125,11 +125,7 @@ class RoundedFilterGradient final : public Kernel {
   }
 
   void run(const Call& call) const override {
-    // By channels, so that each thread rounds only those that it multiplies.
-    Rectangle own =
-        rectangle_of(round_up(channels_, kTileSide), ceil_div(filters_, panel_), call.team);
-    own.rows = {smaller(round_up(own.rows.begin, kTileSide), channels_),
-                smaller(round_up(own.rows.end, kTileSide), channels_)};
+    const Rectangle own = share_of_filter(channels_, ceil_div(filters_, panel_), call.team);
     if (own.rows.size() == 0 || own.panels.size() == 0) return;
     const int64_t samples = samples_per_row_ * call.rows;
     for (int64_t first = 0; first < samples; first += halves_.samples()) {

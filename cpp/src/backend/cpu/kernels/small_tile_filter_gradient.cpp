@@ -105,15 +105,12 @@ class SmallTileFilterGradient final : public Kernel {
   };
 
   Share share_for(const Team& team) const {
-    const auto [rows, panels] = rectangle_of(round_up(conv_.in_channels, kLineFloats),
-                                             ceil_div(conv_.out_channels, panel_), team);
-    const auto channel = [this](int64_t row) {
-      return smaller(round_up(row, kLineFloats), conv_.in_channels);
-    };
+    const auto [channels, panels] =
+        share_of_filter(conv_.in_channels, ceil_div(conv_.out_channels, panel_), team);
     const auto filter = [this](int64_t panel) {
       return smaller(panel * panel_, conv_.out_channels);
     };
-    return {{channel(rows.begin), channel(rows.end)}, {filter(panels.begin), filter(panels.end)}};
+    return {channels, {filter(panels.begin), filter(panels.end)}};
   }
 
   /// The tiles count from the start of `sample`.
