@@ -6,6 +6,7 @@ import signal
 import subprocess
 import sys
 import textwrap
+import time
 import traceback
 from pathlib import Path
 
@@ -63,6 +64,14 @@ def assert_still_learns(model):
     before = model.evaluate(X, Y, verbose=0)
     model.fit(X, Y, epochs=5, verbose=0)
     assert model.evaluate(X, Y, verbose=0) < before
+
+
+def assert_free_to_use(cores, thread):
+    """A worker that is changing cores has fewer until it next runs, which load can delay."""
+    deadline = time.monotonic() + 60
+    while (found := os.sched_getaffinity(int(thread))) != cores:
+        assert time.monotonic() < deadline, f"thread {thread} stays on {found}, not {cores}"
+        time.sleep(0.01)
 
 
 def press_ctrl_c():

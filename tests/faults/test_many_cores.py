@@ -117,22 +117,17 @@ def test_the_bits_do_not_depend_on_which_thread_is_late():
 def test_a_worker_that_leaves_a_shared_core_stays_free_to_move():
     run_script(
         """
-        import os, time
+        import os
         import numpy as np
         import cnnkit
-        from fault_helpers import X, Y, seeded_model
+        from fault_helpers import X, Y, assert_free_to_use, seeded_model
 
         def train_on(cores):
             for thread in os.listdir("/proc/self/task"):
                 os.sched_setaffinity(int(thread), cores)
             model.fit(np.tile(X, (32, 1, 1, 1)), np.tile(Y, 32), 1000, epochs=3, verbose=0)
-            # A move ends when the thread next runs.
-            for _ in range(200):
-                found = [os.sched_getaffinity(int(each)) for each in os.listdir("/proc/self/task")]
-                if all(each == cores for each in found):
-                    return
-                time.sleep(0.01)
-            raise AssertionError(found)
+            for thread in os.listdir("/proc/self/task"):
+                assert_free_to_use(cores, thread)
 
         cnnkit.config.set_num_threads(2)
         model, cores = seeded_model(0), set(sorted(os.sched_getaffinity(0))[:2])

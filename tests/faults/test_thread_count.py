@@ -79,13 +79,13 @@ def test_threads_keep_all_cores_after_a_library_pins_the_main_one(
         granted = os.sched_getaffinity(0)
         import {", ".join(libraries)}
         pinned = os.sched_getaffinity(0)
-        from fault_helpers import cnnkit, train
+        from fault_helpers import assert_free_to_use, cnnkit, train
 
         assert cnnkit.config.num_threads() == {cores}
         before = set(os.listdir("/proc/self/task"))
         train(0)
         (worker,) = set(os.listdir("/proc/self/task")) - before
-        assert os.sched_getaffinity(int(worker)) == granted
+        assert_free_to_use(granted, worker)
         assert os.sched_getaffinity(0) == pinned
     """)
 
