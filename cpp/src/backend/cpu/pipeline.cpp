@@ -206,7 +206,11 @@ class Pipeline::Run final : public PhasedWork {
           cycles = 0;
         }
         const Lookahead::Span* unused = spans.data() + launch.streams_begun;
-        if (lookahead.next <= unused) lookahead = {.next = unused};
+        if (lookahead.next <= unused) {
+          // Member by member. GCC would build a whole one on the stack, and stall on reading it.
+          lookahead.current = {};
+          lookahead.next = unused;
+        }
         lookahead.last = unused + count;
         if (launch.updated && next.size() == 0) {
           const Tensor& weights = launch.updated->tensor();

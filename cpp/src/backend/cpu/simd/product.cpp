@@ -219,8 +219,9 @@ CNNKIT_SHARED void multiply_rows(const Product& product, Block block) {
   const auto rows = static_cast<uint32_t>(block.all_rows.size());
   const auto vectors = static_cast<uint32_t>(block.columns + kLanes - 1) / kLanes;
   const auto& loops = kTileLoops.widths[product.a_depths.offsets != nullptr][vectors];
-  const uint32_t tiles = (rows + loops.tallest - 1) / loops.tallest;
-  const uint32_t height = (rows + tiles - 1) / tiles;
+  // Two divisions take as long as a tiny product.
+  const uint32_t tiles = rows <= loops.tallest ? 1 : (rows + loops.tallest - 1) / loops.tallest;
+  const uint32_t height = tiles == 1 ? rows : (rows + tiles - 1) / tiles;
   const uint32_t lower_tiles = tiles * height - rows;
   block.tiles = tiles - lower_tiles;
   // Spread over all the tiles, but no faster than a line for each step.
