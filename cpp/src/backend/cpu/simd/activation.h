@@ -29,10 +29,7 @@ template <class Loop>
 CNNKIT_SHARED void with_activation(Activation activation, Loop loop) {
   switch (activation) {
     case Activation::kSilu:
-      return loop([](Vector x) CNNKIT_INLINE_LAMBDA {
-        const Vector small = Math::decay(-Math::abs(x));
-        return (x < 0.0F ? x * small : x) / (1.0F + small);
-      });
+      return loop([](Vector x) CNNKIT_INLINE_LAMBDA { return x / (1.0F + Math::quick_exp(-x)); });
     case Activation::kHardSilu:
       return loop([](Vector x) CNNKIT_INLINE_LAMBDA {
         return x * (clamp(x + 3.0F, 0.0F, 6.0F) * (1.0F / 6));

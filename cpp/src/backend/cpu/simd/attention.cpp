@@ -263,11 +263,11 @@ class Forward : Blocks {
     Vector total = {};
 #pragma GCC unroll 4
     for (k = 0; k < end; k += kBlockQueries, places += 1) {
-      const Vector power = Math::decay(load(scores + k) - largest);
+      const Vector power = Math::quick_exp(load(scores + k) - largest);
       total += power;
       store(scores + k, kDrops ? drop_out<Math>(power, bits_at(places, key), rate) : power);
     }
-    const Vector shrink = Math::decay(before - largest);
+    const Vector shrink = Math::quick_exp(before - largest);
     store(largest_ + at, largest);
     store(totals_ + at, load(totals_ + at) * shrink + total);
     scale_sums(at, shrink);
@@ -364,7 +364,7 @@ class Backward : Blocks {
     const int64_t end = keys.size() * kBlockQueries;
 #pragma GCC unroll 4
     for (int64_t k = 0; k < end; k += kBlockQueries, places += 1) {
-      const Vector power = Math::decay(load(scores + k) - largest);
+      const Vector power = Math::quick_exp(load(scores + k) - largest);
       const Vector kept = kDrops ? drop_out<Math>(splat(1), bits_at(places, key), rate) : splat(1);
       store(scores + k, power * kept);
       store(gradients + k, power * (load(gradients + k) * kept - expected));

@@ -33,18 +33,15 @@ struct Math {
     return times_power_of_two(1.0F + parts.rest, parts.whole, parts.exponent);
   }
 
-  /// e^x for x up to 0, with less work. Its relative error grows with x, by 1e-7 for each unit.
-  CNNKIT_SHARED static Vector decay(Vector x) {
+  /// e^x with less work. Its relative error grows with |x|, by 1e-7 for each unit.
+  CNNKIT_SHARED static Vector quick_exp(Vector x) {
     return two_to_the(x * 1.44269504F, [](Vector fraction) CNNKIT_INLINE_LAMBDA {
       return polynomial(fraction, 1.0F, 0.693151312F, 0.24016445F, 0.0557999139F, 0.00901702925F,
                         0.00186713057F);
     });
   }
 
-  CNNKIT_SHARED static Vector sigmoid(Vector x) {
-    const Vector small = decay(-abs(x));
-    return (x < 0.0F ? small : splat(1.0F)) / (1.0F + small);
-  }
+  CNNKIT_SHARED static Vector sigmoid(Vector x) { return 1.0F / (1.0F + quick_exp(-x)); }
 
   CNNKIT_SHARED static Vector expm1(Vector x) {
     return x > 20.0F ? exp(x) : bounded_expm1(clamp(x, -20.0F, 20.0F));

@@ -221,22 +221,6 @@ CNNKIT_SHARED Vector square_root(Vector x) {
 #endif
 }
 
-/// 2^x for x up to 0, given a function that computes it from 0 to 1.
-template <class Fraction>
-CNNKIT_SHARED Vector two_to_the(Vector x, Fraction of_fraction) {
-#if defined(__AVX512F__)
-  constexpr int kDown = _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC;
-  return _mm512_maskz_scalef_ps(0xFFFF, of_fraction(_mm512_maskz_reduce_ps(0xFFFF, x, kDown)), x);
-#else
-  // A sum with it holds a whole number in its low bits, there with the bias of an exponent.
-  constexpr float kRounder = 0x1.8p23F + 127;
-  x = x < -126.75F ? splat(-126.75F) : x;
-  const Vector rounded = (x - 0.5F) + kRounder;
-  return of_fraction(x - (rounded - kRounder)) *
-         reinterpret_cast<Vector>(reinterpret_cast<Bits>(rounded) << 23U);
-#endif
-}
-
 /// NaN passes through.
 CNNKIT_SHARED Vector clamp(Vector x, float low, float high) {
 #if defined(__AVX512F__)
@@ -245,6 +229,22 @@ CNNKIT_SHARED Vector clamp(Vector x, float low, float high) {
   return _mm256_min_ps(splat(high), _mm256_max_ps(splat(low), x));
 #else
   return x < low ? splat(low) : (x > high ? splat(high) : x);
+#endif
+}
+
+/// 2^x, given a function that computes it from 0 to 1.
+template <class Fraction>
+CNNKIT_SHARED Vector two_to_the(Vector x, Fraction of_fraction) {
+#if defined(__AVX512F__)
+  constexpr int kDown = _MM_FROUND_TO_NEG_INF | _MM_FROUND_NO_EXC;
+  return _mm512_maskz_scalef_ps(0xFFFF, of_fraction(_mm512_maskz_reduce_ps(0xFFFF, x, kDown)), x);
+#else
+  // A sum with it holds a whole number in its low bits, there with the bias of an exponent.
+  constexpr float kRounder = 0x1.8p23F + 127;
+  x = clamp(x, -126.75F, 128.5F);
+  const Vector rounded = (x - 0.5F) + kRounder;
+  return of_fraction(x - (rounded - kRounder)) *
+         reinterpret_cast<Vector>(reinterpret_cast<Bits>(rounded) << 23U);
 #endif
 }
 
