@@ -2,9 +2,11 @@
 
 import re
 
+import numpy as np
 import pytest
 
 from cnnkit import _core
+from engine.harness import compute
 
 ON_CPU = _core.device() == "cpu"
 
@@ -53,3 +55,18 @@ def each_instruction_set(request, cpu):
 @pytest.fixture(params=[1, 2, 5] if ON_CPU else [2], ids="{}threads".format)
 def each_team(request, cpu):
     cpu.threads(request.param)
+
+
+@pytest.fixture(params=["native", "amx_emulated"])
+def rounds(request, cpu):
+    """Whether the chosen instruction set has products in bfloat16."""
+    if request.param != "native":
+        if _core.device() != "cpu":
+            pytest.skip("only the CPU has tiles")
+        try:
+            _core.set_instruction_set(request.param)
+        except ValueError:
+            pytest.skip("the emulation rounds with AVX-512's instructions for bfloat16")
+        return True
+    x = np.full((64, 64), 1 + 2**-10, np.float32)
+    return (compute(lambda op, x: op("dense", x, np.eye(64), bfloat16=1), x) == 1).all()

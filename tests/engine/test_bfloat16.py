@@ -26,21 +26,6 @@ from engine.test_convolution import random_geometry
 EXACT = 2e-5
 
 
-@pytest.fixture(params=["native", "amx_emulated"])
-def rounds(request, cpu):
-    """Whether the chosen instruction set has products in bfloat16."""
-    if request.param != "native":
-        if _core.device() != "cpu":
-            pytest.skip("only the CPU has tiles")
-        try:
-            _core.set_instruction_set(request.param)
-        except ValueError:
-            pytest.skip("the emulation rounds with AVX-512's instructions for bfloat16")
-        return True
-    x = np.full((64, 64), 1 + 2**-10, np.float32)
-    return (compute(lambda op, x: op("dense", x, np.eye(64), bfloat16=1), x) == 1).all()
-
-
 @pytest.fixture
 def direct(cpu):
     """Convolutions round whatever that costs."""

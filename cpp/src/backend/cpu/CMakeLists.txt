@@ -8,7 +8,7 @@ target_sources(cnnkit PRIVATE
   kernels/fused_dense.cpp kernels/image.cpp kernels/indexing.cpp kernels/kernel.cpp kernels/loop.cpp
   kernels/loop_layout.cpp kernels/matrix.cpp kernels/movement.cpp kernels/normalizing.cpp
   kernels/ordering.cpp kernels/pairs.cpp kernels/patches.cpp kernels/per_channel.cpp
-  kernels/reduction.cpp kernels/rounded_conv.cpp kernels/rounded_dense.cpp
+  kernels/pointwise.cpp kernels/reduction.cpp kernels/rounded_conv.cpp kernels/rounded_dense.cpp
   kernels/rounded_filter_gradient.cpp kernels/small_tile_filter_gradient.cpp kernels/small_tiles.cpp
   kernels/staged_depthwise.cpp kernels/staging.cpp kernels/standardizing.cpp kernels/strips.cpp
   kernels/tiling.cpp kernels/typed_loops.cpp kernels/winograd_conv.cpp kernels/winograd_filter.cpp

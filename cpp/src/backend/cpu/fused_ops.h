@@ -40,6 +40,8 @@ struct Pointwise {
   Operand bias;
   Operand addend;
   Activation activation = Activation::kNone;
+  /// The weights are in pairs of bfloat16.
+  bool rounds = false;
 
   bool operator==(const Pointwise&) const = default;
 };

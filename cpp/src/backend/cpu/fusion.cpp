@@ -73,13 +73,12 @@ bool can_apply(const Value& product, Activation activation) {
                                              : !product.is(opcode::winograd_conv);
 }
 
-/// A product in bfloat16 or in small tiles takes a residual as its fourth input.
+/// A convolution in bfloat16 or in small tiles takes a residual as its fourth input.
 Value fuse_residual_input(const Value& sum, const Uses& uses) {
   for (const int side : {1, 0}) {
     const Value& product = sum.input(side);
     const Value& addend = sum.input(1 - side);
-    const bool rounds = (product.is(opcode::packed_dense) || product.is(opcode::direct_conv)) &&
-                        product.attributes().flag("bfloat16");
+    const bool rounds = product.is(opcode::direct_conv) && product.attributes().flag("bfloat16");
     if ((!rounds && !product.is(opcode::small_tile_conv)) || !takes_epilogue(product) ||
         product.inputs().size() != 3 || !uses.is_read_once(product) ||
         addend.shape() != product.shape() || !has_rows(product) || !has_rows(addend) ||
@@ -142,9 +141,7 @@ Value fuse_pool(const Value& pool, const Uses& uses) {
 }
 
 /// A loop's products run apart from its elementwise ops, many turns at once.
-bool is_fusable(const Value& value) {
-  return has_rows(value) && !is_in_loop(value) && !value.attributes().flag("bfloat16");
-}
+bool is_fusable(const Value& value) { return has_rows(value) && !is_in_loop(value); }
 
 Value bias_of(const Value& product) {
   return product.inputs().size() > 2 ? product.input(2) : Value();
@@ -163,10 +160,14 @@ struct Draft {
   /// Takes all that a "packed_dense" or a "fused_dense" does to its x.
   Pointwise add_product(const Value& dense) {
     if (dense.is(opcode::packed_dense))
-      return {add(dense.input(1)), add(bias_of(dense)), {}, activation_of(dense)};
+      return {add(dense.input(1)),
+              add(bias_of(dense)),
+              {},
+              activation_of(dense),
+              dense.attributes().flag("bfloat16")};
     const Pointwise& product = parameters_of(dense).get<FusedDense>().product;
     return {add(product.weights.of(dense)), add(product.bias.of(dense)),
-            add(product.addend.of(dense)), product.activation};
+            add(product.addend.of(dense)), product.activation, product.rounds};
   }
   Value make(const Op& op, const Attributes& attributes, const Shape& shape) const {
     return make_op(op, inputs, with(attributes, {{"shape", shape}}), Parameters::of(layout));

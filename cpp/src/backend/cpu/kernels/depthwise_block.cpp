@@ -25,32 +25,38 @@ class DepthwiseBlockKernel final : public Kernel {
         conv_(convolution_of(node)),
         height_(conv_.window.axes[1]),
         width_(conv_.window.axes[2]),
-        expansion_(expands() ? block_.image.of(node).shape().back() : conv_.in_channels,
+        expansion_(block_.expand,
+                   expands() ? block_.image.of(node).shape().back() : conv_.in_channels,
                    conv_.in_channels, routines_),
-        projection_(conv_.in_channels, node.shape().back(), routines_),
+        projection_(block_.project, conv_.in_channels, node.shape().back(), routines_),
         samples_per_row_(conv_.samples / context.batch_rows),
         sums_lines_(node.is(opcode::summing_depthwise_block)),
-        slice_panels_(expansion_.count()) {
+        slice_panels_(expansion_.panels().count()) {
     // A small image is passed over once for each panel of channels, whose ring is near the size of
     // L1. Otherwise a band has all the channels. It has just enough pixels for a product.
     constexpr int64_t kEnoughPixels = 56;
     const int64_t pixels = conv_.window.pixels();
-    const int64_t passed = pixels * expansion_.depth +
-                           (projects() ? conv_.window.positions() * projection_.columns : 0);
-    const bool is_sliced = expands() && passed <= cache_floats() / 4;
+    const int64_t passed =
+        pixels * expansion_.panels().depth +
+        (projects() ? conv_.window.positions() * projection_.panels().columns : 0);
+    const bool is_sliced = expands() && passed <= cache_floats() / 4 &&
+                           projection_.can_cut_at(expansion_.panels().width);
     if (is_sliced) slice_panels_ = 1;
     band_lines_ = is_sliced && pixels <= 4 * kEnoughPixels
                       ? height_.positions
                       : smaller(height_.positions, ceil_div(kEnoughPixels, width_.positions));
     ring_lines_ = smaller(height_.image, (band_lines_ - 1) * height_.stride + height_.span());
-    slice_stride_ =
-        smaller(slice_panels_ * expansion_.width, round_up(conv_.in_channels, routines_.lanes));
+    slice_stride_ = smaller(slice_panels_ * expansion_.panels().width,
+                            round_up(conv_.in_channels, routines_.lanes));
     ring_floats_ = expands() ? ring_lines_ * width_.image * slice_stride_ : 0;
-    scratch_floats =
-        ring_floats_ + (projects() ? band_lines_ * width_.positions * slice_stride_ : 0);
+    band_floats_ = projects() ? band_lines_ * width_.positions * slice_stride_ : 0;
+    scratch_floats = ring_floats_ + band_floats_ +
+                     larger(expansion_.scratch_floats(ring_lines_ * width_.image),
+                            projection_.scratch_floats(band_lines_ * width_.positions));
     if (sums_lines_) details = to_string(node.shape()) + " ";
     details += expands() ? (projects() ? "expanded and projected" : "expanded")
                          : (projects() ? "projected" : "by lines");
+    if (expansion_.rounds() || projection_.rounds()) details += " in bfloat16";
   }
 
   void run(const Call& call) const override {
@@ -71,11 +77,11 @@ class DepthwiseBlockKernel final : public Kernel {
 
   /// Lines of the result, by panels of channels. Neighbours both read the lines between them.
   Rectangle share(int64_t lines, const Team& team) const {
-    const int64_t panels = expansion_.count();
+    const int64_t panels = expansion_.panels().count();
     const auto cost = [&](int64_t across) {
       const int64_t down = team.size / across;
       const bool cuts_images = lines / height_.positions % down != 0;
-      return smaller(ceil_div(panels, across) * expansion_.width, conv_.in_channels) *
+      return smaller(ceil_div(panels, across) * expansion_.panels().width, conv_.in_channels) *
              (ceil_div(lines, down) * height_.stride + (cuts_images ? height_.span() / 2 : 0));
     };
     int64_t across = 1;
@@ -89,9 +95,9 @@ class DepthwiseBlockKernel final : public Kernel {
 
   void run_slice(const Call& call, int64_t sample, Range lines, Range panels) const {
     const int64_t channels = conv_.in_channels;
-    const int64_t first_channel = panels.begin * expansion_.width;
+    const int64_t first_channel = panels.begin * expansion_.panels().width;
     WindowLine line = window_line(conv_.window, channels);
-    line.channels = smaller(panels.end * expansion_.width, channels) - first_channel;
+    line.channels = smaller(panels.end * expansion_.panels().width, channels) - first_channel;
     line.bias = address_of(call, block_.bias, first_channel);
     line.activation = block_.activation;
     if (expands()) line.pixel_stride = slice_stride_;
@@ -135,40 +141,42 @@ class DepthwiseBlockKernel final : public Kernel {
 
   const float* image_line_of(const Call& call, int64_t sample, int64_t number) const {
     return address_of(call, block_.image,
-                      (sample * height_.image + number) * width_.image * expansion_.depth);
+                      (sample * height_.image + number) * width_.image * expansion_.panels().depth);
   }
 
   float* ring_line(const Call& call, int64_t number) const {
     return call.scratch + number % ring_lines_ * width_.image * slice_stride_;
   }
 
+  float* rounding_scratch(const Call& call) const {
+    return call.scratch + ring_floats_ + band_floats_;
+  }
+
   void expand(const Call& call, int64_t sample, Range lines, Range panels) const {
     for (int64_t first = lines.begin, count = 0; first < lines.end; first += count) {
       count = smaller(lines.end - first, ring_lines_ - first % ring_lines_);
       const Range pixels{0, count * width_.image};
-      Product product =
-          part_of(pointwise_product(call, block_.expand, expansion_, pixels), {pixels, panels});
+      Product product = part_of(expansion_.product(call, pixels), {pixels, panels});
       product.a = image_line_of(call, sample, first);
       product.c = ring_line(call, first);
       product.c_rows = {slice_stride_};
-      if (slice_panels_ == 1 && panels.end < expansion_.count())
+      if (slice_panels_ == 1 && panels.end < expansion_.panels().count())
         product.next_b = product.b + product.b_panel_stride;
-      routines_.multiply(product);
+      expansion_.multiply(product, rounding_scratch(call));
     }
   }
 
   /// Adds what those channels give.
   void project(const Call& call, const float* band, Range lines, Range channels) const {
     Product product =
-        pointwise_product(call, block_.project, projection_,
-                          {lines.begin * width_.positions, lines.end * width_.positions});
+        projection_.product(call, {lines.begin * width_.positions, lines.end * width_.positions});
     product.a = band;
     product = depths_of(product, channels);
     product.a = band;
-    if (channels.end < projection_.depth)
+    if (channels.end < projection_.panels().depth)
       product.next_b = product.b + product.depth * product.b_stride;
     product.a_rows = {slice_stride_};
-    routines_.multiply(product);
+    projection_.multiply(product, rounding_scratch(call));
   }
 
   const Routines& routines_;
@@ -177,8 +185,8 @@ class DepthwiseBlockKernel final : public Kernel {
   WindowAxis height_;
   WindowAxis width_;
   /// Even with nothing to expand, its panels divide the channels.
-  Panels expansion_;
-  Panels projection_;
+  PointwiseProduct expansion_;
+  PointwiseProduct projection_;
   int64_t samples_per_row_;
   bool sums_lines_;
   int64_t slice_panels_;
@@ -187,6 +195,7 @@ class DepthwiseBlockKernel final : public Kernel {
   int64_t band_lines_;
   int64_t ring_lines_;
   int64_t ring_floats_;
+  int64_t band_floats_;
 };
 
 }  // namespace

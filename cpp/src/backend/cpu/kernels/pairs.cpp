@@ -2,6 +2,9 @@
 
 #include <bit>
 
+#include "backend/cpu/kernels/tiling.h"
+#include "base/memory.h"
+
 namespace cnnkit::cpu {
 namespace {
 
@@ -39,6 +42,10 @@ int64_t run_within(int64_t consecutive) {
 
 int64_t tile_slack(int64_t pitch, const PairRoutines& pairs) {
   return pairs.has_tiles ? (kTileSide - 1) * pitch : 0;
+}
+
+int64_t stride_of_pairs(int64_t pairs) {
+  return pairs < kLineFloats ? pairs : spread_stride(pairs);
 }
 
 int64_t pair_panel_width(int64_t columns, const Routines& routines) {

@@ -16,6 +16,10 @@ int64_t pairs_for(int64_t depth, const PairRoutines& pairs);
 int64_t run_within(int64_t consecutive);
 /// What tiles may read past the last row of A.
 int64_t tile_slack(int64_t pitch, const PairRoutines& pairs);
+/// From one rounded row of A to the next.
+int64_t stride_of_pairs(int64_t pairs);
+/// How much of a dense product's depth is rounded at a time.
+inline constexpr int64_t kRoundedDepth = 512;
 int64_t pair_panel_width(int64_t columns, const Routines& routines);
 
 /// Where the pairs of a matrix go. One of the strides is 1.

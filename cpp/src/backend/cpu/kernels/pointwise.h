@@ -2,7 +2,7 @@
 #pragma once
 
 #include "backend/cpu/fused_ops.h"
-#include "backend/cpu/kernels/matrix.h"
+#include "backend/cpu/kernels/pairs.h"
 
 namespace cnnkit::cpu {
 
@@ -11,19 +11,30 @@ inline const float* address_of(const Call& call, Operand operand, int64_t offset
   return operand ? call.inputs[operand.index] + offset : nullptr;
 }
 
-/// The product for those pixels of the result, but for its A.
-inline Product pointwise_product(const Call& call, const Pointwise& pointwise, const Panels& panels,
-                                 Range pixels) {
-  const int64_t start = pixels.begin * panels.columns;
-  Product product = panels.product(pixels.size(), nullptr, {panels.depth}, {1},
-                                   address_of(call, pointwise.weights), call.outputs[0] + start,
-                                   {panels.columns});
-  product.bias = address_of(call, pointwise.bias);
-  product.addend = address_of(call, pointwise.addend, start);
-  product.activation = pointwise.activation;
-  product.lookahead = call.lookahead;
-  product.fetches_b = true;
-  return product;
-}
+/// A product with packed weights. If those are in pairs, it rounds its A on the way in.
+class PointwiseProduct {
+ public:
+  PointwiseProduct(const Pointwise& pointwise, int64_t depth, int64_t columns,
+                   const Routines& routines);
+
+  /// Their depth counts numbers, not pairs.
+  const Panels& panels() const { return panels_; }
+  bool rounds() const { return pairs_ != nullptr; }
+  int64_t weight_floats() const { return panels_.count() * panel_floats_; }
+  /// Whether the depth may be cut at multiples of this.
+  bool can_cut_at(int64_t depth) const;
+  int64_t scratch_floats(int64_t most_pixels) const;
+
+  /// For those pixels of the result, but for its A. Only `multiply` can run it, or a part of it.
+  Product product(const Call& call, Range pixels) const;
+  void multiply(const Product& product, float* scratch) const;
+
+ private:
+  const Routines& routines_;
+  const PairRoutines* pairs_;
+  Pointwise pointwise_;
+  Panels panels_;
+  int64_t panel_floats_;
+};
 
 }  // namespace cnnkit::cpu

@@ -9,7 +9,6 @@
 namespace cnnkit::cpu {
 namespace {
 
-constexpr int64_t kBlockDepth = 512;
 /// Blocks of the depth start at whole runs of pairs.
 constexpr int64_t kDepthGrain = 2 * kTileSide;
 
@@ -39,13 +38,12 @@ class RoundedDense final : public Kernel {
       : pairs_(*pair_routines(context.routines)),
         sums_rows_(node.is(opcode::dense_kernel_gradient)),
         has_bias_(node.inputs().size() > 2),
-        has_residual_(node.inputs().size() > 3),
         activation_(activation_of(node)),
         vectors_per_row_(vectors_per_row(node, context)),
         factors_(factors_of(node, vectors_per_row_ * context.most_rows)),
         panel_(pair_panel_width(factors_.b.columns, context.routines)) {
     const auto& [a, b] = factors_;
-    const int64_t block_pairs = pairs_for(smaller(a.depth, kBlockDepth), pairs_);
+    const int64_t block_pairs = pairs_for(smaller(a.depth, kRoundedDepth), pairs_);
     const bool is_called_often = context.is_depth_first && !sums_rows_;
     if (node.input(1).is(opcode::pack) || is_called_often) {
       weights_.emplace(node.input(1), PairPacking{b}, context.routines);
@@ -58,9 +56,7 @@ class RoundedDense final : public Kernel {
 
     // Only tiles need the depth of A to be consecutive.
     const bool is_by_rows = a.depth_stride == 1 || pairs_.has_tiles;
-    row_stride_ = !is_by_rows                 ? 1
-                  : block_pairs < kLineFloats ? block_pairs
-                                              : spread_stride(block_pairs);
+    row_stride_ = is_by_rows ? stride_of_pairs(block_pairs) : 1;
     pair_stride_ = is_by_rows ? 1 : spread_stride(block_rows_);
     a_floats_ =
         round_up(is_by_rows ? block_rows_ * row_stride_ : block_pairs * pair_stride_, kLineFloats);
@@ -84,8 +80,8 @@ class RoundedDense final : public Kernel {
     if (own.panels.size() == 0) return;
 
     for (int64_t row = own.rows.begin; row < own.rows.end; row += block_rows_) {
-      for (int64_t depth = depths.begin; depth < depths.end; depth += kBlockDepth) {
-        const Range block{depth, smaller(depth + kBlockDepth, depths.end)};
+      for (int64_t depth = depths.begin; depth < depths.end; depth += kRoundedDepth) {
+        const Range block{depth, smaller(depth + kRoundedDepth, depths.end)};
         const Product product{
             .rows = smaller(block_rows_, own.rows.end - row),
             .columns = factors_.b.columns,
@@ -100,9 +96,7 @@ class RoundedDense final : public Kernel {
             .accumulate = depth > depths.begin || (sums_rows_ && !call.is_first),
             .bias = has_bias_ && depth == 0 ? call.inputs[2] : nullptr,
             .activation = block.end == depths.end ? activation_ : Activation::kNone,
-            .lookahead = call.lookahead,
-            .addend =
-                has_residual_ && depth == 0 ? call.inputs[3] + row * factors_.b.columns : nullptr};
+            .lookahead = call.lookahead};
         round_block(call.inputs[0], factors_.a, block, {row, row + product.rows},
                     {call.scratch, product.depth, pair_stride_, row_stride_});
         multiply_block(product, block, own.panels, packed, call);
@@ -142,7 +136,6 @@ class RoundedDense final : public Kernel {
   const PairRoutines& pairs_;
   bool sums_rows_;
   bool has_bias_;
-  bool has_residual_;
   Activation activation_;
   int64_t vectors_per_row_;
   Factors factors_;
@@ -158,9 +151,10 @@ class RoundedDense final : public Kernel {
 }  // namespace
 
 bool is_worth_rounding(int64_t rows, const Matrix& b, bool is_prepared, const PairRoutines& pairs) {
+  if (is_prepared) return b.columns >= kTileSide && b.depth >= kTileSide;
   // Each rounded element must be used often enough.
   const int64_t uses = pairs.has_tiles ? 16 : 32;
-  return (rows >= uses || is_prepared) && b.columns >= uses && b.depth >= 24;
+  return rows >= uses && b.columns >= uses && b.depth >= 24;
 }
 
 std::unique_ptr<Kernel> make_rounded_dense(const Step& step, const KernelContext& context) {

@@ -5,10 +5,13 @@
 namespace cnnkit::cpu::CNNKIT_SET {
 namespace {
 
+CNNKIT_SHARED bool exists(const Rounding& rounding, int64_t line) {
+  return static_cast<uint64_t>(line) < static_cast<uint64_t>(rounding.limit);
+}
+
 /// The elements of a line from `at` on, with zeros past its end.
 CNNKIT_SHARED Vector load_part(const Rounding& rounding, int64_t line, int64_t at) {
-  const bool exists = static_cast<uint64_t>(line) < static_cast<uint64_t>(rounding.limit);
-  if (!exists || at >= rounding.length) return Vector{};
+  if (!exists(rounding, line) || at >= rounding.length) return Vector{};
   return keep_first(load(rounding.source + line + at), rounding.length - at);
 }
 
@@ -53,10 +56,32 @@ CNNKIT_SHARED void write(const Rounding& rounding, const Pairs& pairs_at) {
                             : write_transposed(rounding, pairs_at);
 }
 
-// Both work on a copy of their argument, which a masked store could otherwise alias.
+// These work on a copy of their argument, which a masked store could otherwise alias.
+
+/// Does the whole vectors that start each line, which need no masks, and returns what is left.
+CNNKIT_SHARED Rounding round_whole_vectors(Rounding rounding) {
+  const int64_t whole = rounding.pair_stride == 1 ? rounding.length / (2 * kLanes) * kLanes : 0;
+  for (int64_t i = 0; i < rounding.count && whole > 0; ++i) {
+    const int64_t line = rounding.lines.of(i);
+    float* target = rounding.target + i * rounding.line_stride;
+    if (!exists(rounding, line)) {
+      for (int64_t at = 0; at < whole; at += kLanes) store(target + at, Vector{});
+      continue;
+    }
+    const float* source = rounding.source + line;
+    for (int64_t at = 0; at < whole; at += kLanes, source += 2 * kLanes)
+      store(target + at, round_in_sequence(load(source), load(source + kLanes)));
+  }
+  rounding.source += 2 * whole;
+  rounding.length -= 2 * whole;
+  rounding.target += whole;
+  rounding.width -= whole;
+  return rounding;
+}
 
 void round_along(const Rounding& given) {
-  const Rounding rounding = given;
+  const Rounding rounding = round_whole_vectors(given);
+  if (rounding.width == 0) return;
   write(rounding, [&](int64_t i, int64_t at) CNNKIT_INLINE_LAMBDA {
     const int64_t line = rounding.lines.of(i);
     return round_in_sequence(load_part(rounding, line, 2 * at),
