@@ -133,6 +133,18 @@ def test_the_error_functions_keep_their_digits_in_the_tails():
     assert ops.erfinv([-1, 0, 1]).tolist() == [-np.inf, 0, np.inf]
 
 
+def test_erfinv_and_its_gradient_from_tiny_numbers_to_the_last_before_1():
+    sizes = np.float32([*np.logspace(-30, -1, 30), *np.linspace(0, 1, 2000, endpoint=False)])
+    x = np.concatenate([sizes, -sizes, np.float32(1 - 2.0 ** -np.arange(10, 25))])
+    expected = np.float64(ops.erfinv(x))
+    for _ in range(3):  # Newton's method, in float64.
+        slopes = math.sqrt(math.pi) / 2 * np.exp(expected**2)
+        expected -= ([*map(math.erf, expected)] - np.float64(x)) * slopes
+    np.testing.assert_allclose(ops.erfinv(x), expected, rtol=6e-7)
+    np.testing.assert_allclose(gradient(lambda x: ops.sum(ops.erfinv(x)), x), slopes, rtol=2e-4)
+    assert np.isnan(ops.erfinv([-1.5, 1.0001, np.nan, np.inf])).all()
+
+
 def test_loops_and_choices():
     def halved(x, most=None):
         grow = lambda turns, y: (turns + 1, y / 2)  # noqa: E731

@@ -2,6 +2,7 @@
 
 import functools
 import math
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -38,6 +39,8 @@ from cnnkit.ops.tensor import Tensor, TensorLike, apply, to_operands, to_tensor
 _LARGEST_FLOAT = float(np.finfo("float32").max)
 #: From here on `1 - erf(x)` loses digits, and a polynomial of this degree in 1 / x does not.
 _ERFC_TAIL, _ERFC_DEGREE = 1.5, 8
+#: The lowest whose error is that of float32.
+_ERFINV_DEGREE = 14
 
 fabs = unary("abs", "The magnitude of x, as floats.", name="fabs", operand=as_float)
 copy = unary("identity", "The same numbers.", name="copy")
@@ -99,42 +102,51 @@ def arctanh(x: TensorLike) -> Tensor:
 
 
 @functools.cache
-def _erfc_tail() -> list[float]:
-    """The coefficients of x exp(x^2) erfc(x) in 2 `_ERFC_TAIL` / x - 1, from the highest down."""
-
-    def exact(nearness: Any) -> Any:
-        fraction = x = 2 * _ERFC_TAIL / (nearness + 1)
-        for depth in range(100, 0, -1):
-            fraction = x + depth / 2 / fraction
-        return x / (fraction * math.sqrt(math.pi))
-
+def _coefficients(exact: Callable[[float], float], degree: int) -> list[float]:
     chebyshev = np.polynomial.chebyshev
-    powers = chebyshev.cheb2poly(chebyshev.chebinterpolate(exact, _ERFC_DEGREE))
+    powers = chebyshev.cheb2poly(chebyshev.chebinterpolate(np.vectorize(exact), degree))
     return [*map(float, powers[::-1])]
+
+
+def _approximate(exact: Callable[[float], float], degree: int, x: Tensor) -> Any:
+    """A polynomial that follows `exact` from -1 to 1."""
+    result: Any = _coefficients(exact, degree)[0]
+    for coefficient in _coefficients(exact, degree)[1:]:
+        result = result * x + coefficient
+    return result
+
+
+def _erfc_tail(nearness: float) -> float:
+    """x exp(x^2) erfc(x), where `nearness` is 2 `_ERFC_TAIL` / x - 1."""
+    fraction = x = 2 * _ERFC_TAIL / (nearness + 1)
+    for depth in range(100, 0, -1):
+        fraction = x + depth / 2 / fraction
+    return x / (fraction * math.sqrt(math.pi))
 
 
 @operation(module="math")
 def erfc(x: TensorLike) -> Tensor:
     """1 - erf(x), accurate for large x."""
     x = as_float(x)
-    nearness = 2 * _ERFC_TAIL / x - 1
-    scaled: Any = _erfc_tail()[0]
-    for coefficient in _erfc_tail()[1:]:
-        scaled = scaled * nearness + coefficient
+    scaled = _approximate(_erfc_tail, _ERFC_DEGREE, 2 * _ERFC_TAIL / x - 1)
     return where(x > _ERFC_TAIL, exp(-x * x) * scaled / x, 1 - erf(x))
+
+
+def _erfinv_ratio(depth: float) -> float:
+    """erfinv(x) / x, where `depth` is sqrt(1 - log(1 - x^2) / 2) - 2, at most 1 in float32."""
+    from statistics import NormalDist  # Slow to import.
+
+    x = math.sqrt(-math.expm1(2 - 2 * (depth + 2) ** 2))
+    return NormalDist().inv_cdf((1 + x) / 2) / (math.sqrt(2) * x)
 
 
 @operation(module="math")
 def erfinv(x: TensorLike) -> Tensor:
     """The inverse of the error function."""
-    side, size = _side_and_size(x)
-    # Winitzki's guess is good to three digits, and one step of Halley's method triples those.
-    depth = -(log1p(-size) + log1p(size)) / 0.147
-    middle = 2 / (math.pi * 0.147) - depth * (0.147 / 2)
-    guess = stop_gradient(sqrt(depth / (sqrt(middle * middle + depth) + middle)))
-    miss = where(guess > _ERFC_TAIL, 1 - size - erfc(guess), erf(guess) - size)
-    step = miss * exp(guess * guess) * (math.sqrt(math.pi) / 2)
-    return side * where(size == 1, math.inf, guess - step / (1 + guess * step))
+    x = as_float(x)
+    gap = (1 - x) * (1 + x)
+    ratio = _approximate(_erfinv_ratio, _ERFINV_DEGREE, sqrt(1 - 0.5 * log(gap)) - 2)
+    return x * where(gap == 0, math.inf, ratio)
 
 
 @operation(module="math")
