@@ -80,22 +80,30 @@ def test_teams_of_any_shape_train_as_one_thread_does(threads, rows):
 
 
 @pytest.mark.skipif(not hasattr(os, "sched_setaffinity"), reason="needs to move threads")
-def test_the_bits_do_not_depend_on_which_thread_is_late():
+@pytest.mark.parametrize("build", ["seeded_model", "recurrent_model"])
+def test_the_bits_do_not_depend_on_which_thread_is_late(build):
     run_script(
-        """
+        f"""
         import os, random, threading
         import numpy as np
         import cnnkit
         from fault_helpers import X, Y, seeded_model
 
+        def recurrent_model(seed):
+            cnnkit.utils.set_random_seed(seed)
+            layers = cnnkit.layers
+            model = cnnkit.Sequential([layers.Reshape((48, 16)), layers.LSTM(32), layers.Dense(1)])
+            model.compile("adam", "mse")
+            return model
+
         def train():
-            model = seeded_model(0)
+            model = {build}(0)
             model.fit(np.tile(X, (32, 1, 1, 1)), np.tile(Y, 32), 1000, epochs=1, verbose=0)
             return b"".join(weights.tobytes() for weights in model.get_weights())
 
         def move_threads(cores):
             for thread in os.listdir("/proc/self/task"):
-                os.sched_setaffinity(int(thread), {random.choice(cores)})
+                os.sched_setaffinity(int(thread), [random.choice(cores)])
 
         def keep_moving():
             while not done.wait(0.0003):

@@ -95,7 +95,15 @@ class Pipeline::Run final : public PhasedWork {
         add_up_sums(launch, piece.team(task.pieces));
       } else if (piece.index < launch.split.pieces()) {
         const Range own = own_rows(launch, piece);
-        own.size() > 0 ? call(launch, step, piece, own, own, nullptr) : clear_sums(launch, piece);
+        if (own.size() == 0) {
+          clear_sums(launch, piece);
+        } else if (task.kind == Task::Kind::kWhole) {
+          const Stopwatch stopwatch(seconds_of(launch, piece));
+          return launch.kernel->run_or_pause(call_of(launch, step, piece, own, own, nullptr),
+                                             piece);
+        } else {
+          call(launch, step, piece, own, own, nullptr);
+        }
       }
     }
     return true;
@@ -111,9 +119,18 @@ class Pipeline::Run final : public PhasedWork {
     return piece * sum.copies / launch.split.pieces();
   }
 
+  double* seconds_of(Launch& launch, const Piece& piece) const {
+    return is_timed_ ? &launch.seconds[piece.index] : nullptr;
+  }
+
   void call(Launch& launch, int64_t step, const Piece& piece, Range rows, Range own,
             Lookahead* lookahead) const {
-    const Stopwatch stopwatch(is_timed_ ? &launch.seconds[piece.index] : nullptr);
+    const Stopwatch stopwatch(seconds_of(launch, piece));
+    launch.kernel->run(call_of(launch, step, piece, rows, own, lookahead));
+  }
+
+  Call call_of(const Launch& launch, int64_t step, const Piece& piece, Range rows, Range own,
+               Lookahead* lookahead) const {
     std::byte* const* pointers = launch.bases.data();
     if (piece.index > 0 || rows.begin > 0) {
       std::byte** moved = &pipeline_.pointers_[piece.index * pipeline_.pointers_per_piece_];
@@ -126,18 +143,18 @@ class Pipeline::Run final : public PhasedWork {
       pointers = moved;
     }
     std::byte* const* end = pointers + launch.bases.size();
-    launch.kernel->run({{pointers},
-                        {pointers + launch.step.inputs.size()},
-                        as_floats(end[-2]),
-                        as_floats(end[-1]),
-                        rows.size(),
-                        rows.begin == own.begin,
-                        rows.end == own.end,
-                        piece.team(launch.split.members),
-                        job_,
-                        step,
-                        rows.begin,
-                        lookahead});
+    return {{pointers},
+            {pointers + launch.step.inputs.size()},
+            as_floats(end[-2]),
+            as_floats(end[-1]),
+            rows.size(),
+            rows.begin == own.begin,
+            rows.end == own.end,
+            piece.team(launch.split.members),
+            job_,
+            step,
+            rows.begin,
+            lookahead};
   }
 
   /// For a piece, or a whole rank, that has no rows.

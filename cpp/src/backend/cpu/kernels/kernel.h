@@ -61,6 +61,12 @@ class Kernel {
  public:
   virtual ~Kernel() = default;
   virtual void run(const Call& call) const = 0;
+  /// For a call that is a whole piece. A long one may return false when the piece should pause, and
+  /// is then made again to go on from the piece's progress.
+  virtual bool run_or_pause(const Call& call, Piece& /*piece*/) const {
+    run(call);
+    return true;
+  }
   /// Whether that input and that output may be the same memory.
   virtual bool can_overwrite(int64_t /*input*/, int64_t /*output*/) const { return false; }
 

@@ -1,6 +1,7 @@
 // Runs a loop. Each thread takes its own rows through all the turns, and meets no other. Only where
 // rows are too few, or weights too many, does the team share each kernel of each turn.
 #include <array>
+#include <cstdlib>
 #include <cstring>
 #include <utility>
 
@@ -46,24 +47,26 @@ class Walker {
     return tables_offset(layout) + static_cast<int64_t>(bytes) / kFloatBytes;
   }
 
-  void run(Range own) {
-    look_at({}, {});
-    for (const int sum : layout_.sums) clear(sum);
+  /// The piece's progress counts blocks. Returns false if it has paused.
+  bool run(Range own, Piece& piece) {
+    if (piece.progress == 0) {
+      look_at({}, {});
+      for (const int sum : layout_.sums) clear(sum);
+    }
     const int64_t groups = ceil_div(own.size(), layout_.group_rows);
     const int64_t blocks = ceil_div(layout_.length, layout_.block_turns);
-    const auto turns_of = [&](int64_t block) {
-      return share_of(layout_.length, layout_.is_reversed ? blocks - 1 - block : block, blocks);
-    };
-    for (int64_t group = 0; group < groups; ++group) {
+    while (piece.progress < groups * blocks) {
+      const auto [group, block] = std::div(piece.progress, blocks);
+      is_first_ = piece.progress == 0;
+      is_last_ = ++piece.progress == groups * blocks;
       const Range part = share_of(own.size(), group, groups);
-      for (int64_t block = 0; block < blocks; ++block) {
-        is_first_ = group == 0 && block == 0;
-        is_last_ = group == groups - 1 && block == blocks - 1;
-        look_at({own.begin + part.begin, own.begin + part.end}, turns_of(block));
-        if (block == 0) start_group();
-        run_block(block == 0);
-      }
+      look_at({own.begin + part.begin, own.begin + part.end},
+              share_of(layout_.length, layout_.is_reversed ? blocks - 1 - block : block, blocks));
+      if (block == 0) start_group();
+      run_block(block == 0);
+      if (!is_last_ && piece.should_pause()) return false;
     }
+    return true;
   }
 
  private:
@@ -216,17 +219,27 @@ class LoopKernel final : public Kernel {
   }
 
   void run(const Call& call) const override {
-    if (layout_.is_shared) {
-      if (call.team.index == 0) shared_scratch_ = call.scratch;
-      call.team.wait();
-      Walker(layout_, routines_, call, call.team, shared_scratch_).run({0, call.rows});
-    } else if (layout_.by_rows || call.team.index == 0) {
-      Walker(layout_, routines_, call, {}, call.scratch)
-          .run(layout_.by_rows ? call.team.share(call.rows) : Range{0, 1});
+    Piece never_paused;
+    if (!layout_.is_shared) {
+      run_apart(call, never_paused);
+      return;
     }
+    if (call.team.index == 0) shared_scratch_ = call.scratch;
+    call.team.wait();
+    Walker(layout_, routines_, call, call.team, shared_scratch_).run({0, call.rows}, never_paused);
+  }
+
+  bool run_or_pause(const Call& call, Piece& piece) const override {
+    return layout_.is_shared ? Kernel::run_or_pause(call, piece) : run_apart(call, piece);
   }
 
  private:
+  bool run_apart(const Call& call, Piece& piece) const {
+    if (!layout_.by_rows && call.team.index > 0) return true;
+    return Walker(layout_, routines_, call, {}, call.scratch)
+        .run(layout_.by_rows ? call.team.share(call.rows) : Range{0, 1}, piece);
+  }
+
   const Routines& routines_;
   LoopLayout layout_;
   /// The first thread's, which it shows to the others. One team at a time runs a pipeline.
