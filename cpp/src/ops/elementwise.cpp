@@ -238,7 +238,7 @@ constexpr Op op_for(const Entry& entry) {
         .batching = elementwise_batching,
         .gradient = elementwise_gradient,
         .internal = entry.internal};
-  if (function == kRelu || function == kTanh || function == kSigmoid)
+  if (function == kRelu || function == kRelu6 || function == kTanh || function == kSigmoid)
     op.traits = Trait::kIncreasing;
   if (function == kFloor || function == kCeil || function == kRound || function == kFloorDivide) {
     op.gradient = no_gradient;

@@ -1,8 +1,9 @@
 target_sources(cnnkit PRIVATE
   chunks.cpp conv_cost.cpp executable.cpp fewer_pixels.cpp fold_strides.cpp fused_normalization.cpp
   fused_ops.cpp fusion.cpp gathering_form.cpp instruction_sets.cpp loops.cpp machine.cpp
-  narrow_storage.cpp own_ops.cpp pipeline.cpp pipeline_layout.cpp policy.cpp prepared.cpp
-  row_slices.cpp select.cpp sparse_gradients.cpp strided_products.cpp workspace.cpp
+  narrow_storage.cpp own_ops.cpp pipeline.cpp pipeline_layout.cpp policy.cpp
+  pooled_normalization.cpp prepared.cpp row_slices.cpp select.cpp sparse_gradients.cpp
+  strided_products.cpp workspace.cpp
   kernels/attention.cpp kernels/clipped_conv.cpp kernels/dense.cpp kernels/depthwise_block.cpp
   kernels/direct_conv.cpp kernels/effects.cpp kernels/elementwise.cpp kernels/folding.cpp
   kernels/fused_dense.cpp kernels/image.cpp kernels/indexing.cpp kernels/kernel.cpp kernels/loop.cpp

@@ -69,6 +69,8 @@ struct Denormalizing {
   const float* slope;
   float* result;
   int64_t result_stride;
+  /// x comes from a ReLU, so the result is 0 wherever x is.
+  bool is_rectified = false;
 };
 
 /// Pixels of a depthwise convolution's result, or of its input gradient, that have the same taps.

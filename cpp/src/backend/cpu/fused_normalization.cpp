@@ -3,6 +3,7 @@
 #include <algorithm>
 #include <unordered_map>
 
+#include "backend/cpu/pooled_normalization.h"
 #include "graph/rewrite.h"
 #include "graph/typing.h"
 #include "ops/elementwise.h"
@@ -88,7 +89,7 @@ class Matcher {
       case Function::kRelu6Gradient:
         return rectifier_gradient(value, Function::kRelu6);
       case Function::kSiluGradient:
-        return deactivated(value, normalizer_of(value.input(1)), Function::kSilu, {});
+        return deactivated(value, normalizer_of(value.input(1), lanes_), Function::kSilu, {});
       case Function::kAdd:
         return input_gradient(value);
       default:
@@ -97,28 +98,14 @@ class Matcher {
   }
 
  private:
-  /// (x - mean) * factor
-  bool is_centered(const Value& value) const {
-    return function_of(value) == Function::kScaleDifference && is_like(value.input(0), value) &&
-           is_per_channel(value.input(1), value) && value.shape().back() >= lanes_;
-  }
-
-  /// Empty unless it is one.
-  Values normalizer_of(const Value& value) const {
-    if (!value.is(opcode::add) || !is_centered(value.input(0))) return {};
-    const Values operands = joined(value.input(0).inputs(), {value.input(1)});
-    const bool fits = is_per_channel(operands[2], value) && is_per_channel(operands[3], value);
-    return fits ? operands : Values{};
-  }
-
   Value activation(const Value& value, Function function) const {
     const Value& sum = value.input(0);
-    Values operands = normalizer_of(sum);
+    Values operands = normalizer_of(sum, lanes_);
     // SiLU's gradient reads the sum, which would then be computed twice.
     for (const int side : {0, 1}) {
       if (!operands.empty() || !sum.is(opcode::add) || function == Function::kSilu) break;
       if (!is_like(sum.input(1 - side), sum.input(side))) break;
-      operands = normalizer_of(sum.input(side));
+      operands = normalizer_of(sum.input(side), lanes_);
       if (!operands.empty()) operands.push_back(sum.input(1 - side));
     }
     return operands.empty() ? value : make_op(opcode::normalize, operands, applying(function));
@@ -143,7 +130,7 @@ class Matcher {
 
   Value column_sum(const Value& sum) const {
     const Value& terms = sum.input(0);
-    const bool centers = is_centered(terms);
+    const bool centers = is_centered(terms, lanes_);
     const Value& gradient = centers ? terms.input(2) : terms;
     if (!gradient.is(opcode::result) || !has_rows(gradient)) return sum;
     const Value& pass = gradient.input(0);
@@ -154,7 +141,7 @@ class Matcher {
 
   Value input_gradient(const Value& sum) const {
     const Value &direct = sum.input(0), &centered = sum.input(1);
-    if (function_of(direct) != Function::kMultiplyAdd || !is_centered(centered) ||
+    if (function_of(direct) != Function::kMultiplyAdd || !is_centered(centered, lanes_) ||
         !is_like(direct.input(0), centered))
       return sum;
     const Values factors = {centered.input(1), direct.input(1), direct.input(2), centered.input(2)};
@@ -306,7 +293,30 @@ Value recompute_input(const Value& value, const Uses& /*uses*/) {
   return fresh ? with_inputs(value, {value.input(0), fresh}) : value;
 }
 
+/// A "denormalize" takes in the gradients of a pool behind the layer, and of a ReLU before it.
+Value extend_denormalize(const Value& value, const Uses& uses) {
+  if (value.is(opcode::denormalize)) return fuse_unpooling(value);
+  if (function_of(value) != Function::kReluGradient) return value;
+  const Value& pass = value.input(0);
+  if (!(pass.is(opcode::denormalize) || pass.is(opcode::unpooling_denormalize)) ||
+      pass.input(1) != value.input(1) || !uses.is_read_once(pass))
+    return value;
+  return make_op(op_of(pass), pass.inputs(), with(pass.attributes(), {{"rectified", 1}}));
+}
+
 }  // namespace
+
+bool is_centered(const Value& value, int64_t lanes) {
+  return function_of(value) == Function::kScaleDifference && is_like(value.input(0), value) &&
+         is_per_channel(value.input(1), value) && value.shape().back() >= lanes;
+}
+
+Values normalizer_of(const Value& value, int64_t lanes) {
+  if (!value.is(opcode::add) || !is_centered(value.input(0), lanes)) return {};
+  const Values operands = joined(value.input(0).inputs(), {value.input(1)});
+  const bool fits = is_per_channel(operands[2], value) && is_per_channel(operands[3], value);
+  return fits ? operands : Values{};
+}
 
 Function activation_after_normalizing(const Value& value) {
   return static_cast<Function>(
@@ -320,8 +330,9 @@ DepthwiseUpstream upstream_of(const Value& gradients) {
 }
 
 Values fuse_normalization(const Values& roots, int64_t lanes) {
-  const Values matched = rewrite(roots, Matcher(lanes));
-  return merge_duplicates(rewrite(DepthwiseFusion(matched).fused(), recompute_input));
+  const Values matched = rewrite(pool_before_normalizing(roots, lanes), Matcher(lanes));
+  const Values fused = rewrite(DepthwiseFusion(matched).fused(), extend_denormalize);
+  return merge_duplicates(rewrite(fused, recompute_input));
 }
 
 }  // namespace cpu

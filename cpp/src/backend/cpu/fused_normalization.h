@@ -16,7 +16,8 @@ namespace cnnkit::opcode {
 extern const Op normalize;
 /// (normalizer, upstream[, output]). Its results are the gradient and its two sums.
 extern const Op deactivate;
-/// (upstream, x, mean, scale, offset, slope)
+/// (upstream, x, mean, scale, offset, slope). If x is "rectified", it goes on back through the
+/// ReLU.
 extern const Op denormalize;
 /// (normalizer, kernel)
 extern const Op normalized_depthwise;
@@ -29,6 +30,11 @@ extern const Op depthwise_gradients;
 namespace cnnkit::cpu {
 
 inline constexpr size_t kNormalizerOperands = 4;
+
+/// Whether it is (x - mean) * factor, on at least this many channels.
+bool is_centered(const Value& value, int64_t lanes);
+/// The operands of a lowered "normalize_batch" on that many channels. Empty unless it is one.
+Values normalizer_of(const Value& value, int64_t lanes);
 
 /// That of the normalizer of one of the ops above, or kCopy if it has none.
 Function activation_after_normalizing(const Value& value);

@@ -333,8 +333,11 @@ struct Routines {
 
   /// `index` may be null.
   void (*max_pool)(const Windows&, float* index);
-  /// The gradients go from `result` to `image`. Unless `adds`, windows may not overlap.
-  void (*max_pool_gradient)(const Windows&, const float* index, bool adds);
+  /// See opcode::signed_max_pool.
+  void (*signed_max_pool)(const Windows&, const float* signs, float* index);
+  /// The gradients go from `result` to `image`. Unless `adds`, windows may not overlap. The index
+  /// numbers their taps from `first_tap` on.
+  void (*max_pool_gradient)(const Windows&, const float* index, int64_t first_tap, bool adds);
   /// `scales` has one factor for each position.
   void (*average_pool)(const Windows&, const float* scales);
   void (*average_pool_gradient)(const Windows&, const float* scales, bool adds);

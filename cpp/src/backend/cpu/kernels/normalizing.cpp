@@ -3,7 +3,10 @@
 
 #include <algorithm>
 
+#include "backend/cpu/kernels/grid.h"
+#include "backend/cpu/pooled_normalization.h"
 #include "base/memory.h"
+#include "ops/window.h"
 
 namespace cnnkit::cpu {
 namespace {
@@ -83,16 +86,92 @@ class Deactivate final : public PixelKernel {
   bool has_output_;
 };
 
-class Denormalize final : public PixelKernel {
+class Denormalize : public PixelKernel {
  public:
-  using PixelKernel::PixelKernel;
+  Denormalize(const Step& step, const KernelContext& context)
+      : PixelKernel(step, context), is_rectified_(step.nodes[0].attributes().flag("rectified")) {}
 
   void run(const Call& call) const override {
-    const Range own = own_pixels(call);
-    const int64_t at = own.begin * channels_;
-    routines_.denormalize(
-        images_.denormalizing(call, 0, at, own.size(), channels_, call.outputs[0] + at, channels_));
+    routines_.denormalize(pass_over(call, own_pixels(call)));
   }
+
+ protected:
+  Denormalizing pass_over(const Call& call, Range pixels) const {
+    const int64_t at = pixels.begin * channels_;
+    Denormalizing pass = images_.denormalizing(call, 0, at, pixels.size(), channels_,
+                                               call.outputs[0] + at, channels_);
+    pass.is_rectified = is_rectified_;
+    return pass;
+  }
+
+ private:
+  bool is_rectified_;
+};
+
+/// Makes the pool's gradient in the scratch, a padded line of the image at a time.
+class UnpoolingDenormalize final : public Denormalize {
+ public:
+  UnpoolingDenormalize(const Step& step, const KernelContext& context)
+      : Denormalize(step, context),
+        window_(pooling_of(step.nodes[0]).window),
+        positions_(with_axis({0}, {width().positions, width().stride * channels_})),
+        taps_(with_axis({0}, {width().size, channels_})) {
+    scratch_floats = width().padded() * channels_;
+  }
+
+  void run(const Call& call) const override {
+    const int64_t length = width().image;
+    const Range own = call.team.share(pixels_per_row_ * call.rows / length);
+    for (int64_t line = own.begin; line < own.end; ++line) {
+      unpool(call, line);
+      Denormalizing pass = pass_over(call, {line * length, (line + 1) * length});
+      pass.upstream = {call.scratch + width().pad_before * channels_};
+      routines_.denormalize(pass);
+    }
+  }
+
+  bool can_overwrite(int64_t input, int64_t /*output*/) const override { return input == 1; }
+
+ private:
+  static constexpr int kIndex = 6;
+
+  const WindowAxis& width() const { return window_.axes[2]; }
+
+  /// The windows that hold a place, which counts from the start of the padding.
+  static Range windows_over(const WindowAxis& axis, int64_t place) {
+    return {ceil_div(larger(0, place - axis.size + 1), axis.stride),
+            smaller(axis.positions, place / axis.stride + 1)};
+  }
+
+  void unpool(const Call& call, int64_t line) const {
+    const auto& [depth, height, across] = window_.axes;
+    const int64_t sample = line / height.image / depth.image;
+    const int64_t z = line / height.image % depth.image + depth.pad_before;
+    const int64_t y = line % height.image + height.pad_before;
+    const Range planes = windows_over(depth, z);
+    const Range rows = windows_over(height, y);
+    const bool writes_each_once = planes.size() == 1 && rows.size() == 1 &&
+                                  across.stride == across.size &&
+                                  across.positions * across.size == across.padded();
+    if (!writes_each_once) std::fill_n(call.scratch, scratch_floats, 0.0F);
+    for (int64_t plane = planes.begin; plane < planes.end; ++plane) {
+      for (int64_t row = rows.begin; row < rows.end; ++row) {
+        const int64_t at = ((sample * depth.positions + plane) * height.positions + row) *
+                           across.positions * channels_;
+        const int64_t taps_above =
+            (z - plane * depth.stride) * height.size + y - row * height.stride;
+        routines_.max_pool_gradient({call.scratch, call.inputs[0] + at, across.positions,
+                                     across.size, channels_, positions_.data(), taps_.data()},
+                                    call.inputs[kIndex] + at, taps_above * across.size,
+                                    !writes_each_once);
+      }
+    }
+  }
+
+  Window window_;
+  /// Offsets in the line.
+  Integers positions_;
+  Integers taps_;
 };
 
 }  // namespace
@@ -146,6 +225,8 @@ std::unique_ptr<Kernel> make_normalizing(const Step& step, const KernelContext& 
   if (node.is(opcode::normalize)) return std::make_unique<Normalize>(step, context);
   if (node.is(opcode::deactivate)) return std::make_unique<Deactivate>(step, context);
   if (node.is(opcode::denormalize)) return std::make_unique<Denormalize>(step, context);
+  if (node.is(opcode::unpooling_denormalize))
+    return std::make_unique<UnpoolingDenormalize>(step, context);
   return nullptr;
 }
 

@@ -3,6 +3,7 @@
 
 #include "backend/cpu/kernels/patches.h"
 #include "backend/cpu/kernels/window_lines.h"
+#include "backend/cpu/pooled_normalization.h"
 
 namespace cnnkit::cpu {
 namespace {
@@ -97,7 +98,7 @@ class Pool final : public PerChannelKernel {
     if (is_gradient_) {
       write(call, overlaps_ || has_gaps_, [&](const Windows& windows, int64_t position) {
         averages_ ? routines_.average_pool_gradient(windows, scales_.data(), overlaps_)
-                  : routines_.max_pool_gradient(windows, call.inputs[1] + position * channels_,
+                  : routines_.max_pool_gradient(windows, call.inputs[1] + position * channels_, 0,
                                                 overlaps_);
       });
       return;
@@ -119,6 +120,20 @@ class Pool final : public PerChannelKernel {
   bool overlaps_ = false;
   bool has_gaps_ = false;
   std::vector<float> scales_;
+};
+
+class SignedMaxPool final : public PerChannelKernel {
+ public:
+  SignedMaxPool(const Pooling& pool, const KernelContext& context)
+      : PerChannelKernel(pool.window, pool.channels, pool.samples, context) {}
+
+  void run(const Call& call) const override {
+    read(call, call.inputs[0], call.outputs[0], NAN,
+         [&](const Windows& windows, int64_t position, int64_t) {
+           routines_.signed_max_pool(windows, call.inputs[1],
+                                     call.outputs[1] + position * channels_);
+         });
+  }
 };
 
 /// With no padded copy, and no indices.
@@ -188,6 +203,8 @@ std::unique_ptr<Kernel> make_per_channel(const Step& step, const KernelContext& 
   if (node.is(opcode::max_pool) || node.is(opcode::max_pool_index) ||
       node.is(opcode::max_pool_gradient) || averages(node))
     return std::make_unique<Pool>(step, pooling_of(node), context);
+  if (node.is(opcode::signed_max_pool))
+    return std::make_unique<SignedMaxPool>(pooling_of(node), context);
   if (node.is(opcode::conv) && convolution_of(node).is_depthwise())
     return std::make_unique<Depthwise>(node, convolution_of(node), context);
   return nullptr;

@@ -88,8 +88,11 @@ template <class Upstream, class X>
     for (int64_t pixel = column.pixels.begin; pixel < column.pixels.end; ++pixel) {
       const int64_t at = pixel * pass.channels + column.channel;
       const Vector direct = column.read(upstream + at) * scale + offset;
-      column.lanes.store(pass.result + pixel * pass.result_stride + column.channel,
-                         direct + (column.read(x + at) - mean) * slope);
+      const Vector input = column.read(x + at);
+      Vector gradient = direct + (input - mean) * slope;
+      if (pass.is_rectified)
+        gradient = compute<Math, Function::kReluGradient>(gradient, input, input);
+      column.lanes.store(pass.result + pixel * pass.result_stride + column.channel, gradient);
     }
   });
 }

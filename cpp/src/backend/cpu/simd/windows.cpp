@@ -49,17 +49,42 @@ void max_pool(const Windows& windows, float* index) {
   (windows.taps == 4 ? max_pool_with<4> : max_pool_with<0>)(windows, index);
 }
 
+template <int kTaps>
+void signed_max_pool_with(const Windows windows, const float* signs, float* index) {
+  const int64_t taps = kTaps > 0 ? kTaps : windows.taps;
+  for_each_cell(windows, [&](const Cell& cell) CNNKIT_INLINE_LAMBDA {
+    const Vector sign = load(signs + cell.channel);
+    Vector largest = splat(-Math::kInfinity);
+    Vector chosen = {};
+    Vector winner = {};
+    Vector number = {};
+    for (int64_t tap = 0; tap < taps; ++tap, number += 1.0F) {
+      const Vector value = load(cell.window + windows.tap_offsets[tap]);
+      const Vector key = value * sign;
+      chosen = key > largest ? value : chosen;
+      winner = key > largest ? number : winner;
+      largest = key > largest ? key : largest;
+    }
+    store_first(windows.result + cell.result, chosen, cell.lanes);
+    store_first(index + cell.result, winner, cell.lanes);
+  });
+}
+
+void signed_max_pool(const Windows& windows, const float* signs, float* index) {
+  (windows.taps == 4 ? signed_max_pool_with<4> : signed_max_pool_with<0>)(windows, signs, index);
+}
+
 CNNKIT_SHARED void write(float* target, Vector value, int64_t lanes, bool adds) {
   store_first(target, adds ? value + load(target) : value, lanes);
 }
 
 template <int kTaps>
-void max_pool_gradient_with(const Windows windows, const float* index, bool adds) {
+void max_pool_gradient_with(const Windows windows, const float* index, float first_tap, bool adds) {
   const int64_t taps = kTaps > 0 ? kTaps : windows.taps;
   for_each_cell(windows, [&](const Cell& cell) CNNKIT_INLINE_LAMBDA {
     const Vector gradient = load(windows.result + cell.result);
     const Vector winner = load(index + cell.result);
-    Vector number = {};
+    Vector number = splat(first_tap);
     for (int64_t tap = 0; tap < taps; ++tap, number += 1.0F) {
       write(cell.window + windows.tap_offsets[tap], winner == number ? gradient : Vector{},
             cell.lanes, adds);
@@ -67,8 +92,10 @@ void max_pool_gradient_with(const Windows windows, const float* index, bool adds
   });
 }
 
-void max_pool_gradient(const Windows& windows, const float* index, bool adds) {
-  (windows.taps == 4 ? max_pool_gradient_with<4> : max_pool_gradient_with<0>)(windows, index, adds);
+void max_pool_gradient(const Windows& windows, const float* index, int64_t first_tap, bool adds) {
+  (windows.taps == 4
+       ? max_pool_gradient_with<4>
+       : max_pool_gradient_with<0>)(windows, index, static_cast<float>(first_tap), adds);
 }
 
 void average_pool(const Windows& windows, const float* scales) {
@@ -133,6 +160,7 @@ void depthwise(const Windows& windows, const float* kernel, const float* bias,
 
 void add_windows(Routines& routines) {
   routines.max_pool = max_pool;
+  routines.signed_max_pool = signed_max_pool;
   routines.max_pool_gradient = max_pool_gradient;
   routines.average_pool = average_pool;
   routines.average_pool_gradient = average_pool_gradient;

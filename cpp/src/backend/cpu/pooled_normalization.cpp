@@ -1,0 +1,97 @@
+#include "backend/cpu/pooled_normalization.h"
+
+#include "backend/cpu/fused_normalization.h"
+#include "graph/rewrite.h"
+#include "graph/typing.h"
+#include "ops/elementwise.h"
+#include "ops/loop.h"
+#include "ops/reduction.h"
+#include "ops/rules.h"
+#include "ops/window.h"
+
+namespace cnnkit {
+namespace {
+
+std::vector<ResultType> winners_and_index(const Values& inputs, const Attributes& attributes) {
+  const Shape shape = opcode::max_pool.shape(inputs, attributes);
+  return {{shape}, {shape}};
+}
+
+}  // namespace
+
+constinit const Op opcode::signed_max_pool = {
+    .name = "signed_max_pool", .results = winners_and_index, .batching = always_rows};
+constinit const Op opcode::unpooling_denormalize = {.name = "unpooling_denormalize",
+                                                    .typing = fixed_type<DType::kFloat32>,
+                                                    .shape = given_shape,
+                                                    .batching = always_rows};
+
+namespace cpu {
+namespace {
+
+/// Gamma's are those of the scale, and need not wait for the batch's variance.
+Value signs_of(const Value& scale) {
+  const bool has_gamma = scale.is(opcode::multiply) && scale.input(0).shape() == scale.shape() &&
+                         function_of(scale.input(1)) == Function::kRsqrt;
+  return make_op("sign", {has_gamma ? scale.input(0) : scale});
+}
+
+Value centered_times(const Value& x, const Value& mean, const Value& factor) {
+  return make_op("scale_difference", {x, mean, factor});
+}
+
+Value pool_first(const Value& pool, int64_t lanes) {
+  const Values normalizer = normalizer_of(pool.input(0), lanes);
+  if (normalizer.empty()) return pool;
+  const Value &mean = normalizer[1], &scale = normalizer[2];
+  const Value both =
+      make_op(opcode::signed_max_pool, {normalizer[0], signs_of(scale)}, pool.attributes());
+  if (pool.is(opcode::max_pool_index)) return result_of(both, 1);
+  return centered_times(result_of(both, 0), mean, scale) + normalizer[3];
+}
+
+/// The "signed_max_pool" of which this is the gradient, or empty.
+Value pool_behind(const Value& gradient) {
+  if (!gradient.is(opcode::max_pool_gradient) || !gradient.input(1).is(opcode::result)) return {};
+  const Value& pool = gradient.input(1).input(0);
+  return pool.is(opcode::signed_max_pool) ? pool : Value();
+}
+
+/// A pool's gradient is zero but at the winners.
+Value sum_over_winners(const Value& sum, int64_t lanes) {
+  const Value& terms = sum.input(0);
+  const bool centers = is_centered(terms, lanes);
+  const Value& gradient = centers ? terms.input(2) : terms;
+  const Value pool = pool_behind(gradient);
+  if (!pool || size_of(sum) != gradient.shape().back() ||
+      (centers && terms.input(0) != pool.input(0)))
+    return sum;
+  const Value& pooled = gradient.input(0);
+  return make_op(opcode::reduce,
+                 {centers ? centered_times(result_of(pool, 0), terms.input(1), pooled) : pooled},
+                 sum.attributes());
+}
+
+}  // namespace
+
+Values pool_before_normalizing(const Values& roots, int64_t lanes) {
+  return merge_duplicates(rewrite(roots, [lanes](const Value& value, const Uses& /*uses*/) {
+    if (is_in_loop(value)) return value;
+    if (is_column_sum(value)) return sum_over_winners(value, lanes);
+    const bool pools = value.is(opcode::max_pool) || value.is(opcode::max_pool_index);
+    return pools ? pool_first(value, lanes) : value;
+  }));
+}
+
+Value fuse_unpooling(const Value& denormalize) {
+  const Value& upstream = denormalize.input(0);
+  if (!pool_behind(upstream)) return denormalize;
+  Values operands = denormalize.inputs();
+  operands[0] = upstream.input(0);
+  operands.push_back(upstream.input(1));
+  return make_op(opcode::unpooling_denormalize, operands,
+                 with(upstream.attributes(), denormalize.attributes()));
+}
+
+}  // namespace cpu
+}  // namespace cnnkit
