@@ -116,6 +116,7 @@ UNARY = {
     "gelu": lambda x: x * (1 + erf(x / math.sqrt(2))) / 2,
     "gelu_tanh": lambda x: x * (1 + np.tanh(math.sqrt(2 / math.pi) * (x + 0.044715 * x**3))) / 2,
     "elu": elu,
+    "unit_elu": elu,
     "selu": lambda x: 1.0507009873554805 * elu(x, 1.6732632423543772),
     "softsign": lambda x: x / (1 + np.abs(x)),
     "hard_sigmoid": lambda x: np.clip(x / 6 + 0.5, 0, 1),

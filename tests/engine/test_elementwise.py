@@ -30,6 +30,7 @@ def test_three_operands(rng):
     check(lambda op, x, a, b: op("where", op("less", x, 0), a, b), [x, a, b])
     check(lambda op, x: op("clip", x, -0.5, np.abs(a[0])), [x])
     check_op("elu", [x], alpha=0.3)
+    check_op("elu", [x], alpha=-2.0)
 
 
 def assert_same_elements(name, *arrays, rtol, atol):

@@ -33,7 +33,7 @@ def test_logistic_loss(rng):
     "name",
     [
         *("abs", "exp", "expm1", "log", "log1p", "sqrt", "rsqrt", "square", "sin", "cos", "erf"),
-        *("softplus", "tanh", "sigmoid", "silu", "gelu", "multiply", "divide", "power"),
+        *("softplus", "elu", "tanh", "sigmoid", "silu", "gelu", "multiply", "divide", "power"),
     ],
 )
 def test_what_is_left_out_has_no_gradient(name, selects):

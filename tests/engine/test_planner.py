@@ -165,3 +165,21 @@ def test_wide_layers_and_those_with_many_weights_take_their_own_numbers_of_rows(
     weights = [normal(rng, 3, 3, 1, 128) / 3, normal(rng, 3, 3, 128, 128) / 30]
     plan = check(net, [normal(rng, 16, 26, 26, 1)], weights)
     cpu.expect_count(plan, "depth first", 3)
+
+
+@pytest.mark.parametrize(
+    ("name", "slope", "commutes"),
+    [
+        ("relu6", [], True),
+        ("elu", [], True),
+        ("silu", [], False),
+        ("leaky_relu", [0.2], True),
+        ("leaky_relu", [-0.2], False),
+    ],
+)
+def test_a_max_pool_goes_ahead_of_increasing_activations(cpu, rng, name, slope, commutes):
+    def network(op, x):
+        return op("max_pool", op(name, x, *slope), window=[2, 2])
+
+    plan = check(network, [4 * normal(rng, 3, 6, 8, 5)])
+    cpu.expect_count(plan, rf"{name}\S* \(3, 6, 8, 5\)", 0 if commutes else 2)

@@ -12,8 +12,8 @@ namespace {
 using namespace ops;
 
 Value elu(const Value& x, double alpha) {
-  // The minimum keeps the unused side finite, and with it the gradient.
-  return where(less(0.0, x), x, alpha * make_op("expm1", {minimum(x, 0.0)}));
+  const Value unit = make_op("unit_elu", {x});
+  return alpha == 1 ? unit : make_op("leaky_relu", {unit, alpha});
 }
 
 Value define_elu(const Values& in, const Attributes& options) {

@@ -14,7 +14,9 @@ namespace {
 
 /// A maximum commutes with an increasing function, which then sees only the pooled image.
 Value pool_first(const Value& pool, const Value& x, const Uses& uses) {
-  const bool increasing = has_trait(x, Trait::kIncreasing) || adds_bias(x);
+  const bool leaks_upward = function_of(x) == Function::kLeakyRelu && x.input(1).rank() == 0 &&
+                            scalar_of(x.input(1)).value_or(0) > 0;
+  const bool increasing = has_trait(x, Trait::kIncreasing) || adds_bias(x) || leaks_upward;
   if (!increasing || !uses.is_read_once(x)) return with_inputs(pool, {x});
   Values operands = x.inputs();
   operands[0] = pool_first(pool, operands[0], uses);

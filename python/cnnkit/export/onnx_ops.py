@@ -27,6 +27,7 @@ _SAME = {
     "tanh": "Tanh",
     "sigmoid": "Sigmoid",
     "softplus": "Softplus",
+    "unit_elu": "Elu",
     "add": "Add",
     "subtract": "Sub",
     "multiply": "Mul",

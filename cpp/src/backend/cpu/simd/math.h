@@ -44,7 +44,10 @@ struct Math {
   CNNKIT_SHARED static Vector sigmoid(Vector x) { return 1.0F / (1.0F + quick_exp(-x)); }
 
   CNNKIT_SHARED static Vector expm1(Vector x) {
-    return x > 20.0F ? exp(x) : bounded_expm1(clamp(x, -20.0F, 20.0F));
+    // In halves, since the power of two may overflow where the result does not.
+    const Exponential parts = split_exponential(clamp(x, -20.0F, 89.0F));
+    const Vector half = power_of_two(parts.exponent - 1);
+    return 2.0F * (half * parts.rest + (half - 0.5F));
   }
 
   CNNKIT_SHARED static Vector tanh(Vector x) {
