@@ -26,8 +26,8 @@ def random_pool(rng, rank):
 
 @pytest.mark.usefixtures("each_instruction_set", "each_team")
 def test_the_pool_goes_first(cpu):
-    for rng in seeds(12):
-        rank, count = pick(rng, 1, 2, 2, 3), pick(rng, 16, 19, 40)
+    for rng in seeds(16):
+        rank, count = pick(rng, 1, 2, 2, 3), pick(rng, 1, 3, 16, 19, 40)
         before, after = pick(rng, "relu", "tanh"), pick(rng, None, "relu", "relu6")
         options = random_pool(rng, rank)
 
@@ -37,8 +37,9 @@ def test_the_pool_goes_first(cpu):
 
         x = normal(rng, pick(rng, 1, 3, 10), *integers(rng, 4, 18 // rank, rank), count)
         plan = check(block, [x], gamma_and_beta(rng, count))
-        cpu.expect_count(plan, "signed_max_pool|unpooling_denormalize", 2)
-        cpu.expect_count(plan, "max_pool_gradient", 0)
+        cpu.expect_count(plan, "signed_max_pool", 1)
+        if count >= 16:
+            cpu.expect_count(plan, "max_pool_gradient", 0)
 
 
 def test_a_gamma_of_zero_learns_from_the_first_of_each_window(cpu, rng):

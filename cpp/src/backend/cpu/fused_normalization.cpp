@@ -79,6 +79,7 @@ class Matcher {
   Value operator()(const Value& value, const Uses& /*uses*/) const {
     if (is_in_loop(value)) return value;
     if (is_column_sum(value)) return column_sum(value);
+    if (value.rank() == 0 || value.shape().back() < lanes_) return value;
     switch (const Function function = function_of(value).value_or(Function::kCopy)) {
       case Function::kRelu:
       case Function::kRelu6:
@@ -89,7 +90,7 @@ class Matcher {
       case Function::kRelu6Gradient:
         return rectifier_gradient(value, Function::kRelu6);
       case Function::kSiluGradient:
-        return deactivated(value, normalizer_of(value.input(1), lanes_), Function::kSilu, {});
+        return deactivated(value, normalizer_of(value.input(1)), Function::kSilu, {});
       case Function::kAdd:
         return input_gradient(value);
       default:
@@ -100,12 +101,12 @@ class Matcher {
  private:
   Value activation(const Value& value, Function function) const {
     const Value& sum = value.input(0);
-    Values operands = normalizer_of(sum, lanes_);
+    Values operands = normalizer_of(sum);
     // SiLU's gradient reads the sum, which would then be computed twice.
     for (const int side : {0, 1}) {
       if (!operands.empty() || !sum.is(opcode::add) || function == Function::kSilu) break;
       if (!is_like(sum.input(1 - side), sum.input(side))) break;
-      operands = normalizer_of(sum.input(side), lanes_);
+      operands = normalizer_of(sum.input(side));
       if (!operands.empty()) operands.push_back(sum.input(1 - side));
     }
     return operands.empty() ? value : make_op(opcode::normalize, operands, applying(function));
@@ -130,7 +131,7 @@ class Matcher {
 
   Value column_sum(const Value& sum) const {
     const Value& terms = sum.input(0);
-    const bool centers = is_centered(terms, lanes_);
+    const bool centers = is_centered(terms);
     const Value& gradient = centers ? terms.input(2) : terms;
     if (!gradient.is(opcode::result) || !has_rows(gradient)) return sum;
     const Value& pass = gradient.input(0);
@@ -141,7 +142,7 @@ class Matcher {
 
   Value input_gradient(const Value& sum) const {
     const Value &direct = sum.input(0), &centered = sum.input(1);
-    if (function_of(direct) != Function::kMultiplyAdd || !is_centered(centered, lanes_) ||
+    if (function_of(direct) != Function::kMultiplyAdd || !is_centered(centered) ||
         !is_like(direct.input(0), centered))
       return sum;
     const Values factors = {centered.input(1), direct.input(1), direct.input(2), centered.input(2)};
@@ -306,13 +307,13 @@ Value extend_denormalize(const Value& value, const Uses& uses) {
 
 }  // namespace
 
-bool is_centered(const Value& value, int64_t lanes) {
+bool is_centered(const Value& value) {
   return function_of(value) == Function::kScaleDifference && is_like(value.input(0), value) &&
-         is_per_channel(value.input(1), value) && value.shape().back() >= lanes;
+         is_per_channel(value.input(1), value);
 }
 
-Values normalizer_of(const Value& value, int64_t lanes) {
-  if (!value.is(opcode::add) || !is_centered(value.input(0), lanes)) return {};
+Values normalizer_of(const Value& value) {
+  if (!value.is(opcode::add) || !is_centered(value.input(0))) return {};
   const Values operands = joined(value.input(0).inputs(), {value.input(1)});
   const bool fits = is_per_channel(operands[2], value) && is_per_channel(operands[3], value);
   return fits ? operands : Values{};
@@ -330,7 +331,7 @@ DepthwiseUpstream upstream_of(const Value& gradients) {
 }
 
 Values fuse_normalization(const Values& roots, int64_t lanes) {
-  const Values matched = rewrite(pool_before_normalizing(roots, lanes), Matcher(lanes));
+  const Values matched = rewrite(pool_before_normalizing(roots), Matcher(lanes));
   const Values fused = rewrite(DepthwiseFusion(matched).fused(), extend_denormalize);
   return merge_duplicates(rewrite(fused, recompute_input));
 }

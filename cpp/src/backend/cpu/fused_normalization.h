@@ -31,10 +31,10 @@ namespace cnnkit::cpu {
 
 inline constexpr size_t kNormalizerOperands = 4;
 
-/// Whether it is (x - mean) * factor, on at least this many channels.
-bool is_centered(const Value& value, int64_t lanes);
-/// The operands of a lowered "normalize_batch" on that many channels. Empty unless it is one.
-Values normalizer_of(const Value& value, int64_t lanes);
+/// Whether it is (x - mean) * factor.
+bool is_centered(const Value& value);
+/// The operands of a lowered "normalize_batch". Empty unless it is one.
+Values normalizer_of(const Value& value);
 
 /// That of the normalizer of one of the ops above, or kCopy if it has none.
 Function activation_after_normalizing(const Value& value);

@@ -40,8 +40,8 @@ Value centered_times(const Value& x, const Value& mean, const Value& factor) {
   return make_op("scale_difference", {x, mean, factor});
 }
 
-Value pool_first(const Value& pool, int64_t lanes) {
-  const Values normalizer = normalizer_of(pool.input(0), lanes);
+Value pool_first(const Value& pool) {
+  const Values normalizer = normalizer_of(pool.input(0));
   if (normalizer.empty()) return pool;
   const Value &mean = normalizer[1], &scale = normalizer[2];
   const Value both =
@@ -58,9 +58,9 @@ Value pool_behind(const Value& gradient) {
 }
 
 /// A pool's gradient is zero but at the winners.
-Value sum_over_winners(const Value& sum, int64_t lanes) {
+Value sum_over_winners(const Value& sum) {
   const Value& terms = sum.input(0);
-  const bool centers = is_centered(terms, lanes);
+  const bool centers = is_centered(terms);
   const Value& gradient = centers ? terms.input(2) : terms;
   const Value pool = pool_behind(gradient);
   if (!pool || size_of(sum) != gradient.shape().back() ||
@@ -74,12 +74,12 @@ Value sum_over_winners(const Value& sum, int64_t lanes) {
 
 }  // namespace
 
-Values pool_before_normalizing(const Values& roots, int64_t lanes) {
-  return merge_duplicates(rewrite(roots, [lanes](const Value& value, const Uses& /*uses*/) {
+Values pool_before_normalizing(const Values& roots) {
+  return merge_duplicates(rewrite(roots, [](const Value& value, const Uses& /*uses*/) {
     if (is_in_loop(value)) return value;
-    if (is_column_sum(value)) return sum_over_winners(value, lanes);
+    if (is_column_sum(value)) return sum_over_winners(value);
     const bool pools = value.is(opcode::max_pool) || value.is(opcode::max_pool_index);
-    return pools ? pool_first(value, lanes) : value;
+    return pools ? pool_first(value) : value;
   }));
 }
 

@@ -21,7 +21,7 @@ extern const Op unpooling_denormalize;
 namespace cnnkit::cpu {
 
 /// Call it before the layer's passes are matched, which it leaves as elementwise ops.
-Values pool_before_normalizing(const Values& roots, int64_t lanes);
+Values pool_before_normalizing(const Values& roots);
 
 /// Takes the gradient of such a pool into the "denormalize" that reads it.
 Value fuse_unpooling(const Value& denormalize);
