@@ -125,6 +125,10 @@ _PHOTOS = [
     *_conv_relu(32), Pool(), *_conv_relu(64), Pool(), *_conv_relu(128), Pool(),
     *_conv_relu(128), Pool(), "flatten", Dense(512), "relu", Dense(1),
 ]
+_NORMALIZED = [
+    *_conv_norm(32, 3), "relu", Pool(), *_conv_norm(64, 3), "relu", Pool(),
+    *_conv_norm(128, 3), "relu", Pool(), "global_average", Dense(10),
+]
 _TABULAR = [
     Dense(1024), "batch_norm", "relu", Dropout(0.3), Dense(512), "batch_norm", "relu", Dropout(0.3),
     Dense(256), "batch_norm", "relu", Dense(1),
@@ -162,6 +166,7 @@ NAMED = {
     "lenet5": Net((32, 32, 1), _LENET5, "nesterov", batch=64, steps=160),
     "vgg": Net((32, 32, 3), _VGG, "adam", batch=32, steps=20),
     "photos": Net((150, 150, 3), _PHOTOS, "adam", batch=20, steps=5),
+    "normalized": Net((128, 128, 3), _NORMALIZED, "adam", batch=32, steps=4),
     "tabular": Net((300,), _TABULAR, "adam", batch=256, steps=64),
     "unet": Net((128, 128, 3), [*_u_net(16, 3), Conv(1, 1)], "adam", batch=8, steps=4),
     "mobilenet": Net((128, 128, 3), _mobilenet(), "adam", batch=32, steps=4),
