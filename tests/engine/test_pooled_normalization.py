@@ -3,6 +3,8 @@
 import numpy as np
 import pytest
 
+import cnnkit
+from cnnkit import layers
 from engine.harness import (
     assert_close,
     check,
@@ -65,6 +67,17 @@ def test_an_image_that_two_pools_and_another_layer_read(rng):
         return op("multiply", op("subtract", *pools), y)
 
     check(branches, [normal(rng, 4, 5, 6, 17)], gamma_and_beta(rng, 17))
+
+
+@pytest.mark.usefixtures("each_team")
+def test_as_many_channels_as_rows_under_a_tape(rng):
+    """The ones that stand in for gamma then come with the batch, a few rows at a time."""
+    x = normal(rng, 64, 8, 8, 64)
+    with cnnkit.GradientTape():
+        y = layers.MaxPooling2D()(layers.BatchNormalization(scale=False)(x, training=True))
+    exact = x.astype(float)
+    exact = (exact - exact.mean((0, 1, 2))) / np.sqrt(exact.var((0, 1, 2)) + 1e-3)
+    assert_close(np.asarray(y), exact.reshape(64, 4, 2, 4, 2, 64).max((2, 4)))
 
 
 @pytest.mark.parametrize("bad", [np.nan, np.inf, -np.inf])

@@ -51,10 +51,7 @@ struct Normalization {
         inverse(inverse_deviation(row_of(self.input(3), 1), self.attributes().real("epsilon"))),
         scale(self.input(1) * inverse) {}
 
-  /// (x - mean) * factor as one op, so that x - mean is never stored for the backward pass.
-  Value centered_times(const Value& factor) const {
-    return make_op("scale_difference", {x, mean, factor});
-  }
+  Value centered_times(const Value& factor) const { return scale_difference(x, mean, factor); }
 };
 
 Value lower_normalize(const Value& self) {
@@ -78,8 +75,7 @@ Values normalize_gradient(const Value& self, const Value& g) {
 Values moments_gradient(const Value& self, const Value& g) {
   const Value& x = self.input(0);
   const double share = 1 / count_along(x, leading_axes(x));
-  return {make_op("scale_difference", {x, row_of(self, 0), row_of(g, 1) * (2 * share)}) +
-          row_of(g, 0) * share};
+  return {scale_difference(x, row_of(self, 0), row_of(g, 1) * (2 * share)) + row_of(g, 0) * share};
 }
 
 /// The normalized batch, and then the new mean, variance and `filled`.
@@ -217,6 +213,10 @@ constinit const Op& opcode::inverse_deviation = op_in(kOps, "inverse_deviation")
 constinit const Op& opcode::standardize_gradient = op_in(kOps, "standardize_gradient");
 
 std::span<const Op> normalization_ops() { return kOps; }
+
+Value scale_difference(const Value& x, const Value& mean, const Value& factor) {
+  return make_op("scale_difference", {x, mean, factor});
+}
 
 Value expand_standardize(const Value& value) {
   if (value.is(opcode::standardize_gradient))

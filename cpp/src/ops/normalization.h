@@ -17,4 +17,7 @@ Value moments_in_two_passes(const Value& x);
 /// Any of the last three ops in plain ones. Any other value as it is.
 Value expand_standardize(const Value& value);
 
+/// (x - mean) * factor as one op, so that x - mean is never stored for the backward pass.
+Value scale_difference(const Value& x, const Value& mean, const Value& factor);
+
 }  // namespace cnnkit

@@ -71,6 +71,12 @@ bool is_like(const Value& image, const Value& x) {
   return has_rows(image) && image.shape() == x.shape() && image.dtype() == DType::kFloat32;
 }
 
+/// (x - mean) * factor
+bool is_centered(const Value& value) {
+  return function_of(value) == Function::kScaleDifference && is_like(value.input(0), value) &&
+         is_per_channel(value.input(1), value);
+}
+
 /// Finds the three passes among the elementwise ops that "normalize_batch" is lowered to.
 class Matcher {
  public:
@@ -99,7 +105,7 @@ class Matcher {
   }
 
  private:
-  Value activation(const Value& value, Function function) const {
+  static Value activation(const Value& value, Function function) {
     const Value& sum = value.input(0);
     Values operands = normalizer_of(sum);
     // SiLU's gradient reads the sum, which would then be computed twice.
@@ -129,18 +135,16 @@ class Matcher {
     return result_of(make_op(opcode::deactivate, operands, applying(function)), 0);
   }
 
-  Value column_sum(const Value& sum) const {
-    const Value& terms = sum.input(0);
-    const bool centers = is_centered(terms);
-    const Value& gradient = centers ? terms.input(2) : terms;
+  static Value column_sum(const Value& sum) {
+    const auto [gradient, x, mean] = gradient_terms_of(sum);
     if (!gradient.is(opcode::result) || !has_rows(gradient)) return sum;
     const Value& pass = gradient.input(0);
     if (!pass.is(opcode::deactivate) || size_of(sum) != gradient.shape().back()) return sum;
-    if (centers && (terms.input(0) != pass.input(0) || terms.input(1) != pass.input(1))) return sum;
-    return ops::reshape(result_of(pass, centers ? 2 : 1), sum.shape());
+    if (x && (x != pass.input(0) || mean != pass.input(1))) return sum;
+    return ops::reshape(result_of(pass, x ? 2 : 1), sum.shape());
   }
 
-  Value input_gradient(const Value& sum) const {
+  static Value input_gradient(const Value& sum) {
     const Value &direct = sum.input(0), &centered = sum.input(1);
     if (function_of(direct) != Function::kMultiplyAdd || !is_centered(centered) ||
         !is_like(direct.input(0), centered))
@@ -307,9 +311,10 @@ Value extend_denormalize(const Value& value, const Uses& uses) {
 
 }  // namespace
 
-bool is_centered(const Value& value) {
-  return function_of(value) == Function::kScaleDifference && is_like(value.input(0), value) &&
-         is_per_channel(value.input(1), value);
+GradientTerms gradient_terms_of(const Value& column_sum) {
+  const Value& terms = column_sum.input(0);
+  return is_centered(terms) ? GradientTerms{terms.input(2), terms.input(0), terms.input(1)}
+                            : GradientTerms{terms};
 }
 
 Values normalizer_of(const Value& value) {

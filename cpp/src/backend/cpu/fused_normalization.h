@@ -31,8 +31,13 @@ namespace cnnkit::cpu {
 
 inline constexpr size_t kNormalizerOperands = 4;
 
-/// Whether it is (x - mean) * factor.
-bool is_centered(const Value& value);
+/// What a column sum adds up: the gradient, times x - mean unless those are empty.
+struct GradientTerms {
+  Value gradient;
+  Value x = {};
+  Value mean = {};
+};
+GradientTerms gradient_terms_of(const Value& column_sum);
 /// The operands of a lowered "normalize_batch". Empty unless it is one.
 Values normalizer_of(const Value& value);
 

@@ -5,9 +5,11 @@
 #include "graph/typing.h"
 #include "ops/elementwise.h"
 #include "ops/loop.h"
+#include "ops/normalization.h"
 #include "ops/reduction.h"
 #include "ops/rules.h"
 #include "ops/window.h"
+#include "plan/passes.h"
 
 namespace cnnkit {
 namespace {
@@ -30,24 +32,20 @@ namespace cpu {
 namespace {
 
 /// Gamma's are those of the scale, and need not wait for the batch's variance.
-Value signs_of(const Value& scale) {
-  const bool has_gamma = scale.is(opcode::multiply) && scale.input(0).shape() == scale.shape() &&
+Value signs_of(const Value& scale, const Value& x) {
+  const bool has_gamma = scale.is(opcode::multiply) && is_per_channel(scale.input(0), x) &&
                          function_of(scale.input(1)) == Function::kRsqrt;
   return make_op("sign", {has_gamma ? scale.input(0) : scale});
 }
 
-Value centered_times(const Value& x, const Value& mean, const Value& factor) {
-  return make_op("scale_difference", {x, mean, factor});
-}
-
-Value pool_first(const Value& pool) {
+Value normalized_winners(const Value& pool) {
   const Values normalizer = normalizer_of(pool.input(0));
   if (normalizer.empty()) return pool;
   const Value &mean = normalizer[1], &scale = normalizer[2];
-  const Value both =
-      make_op(opcode::signed_max_pool, {normalizer[0], signs_of(scale)}, pool.attributes());
+  const Value both = make_op(opcode::signed_max_pool,
+                             {normalizer[0], signs_of(scale, normalizer[0])}, pool.attributes());
   if (pool.is(opcode::max_pool_index)) return result_of(both, 1);
-  return centered_times(result_of(both, 0), mean, scale) + normalizer[3];
+  return scale_difference(result_of(both, 0), mean, scale) + normalizer[3];
 }
 
 /// The "signed_max_pool" of which this is the gradient, or empty.
@@ -59,16 +57,11 @@ Value pool_behind(const Value& gradient) {
 
 /// A pool's gradient is zero but at the winners.
 Value sum_over_winners(const Value& sum) {
-  const Value& terms = sum.input(0);
-  const bool centers = is_centered(terms);
-  const Value& gradient = centers ? terms.input(2) : terms;
+  const auto [gradient, x, mean] = gradient_terms_of(sum);
   const Value pool = pool_behind(gradient);
-  if (!pool || size_of(sum) != gradient.shape().back() ||
-      (centers && terms.input(0) != pool.input(0)))
-    return sum;
+  if (!pool || size_of(sum) != gradient.shape().back() || (x && x != pool.input(0))) return sum;
   const Value& pooled = gradient.input(0);
-  return make_op(opcode::reduce,
-                 {centers ? centered_times(result_of(pool, 0), terms.input(1), pooled) : pooled},
+  return make_op(opcode::reduce, {x ? scale_difference(result_of(pool, 0), mean, pooled) : pooled},
                  sum.attributes());
 }
 
@@ -79,7 +72,7 @@ Values pool_before_normalizing(const Values& roots) {
     if (is_in_loop(value)) return value;
     if (is_column_sum(value)) return sum_over_winners(value);
     const bool pools = value.is(opcode::max_pool) || value.is(opcode::max_pool_index);
-    return pools ? pool_first(value) : value;
+    return pools ? normalized_winners(value) : value;
   }));
 }
 
