@@ -101,7 +101,7 @@ Values derivatives(Function function, const Value& y, const Value& g) {
     case kTanh: return {make_op("tanh_gradient", {g, y})};
     case kSigmoid: return {make_op("sigmoid_gradient", {g, y})};
     case kSoftplus: return {weigh(g, sigmoid(a))};
-    case kElu: return {make_op("elu_gradient", {g, y})};
+    case kUnitElu: return {make_op("unit_elu_gradient", {g, y})};
     case kSilu: return {make_op("silu_gradient", {g, a})};
     case kGelu: return {make_op("gelu_gradient", {g, a})};
     case kAdd: return {g, g};
@@ -129,7 +129,7 @@ Values derivatives(Function function, const Value& y, const Value& g) {
     case kReluGradient: case kRelu6Gradient: return {make_op(op_of(y), {g, b})};
     case kTanhGradient: return with_curvature(-2.0 * b);
     case kSigmoidGradient: return with_curvature(1.0 - 2.0 * b);
-    case kEluGradient: return with_curvature(where(less(0.0, b), 0.0, 1.0));
+    case kUnitEluGradient: return with_curvature(where(less(0.0, b), 0.0, 1.0));
     case kSiluGradient: {
       const Value gate = sigmoid(b);
       return with_curvature(gate * (1.0 - gate) * (2.0 + b * (1.0 - 2.0 * gate)));
@@ -215,9 +215,10 @@ constexpr Entry kEntries[] = {
     {"log", kLog}, {"log1p", kLog1p}, {"sqrt", kSqrt}, {"rsqrt", kRsqrt}, {"square", kSquare},
     {"sin", kSin}, {"cos", kCos}, {"erf", kErf}, {"floor", kFloor}, {"ceil", kCeil},
     {"round", kRound}, {"relu", kRelu}, {"relu6", kRelu6}, {"tanh", kTanh}, {"sigmoid", kSigmoid},
-    {"softplus", kSoftplus}, {"unit_elu", kElu}, {"silu", kSilu}, {"gelu", kGelu}, {"add", kAdd},
-    {"subtract", kSubtract}, {"multiply", kMultiply}, {"divide", kDivide}, {"power", kPower},
-    {"maximum", kMaximum}, {"minimum", kMinimum}, {"equal", kEqual}, {"not_equal", kNotEqual},
+    {"softplus", kSoftplus}, {"unit_elu", kUnitElu}, {"silu", kSilu}, {"gelu", kGelu},
+    {"add", kAdd}, {"subtract", kSubtract}, {"multiply", kMultiply}, {"divide", kDivide},
+    {"power", kPower}, {"maximum", kMaximum}, {"minimum", kMinimum},
+    {"equal", kEqual}, {"not_equal", kNotEqual},
     {"less", kLess}, {"less_equal", kLessEqual}, {"leaky_relu", kLeakyRelu}, {"where", kWhere},
     {"weigh", kWeigh}, {"logistic_loss", kLogisticLoss},
     {"clip", kClip}, {"dropout", kDropout}, {"random_uniform", kRandomUniform},
@@ -226,7 +227,8 @@ constexpr Entry kEntries[] = {
     {"relu_gradient", kReluGradient, true}, {"relu6_gradient", kRelu6Gradient, true},
     {"tanh_gradient", kTanhGradient, true}, {"sigmoid_gradient", kSigmoidGradient, true},
     {"silu_gradient", kSiluGradient, true}, {"gelu_gradient", kGeluGradient, true},
-    {"elu_gradient", kEluGradient, true}, {"leaky_relu_gradient", kLeakyReluGradient, true},
+    {"unit_elu_gradient", kUnitEluGradient, true},
+    {"leaky_relu_gradient", kLeakyReluGradient, true},
     {"multiply_add", kMultiplyAdd, true}, {"scale_difference", kScaleDifference, true},
 };
 // clang-format on
@@ -241,7 +243,7 @@ constexpr Op op_for(const Entry& entry) {
         .gradient = elementwise_gradient,
         .internal = entry.internal};
   if (function == kRelu || function == kRelu6 || function == kTanh || function == kSigmoid ||
-      function == kElu)
+      function == kUnitElu)
     op.traits = Trait::kIncreasing;
   if (function == kFloor || function == kCeil || function == kRound || function == kFloorDivide) {
     op.gradient = no_gradient;

@@ -31,7 +31,7 @@ enum class Function : uint8_t {
   kTanh,
   kSigmoid,
   kSoftplus,
-  kElu,
+  kUnitElu,
   kSilu,
   kGelu,
   // Two. A gradient takes the upstream gradient, then the output (the input, for SiLU and GELU).
@@ -56,7 +56,7 @@ enum class Function : uint8_t {
   kRelu6Gradient,
   kTanhGradient,
   kSigmoidGradient,
-  kEluGradient,
+  kUnitEluGradient,
   kSiluGradient,
   kGeluGradient,
   // Three.
@@ -111,7 +111,7 @@ CNNKIT_SHARED T compute(T a, [[maybe_unused]] T b, [[maybe_unused]] T c) {
   else if constexpr (kFunction == F::kSigmoid) return one / (one + Math::exp(-a));
   else if constexpr (kFunction == F::kSoftplus)
     return (a < zero ? zero : a) + Math::log1p(Math::exp(-Math::abs(a)));
-  else if constexpr (kFunction == F::kElu) return a < zero ? Math::expm1(a) : a;
+  else if constexpr (kFunction == F::kUnitElu) return a < zero ? Math::expm1(a) : a;
   else if constexpr (kFunction == F::kSilu) return a / (one + Math::exp(-a));
   else if constexpr (kFunction == F::kGelu) return 0.5F * a * (one + Math::erf(a * kRootHalf));
   else if constexpr (kFunction == F::kAdd) return a + b;
@@ -137,7 +137,8 @@ CNNKIT_SHARED T compute(T a, [[maybe_unused]] T b, [[maybe_unused]] T c) {
   else if constexpr (kFunction == F::kRelu6Gradient) return b > zero ? (b < 6.0F ? a : zero) : zero;
   else if constexpr (kFunction == F::kTanhGradient) return a != zero ? a * (one - b * b) : zero;
   else if constexpr (kFunction == F::kSigmoidGradient) return a != zero ? a * b * (one - b) : zero;
-  else if constexpr (kFunction == F::kEluGradient) return b > zero ? a : compute<Math, F::kWeigh>(a, b + one, b);
+  else if constexpr (kFunction == F::kUnitEluGradient)
+    return b > zero ? a : compute<Math, F::kWeigh>(a, b + one, b);
   else if constexpr (kFunction == F::kSiluGradient) {
     const T gate = compute<Math, F::kSigmoid>(b, b, b);
     return a != zero ? a * gate * (one + b * (one - gate)) : zero;

@@ -74,16 +74,12 @@ def arccos(x: TensorLike) -> Tensor:
     return arctan2(_other_leg(x), x)
 
 
-def _side_and_size(x: TensorLike) -> tuple[Tensor, Tensor]:
-    """Like `sign` and `abs`, but an odd function of them keeps its slope at 0."""
-    side = where(as_float(x) < 0, -1.0, 1.0)
-    return side, side * x
-
-
 @operation()
 def arcsinh(x: TensorLike) -> Tensor:
     """The inverse of `sinh`."""
-    side, size = _side_and_size(x)
+    # Unlike `sign` and `abs`, these keep the slope at 0.
+    side = where(as_float(x) < 0, -1.0, 1.0)
+    size = side * x
     near = log1p(size + size * size / (1 + sqrt(1 + size * size)))
     return side * where(size > 1e9, log(size) + math.log(2), near)
 

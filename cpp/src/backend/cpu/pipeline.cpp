@@ -98,6 +98,7 @@ class Pipeline::Run final : public PhasedWork {
         if (own.size() == 0) {
           clear_sums(launch, piece);
         } else if (task.kind == Task::Kind::kWhole) {
+          // The task has no other launch, so the piece's progress is the kernel's.
           const Stopwatch stopwatch(seconds_of(launch, piece));
           return launch.kernel->run_or_pause(call_of(launch, step, piece, own, own, nullptr),
                                              piece);

@@ -148,8 +148,7 @@ class Selector {
     const Packing packing{.matrix =
                               matrix_of(weights.shape(), value.is(opcode::dense_input_gradient))};
     const Op& op = value.is(opcode::partial_dense) ? opcode::partial_dense : opcode::packed_dense;
-    const PairRoutines* pairs = pair_routines(value, routines_);
-    if (pairs != nullptr && is_worth_rounding(1, packing.matrix, true, *pairs))
+    if (pair_routines(value, routines_) != nullptr && is_worth_preparing_in_pairs(packing.matrix))
       return with_weights(op, value, packed(weights, PairPacking{packing.matrix}),
                           value.attributes());
     Attributes unrounded = value.attributes();

@@ -138,7 +138,7 @@ class FusedDenseKernel final : public Kernel {
   bool is_streamed_;
   bool fetches_blocks_;
   int64_t block_pixels_;
-  /// The start of the scratch, which the scaled block follows.
+  /// What the product takes of the scratch. The scaled block comes after it.
   int64_t rounded_floats_;
   int64_t pixels_per_gate_ = INT64_MAX;
   Integers widths_;

@@ -20,6 +20,8 @@ int64_t tile_slack(int64_t pitch, const PairRoutines& pairs);
 int64_t stride_of_pairs(int64_t pairs);
 /// How much of a dense product's depth is rounded at a time.
 inline constexpr int64_t kRoundedDepth = 512;
+/// For tiles, a block of the depth starts at a whole run of pairs.
+inline constexpr int64_t kDepthGrain = 2 * kTileSide;
 int64_t pair_panel_width(int64_t columns, const Routines& routines);
 
 /// Where the pairs of a matrix go. One of the strides is 1.
@@ -77,8 +79,8 @@ PairPacking pair_packing(const Convolution& conv, bool forward);
 /// that it multiplies, by panels of filters.
 Rectangle share_of_filter(int64_t channels, int64_t panels, const Team& team);
 
-/// Whether a dense product repays rounding. Weights that are prepared cost none of it.
-bool is_worth_rounding(int64_t rows, const Matrix& b, bool is_prepared, const PairRoutines& pairs);
+/// Whether a dense product with these fixed weights repays rounding its other operand.
+bool is_worth_preparing_in_pairs(const Matrix& b);
 
 /// Null for a step that does not round.
 KernelFactory make_rounded;

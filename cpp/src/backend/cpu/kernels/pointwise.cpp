@@ -14,7 +14,7 @@ PointwiseProduct::PointwiseProduct(const Pointwise& pointwise, int64_t depth, in
       panel_floats_((rounds() ? pairs_for(depth, *pairs_) : depth) * panels_.width) {}
 
 bool PointwiseProduct::can_cut_at(int64_t depth) const {
-  return !rounds() || depth % (pairs_->has_tiles ? 2 * kTileSide : 2) == 0;
+  return !rounds() || depth % (pairs_->has_tiles ? kDepthGrain : 2) == 0;
 }
 
 int64_t PointwiseProduct::scratch_floats(int64_t most_pixels) const {

@@ -9,9 +9,6 @@
 namespace cnnkit::cpu {
 namespace {
 
-/// Blocks of the depth start at whole runs of pairs.
-constexpr int64_t kDepthGrain = 2 * kTileSide;
-
 /// Both as right-hand matrices, so the columns of `a` are the product's rows.
 struct Factors {
   Matrix a;
@@ -30,6 +27,12 @@ Factors factors_of(const Value& node, int64_t vectors) {
 
 int64_t vectors_per_row(const Value& node, const KernelContext& context) {
   return size_of(node.input(0)) / node.input(0).shape().back() / context.batch_rows;
+}
+
+bool is_worth_rounding(int64_t rows, const Matrix& b, const PairRoutines& pairs) {
+  // Each rounded element must be used often enough.
+  const int64_t uses = pairs.has_tiles ? 16 : 32;
+  return rows >= uses && b.columns >= uses && b.depth >= 24;
 }
 
 class RoundedDense final : public Kernel {
@@ -150,21 +153,17 @@ class RoundedDense final : public Kernel {
 
 }  // namespace
 
-bool is_worth_rounding(int64_t rows, const Matrix& b, bool is_prepared, const PairRoutines& pairs) {
-  if (is_prepared) return b.columns >= kTileSide && b.depth >= kTileSide;
-  // Each rounded element must be used often enough.
-  const int64_t uses = pairs.has_tiles ? 16 : 32;
-  return rows >= uses && b.columns >= uses && b.depth >= 24;
+bool is_worth_preparing_in_pairs(const Matrix& b) {
+  return b.columns >= kTileSide && b.depth >= kTileSide;
 }
 
 std::unique_ptr<Kernel> make_rounded_dense(const Step& step, const KernelContext& context) {
   const Value& node = step.nodes[0];
   const Value& weights = node.input(1);
   const auto [a, b] = factors_of(node, vectors_per_row(node, context) * context.most_rows);
-  const bool rounds =
-      weights.is(opcode::pack)
-          ? parameters_of(weights).find<PairPacking>() != nullptr
-          : is_worth_rounding(a.columns, b, false, *pair_routines(context.routines));
+  const bool rounds = weights.is(opcode::pack)
+                          ? parameters_of(weights).find<PairPacking>() != nullptr
+                          : is_worth_rounding(a.columns, b, *pair_routines(context.routines));
   return rounds ? std::make_unique<RoundedDense>(node, context) : nullptr;
 }
 

@@ -43,16 +43,11 @@ struct Math {
 
   CNNKIT_SHARED static Vector sigmoid(Vector x) { return 1.0F / (1.0F + quick_exp(-x)); }
 
-  CNNKIT_SHARED static Vector expm1(Vector x) {
-    // In halves, since the power of two may overflow where the result does not.
-    const Exponential parts = split_exponential(clamp(x, -20.0F, 89.0F));
-    const Vector half = power_of_two(parts.exponent - 1);
-    return 2.0F * (half * parts.rest + (half - 0.5F));
-  }
+  CNNKIT_SHARED static Vector expm1(Vector x) { return 2.0F * half_expm1(clamp(x, -20.0F, 89.0F)); }
 
   CNNKIT_SHARED static Vector tanh(Vector x) {
-    const Vector grown = bounded_expm1(clamp(x + x, -20.0F, 20.0F));
-    return grown / (grown + 2.0F);
+    const Vector grown = half_expm1(clamp(x + x, -20.0F, 20.0F));
+    return grown / (grown + 1.0F);
   }
 
   CNNKIT_SHARED static Vector log(Vector x) {
@@ -150,10 +145,11 @@ struct Math {
             r + r * r * higher};
   }
 
-  CNNKIT_SHARED static Vector bounded_expm1(Vector x) {
+  /// Half, since the power of two may overflow where e^x does not.
+  CNNKIT_SHARED static Vector half_expm1(Vector x) {
     const Exponential parts = split_exponential(x);
-    const Vector scale = power_of_two(parts.exponent);
-    return scale * parts.rest + (scale - 1.0F);
+    const Vector scale = power_of_two(parts.exponent - 1);
+    return scale * parts.rest + (scale - 0.5F);
   }
 
   /// Three floats hold too little of pi for large angles, so the C library takes those lanes.
