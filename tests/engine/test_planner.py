@@ -183,3 +183,18 @@ def test_a_max_pool_goes_ahead_of_increasing_activations(cpu, rng, name, slope, 
 
     plan = check(network, [4 * normal(rng, 3, 6, 8, 5)])
     cpu.expect_count(plan, rf"{name}\S* \(3, 6, 8, 5\)", 0 if commutes else 2)
+
+
+@pytest.mark.parametrize("trains", [False, True])
+def test_a_max_pool_goes_ahead_of_a_scale_of_either_sign(cpu, trains):
+    for rng in seeds(16):
+        activation, groups = pick(rng, "relu", "elu", "tanh"), pick(rng, 1, 6)
+        pool = pick(rng, {"window": [2, 2]}, {"window": [3, 3], "padding": "same"})
+
+        def network(op, x, kernel, bias, mean, scale, name=activation, groups=groups, pool=pool):
+            y = op(name, op("add", op("conv", x, kernel, groups=groups), bias))
+            return op("max_pool", op("multiply", op("subtract", y, mean), scale), **pool)
+
+        weights = [normal(rng, 3, 3, 6 // groups, 6) / 4, *normal(rng, 3, 6)]
+        plan = check(network, [normal(rng, 3, 9, 10, 6)], weights, trains)
+        cpu.expect_count(plan, r"subtract\S* \(3, 7, 8, 6\)", 0)

@@ -12,14 +12,37 @@
 namespace cnnkit {
 namespace {
 
-/// A maximum commutes with an increasing function, which then sees only the pooled image.
-Value pool_first(const Value& pool, const Value& x, const Uses& uses) {
+/// In its first operand, and read by nothing else.
+bool commutes_with_maximum(const Value& x, const Uses& uses) {
   const bool leaks_upward = function_of(x) == Function::kLeakyRelu && x.input(1).rank() == 0 &&
                             scalar_of(x.input(1)).value_or(0) > 0;
-  const bool increasing = has_trait(x, Trait::kIncreasing) || adds_bias(x) || leaks_upward;
-  if (!increasing || !uses.is_read_once(x)) return with_inputs(pool, {x});
+  const bool shifts =
+      adds_bias(x) || (x.is(opcode::subtract) && is_per_channel(x.input(1), x.input(0)));
+  return (has_trait(x, Trait::kIncreasing) || shifts || leaks_upward) && uses.is_read_once(x);
+}
+
+/// Whether it scales each channel of an increasing function of a convolution, as a frozen
+/// BatchNormalization behind an activation does.
+bool scales_activated_conv(const Value& x, const Uses& uses) {
+  if (!x.is(opcode::multiply) || !is_per_channel(x.input(1), x.input(0)) || !uses.is_read_once(x) ||
+      is_infinite_somewhere(x.input(1)))
+    return false;
+  const Value* source = &x.input(0);
+  while (commutes_with_maximum(*source, uses)) source = &source->input(0);
+  return source->is(opcode::conv) && uses.is_read_once(*source);
+}
+
+/// A maximum commutes with an increasing function, which then sees only the pooled image. Under a
+/// negative scale the minimum wins, so the convolution negates the channels whose `signs` are -1.
+Value pool_first(const Value& pool, const Value& x, const Uses& uses, Value signs = {}) {
+  if (!signs && scales_activated_conv(x, uses)) {
+    signs = ops::where(ops::less(x.input(1), 0.0), -1.0, 1.0);
+  } else if (!commutes_with_maximum(x, uses)) {
+    if (!signs) return with_inputs(pool, {x});
+    return with_inputs(pool, {with_inputs(x, {x.input(0), x.input(1) * signs})}) * signs;
+  }
   Values operands = x.inputs();
-  operands[0] = pool_first(pool, operands[0], uses);
+  operands[0] = pool_first(pool, operands[0], uses, signs);
   return with_inputs(x, std::move(operands));
 }
 
