@@ -106,8 +106,9 @@ def _coefficients(exact: Callable[[float], float], degree: int) -> list[float]:
 
 def _approximate(exact: Callable[[float], float], degree: int, x: Tensor) -> Any:
     """A polynomial that follows `exact` from -1 to 1."""
-    result: Any = _coefficients(exact, degree)[0]
-    for coefficient in _coefficients(exact, degree)[1:]:
+    highest, *lower = _coefficients(exact, degree)
+    result: Any = highest
+    for coefficient in lower:
         result = result * x + coefficient
     return result
 

@@ -68,12 +68,14 @@ Value sum_over_winners(const Value& sum) {
 }  // namespace
 
 Values pool_before_normalizing(const Values& roots) {
-  return merge_duplicates(rewrite(roots, [](const Value& value, const Uses& /*uses*/) {
+  const Values pooled = rewrite(roots, [](const Value& value, const Uses& /*uses*/) {
     if (is_in_loop(value)) return value;
     if (is_column_sum(value)) return sum_over_winners(value);
     const bool pools = value.is(opcode::max_pool) || value.is(opcode::max_pool_index);
     return pools ? normalized_winners(value) : value;
-  }));
+  });
+  // A pool and its index have each made the same op.
+  return pooled == roots ? roots : merge_duplicates(pooled);
 }
 
 Value fuse_unpooling(const Value& denormalize) {

@@ -220,26 +220,24 @@ class LoopKernel final : public Kernel {
 
   void run(const Call& call) const override {
     Piece never_paused;
-    if (!layout_.is_shared) {
-      run_apart(call, never_paused);
-      return;
-    }
-    if (call.team.index == 0) shared_scratch_ = call.scratch;
-    call.team.wait();
-    Walker(layout_, routines_, call, call.team, shared_scratch_).run({0, call.rows}, never_paused);
+    run_or_pause(call, never_paused);
   }
 
   bool run_or_pause(const Call& call, Piece& piece) const override {
-    return layout_.is_shared ? Kernel::run_or_pause(call, piece) : run_apart(call, piece);
-  }
-
- private:
-  bool run_apart(const Call& call, Piece& piece) const {
+    if (layout_.is_shared) {
+      if (call.team.index == 0) shared_scratch_ = call.scratch;
+      call.team.wait();
+      // The others would wait for it at their next barrier.
+      Piece never_paused;
+      return Walker(layout_, routines_, call, call.team, shared_scratch_)
+          .run({0, call.rows}, never_paused);
+    }
     if (!layout_.by_rows && call.team.index > 0) return true;
     return Walker(layout_, routines_, call, {}, call.scratch)
         .run(layout_.by_rows ? call.team.share(call.rows) : Range{0, 1}, piece);
   }
 
+ private:
   const Routines& routines_;
   LoopLayout layout_;
   /// The first thread's, which it shows to the others. One team at a time runs a pipeline.
